@@ -1,0 +1,75 @@
+"""Differentiable mesh geometry on sharded tensors.
+
+Names load on first use, since importing torch alone takes seconds.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from meshdp.errors import MeshError
+
+if TYPE_CHECKING:
+    from meshdp.comm import init, launch, traffic
+    from meshdp.io import read, write
+    from meshdp.mesh import Mesh
+    from meshdp.sharded import Halo, ShardTensor, reshard_by_destination, shard_tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Halo",
+    "Mesh",
+    "MeshError",
+    "ShardTensor",
+    "init",
+    "launch",
+    "read",
+    "reshard_by_destination",
+    "shard_tensor",
+    "traffic",
+    "write",
+]
+
+_HOMES = {
+    "comm": ("init", "launch", "traffic"),
+    "io": ("read", "write"),
+    "mesh": ("Mesh",),
+    "sharded": ("Halo", "ShardTensor", "reshard_by_destination", "shard_tensor"),
+}
+
+_MODULES = (
+    "boundaries",
+    "calculus",
+    "comm",
+    "curvature",
+    "datapipes",
+    "fields",
+    "geometry",
+    "io",
+    "neighbors",
+    "primitives",
+    "projections",
+    "repair",
+    "sampling",
+    "smoothing",
+    "spatial",
+    "subdivision",
+    "testing",
+    "transformations",
+    "validation",
+    "visualization",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"meshdp.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"meshdp.{home}"), name)
+            return value
+    raise AttributeError(f"module 'meshdp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_MODULES, "errors"])

@@ -1,0 +1,67 @@
+"""The errors that meshdp raises. Each derives from `MeshError` and from the fitting built-in."""
+
+__all__ = [
+    "MeshError",
+    "MeshFileError",
+    "MeshFileExistsError",
+    "MeshFileNotFoundError",
+    "MeshIndexError",
+    "MeshKeyError",
+    "MeshMemoryError",
+    "MeshOSError",
+    "MeshTypeError",
+    "MeshValueError",
+    "RankError",
+    "UnsupportedOpError",
+]
+
+
+class MeshError(Exception):
+    """The base of every meshdp error."""
+
+
+class MeshValueError(MeshError, ValueError):
+    """An argument has the wrong shape or value."""
+
+
+class MeshTypeError(MeshError, TypeError, ValueError):
+    """An argument has the wrong type or dtype."""
+
+
+class MeshIndexError(MeshError, IndexError, ValueError):
+    """An index is out of range."""
+
+
+class MeshKeyError(MeshError, KeyError):
+    """A field doesn't exist."""
+
+    def __str__(self) -> str:
+        return Exception.__str__(self)  # KeyError would put the message in quotes
+
+
+class MeshMemoryError(MeshError, MemoryError, ValueError):
+    """A request was refused because its result can't fit in memory."""
+
+
+class MeshOSError(MeshError, OSError):
+    """A file can't be read or written."""
+
+
+class MeshFileError(MeshOSError, ValueError):
+    """A file's content is malformed, truncated or of an unsupported kind."""
+
+
+class MeshFileNotFoundError(MeshOSError, FileNotFoundError):
+    """An input doesn't exist."""
+
+
+class MeshFileExistsError(MeshOSError, FileExistsError):
+    """An output exists, and overwriting wasn't asked for."""
+
+
+class UnsupportedOpError(MeshError, NotImplementedError):
+    """A torch op has no sharded rule for these operands."""
+
+
+class RankError(MeshError, RuntimeError):
+    """A rank died, timed out or fell out of step with the others."""

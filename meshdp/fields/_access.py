@@ -1,0 +1,140 @@
+"""Finding, listing and mapping a mesh's nested fields."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import TensorDict, is_non_tensor
+from torch import Tensor
+
+from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.sharded._placement import is_sharded, layout_of, place
+from meshdp.sharded._rows import SIGNED
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+Key = str | tuple[str, ...]
+Path = tuple[str, ...]
+Field = Tensor | Key
+
+# These fields are ids: carried, never averaged, and skipped by conversions.
+ID_KEYS = (("patch_id",), ("source_cell",), ("source_point",))
+
+
+def as_path(key: Key) -> Path:
+    path = (key,) if isinstance(key, str) else key
+    if not (isinstance(path, tuple) and path and all(isinstance(part, str) for part in path)):
+        raise MeshTypeError(f"a field's key is a string or a tuple of strings, got {key!r}")
+    return path
+
+
+def key_name(key: Key) -> str:
+    return repr(key[0] if isinstance(key, tuple) and len(key) == 1 else key)
+
+
+def leaves(data: TensorDict) -> list[tuple[Path, Tensor]]:
+    """Every tensor with its path, in sorted order, which all ranks share."""
+    found = []
+    for key in sorted(data.keys()):
+        value = data.get(key)
+        if isinstance(value, Tensor):
+            found.append(((key,), value))
+        elif not is_non_tensor(value):
+            found += [((key, *path), x) for path, x in leaves(value)]
+    return found
+
+
+def map_items(data: TensorDict, fn: Callable[[Path, Tensor], Any], path: Path = ()) -> dict:
+    """A nested dict of `fn(path, leaf)`, called in sorted order. A None result is left out."""
+    result = {}
+    for key in sorted(data.keys()):
+        value = data.get(key)
+        if isinstance(value, Tensor):
+            value = fn((*path, key), value)
+        elif not is_non_tensor(value):
+            value = map_items(value, fn, (*path, key))
+        if value is not None:
+            result[key] = value
+    return result
+
+
+def map_fields(data: TensorDict, fn: Callable[[Tensor], Any]) -> dict:
+    """`map_items`, where the path doesn't matter."""
+    return map_items(data, lambda _, x: fn(x))
+
+
+def select_rows(x: Tensor, ids: Tensor) -> Tensor:
+    """`x[ids]`, for every dtype."""
+    return x.view(SIGNED[x.dtype])[ids].view(x.dtype) if x.dtype in SIGNED else x[ids]
+
+
+def find(data: TensorDict, key: Key) -> Any:
+    """The leaf or group at `key`, or None."""
+    node = data
+    for part in as_path(key):
+        if node is None or isinstance(node, Tensor) or is_non_tensor(node):
+            return None
+        node = node.get(part, None)
+    return node
+
+
+def expand_keys(data: TensorDict, keys: Key | Iterable[Key], name: str) -> list[Path]:
+    """The paths of the leaves at or under each key. A string is one key; a missing key raises."""
+    paths = []
+    for path in map(as_path, [keys] if isinstance(keys, str) else keys):
+        if find(data, path) is None:
+            raise missing_key(path, {name: data})
+        paths += [p for p, _ in leaves(data) if p[: len(path)] == path]
+    return paths
+
+
+def missing_key(key: Key, groups: dict[str, TensorDict]) -> MeshKeyError:
+    known = "; ".join(
+        f"{name} has {', '.join(key_name(p) for p, _ in leaves(data)) or 'no fields'}"
+        for name, data in groups.items()
+    )
+    return MeshKeyError(f"no field {key_name(key)}: {known}")
+
+
+def resolve_field(mesh: Mesh, field: Field, data_source: str | None = None) -> tuple[Tensor, str]:
+    """A field's values, laid out like their rows, and whether those are "points" or "cells"."""
+    if data_source not in (None, "points", "cells"):
+        raise MeshValueError(f"data_source must be 'points', 'cells' or None, got {data_source!r}")
+    rows = {"points": mesh.points, "cells": mesh.cells}
+    data = {"points": mesh.point_data, "cells": mesh.cell_data}
+    sources = [data_source] if data_source else list(rows)
+    if isinstance(field, Tensor):
+        found = {s: field for s in sources if field.ndim and len(field) == len(rows[s])}
+        if not found:
+            lengths = " or ".join(f"{len(rows[s])} ({s})" for s in sources)
+            raise MeshValueError(
+                f"the field has shape {tuple(field.shape)}, but needs {lengths} rows"
+            )
+    else:
+        found = {s: x for s in sources if (x := find(data[s], field)) is not None}
+        if not found:
+            raise missing_key(field, {f"{s[:-1]}_data": data[s] for s in sources})
+    if len(found) > 1:
+        what = "the field's length" if isinstance(field, Tensor) else f"field {key_name(field)}"
+        raise MeshValueError(f"{what} matches both points and cells: pass data_source")
+    ((source, values),) = found.items()
+    if not isinstance(values, Tensor):
+        raise MeshKeyError(f"{field!r} is a group of fields, not a field")
+    if is_sharded(values) and not mesh.is_sharded:
+        raise MeshValueError("the field is sharded, but the mesh is dense")
+    if torch.compiler.is_compiling():
+        return values, source
+    return place(values, layout_of(rows[source])), source
+
+
+def mean_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype of an average: integers and booleans give float64."""
+    return dtype if dtype.is_floating_point or dtype.is_complex else torch.float64
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which sums accumulate."""
+    return torch.complex128 if dtype.is_complex else torch.float64

@@ -1,0 +1,21 @@
+"""Measures, centroids and normals, for simplices of any dimension."""
+
+from meshdp.geometry._quantities import (
+    bounds,
+    cell_areas,
+    cell_centroids,
+    cell_normals,
+    enclosed_volume,
+    point_areas,
+    point_normals,
+)
+
+__all__ = [
+    "bounds",
+    "cell_areas",
+    "cell_centroids",
+    "cell_normals",
+    "enclosed_volume",
+    "point_areas",
+    "point_normals",
+]

@@ -1,0 +1,162 @@
+"""The geometric quantities of a mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.geometry import _simplex
+from meshdp.geometry._evaluate import Kernel, per_cell, per_point
+from meshdp.kernels._fused import Fused
+from meshdp.kernels._launch import KERNEL_DTYPES, launch, launch_scatter, load
+from meshdp.kernels._memory import empty, zeros
+from meshdp.sharded._placement import map_rows
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_WEIGHTINGS = {
+    "angle_area": (True, True),
+    "angle": (True, False),
+    "area": (False, True),
+    "unweighted": (False, False),
+}
+
+
+def _kernel(name: str, dtype: torch.dtype) -> Any:
+    return getattr(load("meshdp.geometry._simplex_kernels", dtype), name)
+
+
+def _each_cell(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor) -> Tensor:
+    out = empty((len(cells), *width), points.dtype, points.device)
+    launch(_kernel(name, points.dtype), len(cells), points, cells, out)
+    return out
+
+
+def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, *args: Any) -> Tensor:
+    out = zeros((len(points), *width), torch.float64, points.device)
+    launch_scatter(_kernel(name, points.dtype), len(cells), len(points), points, cells, *args, out)
+    return out
+
+
+def _adjoint(name: str, points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
+    return _sums(f"{name}_adjoint", (3,), points, cells, gradient).to(points.dtype)
+
+
+def _hot_case(mesh: Mesh, by_dimension: dict[int, str]) -> str | None:
+    """The kernel for this mesh's cells, if there is one."""
+    is_hot = mesh.n_spatial_dims == 3 and mesh.points.dtype in KERNEL_DTYPES
+    return by_dimension.get(mesh.n_manifold_dims) if is_hot else None
+
+
+def _cell_quantity(
+    mesh: Mesh, formula: Callable, kernels: dict[int, str], width: tuple[int, ...] = ()
+) -> Tensor:
+    name = _hot_case(mesh, kernels)
+    kernel: Kernel = partial(_each_cell, name, width) if name else None
+    adjoint: Kernel = partial(_adjoint, name) if name and name != "centroids" else None
+    return mesh._geometry(formula, lambda: per_cell(mesh, formula, kernel, adjoint))
+
+
+def require_hypersurface(mesh: Mesh, what: str) -> None:
+    if mesh.codimension != 1:
+        raise MeshValueError(
+            f"{what} need codimension 1, as a surface in 3D or a curve in 2D has; "
+            f"this mesh has {mesh.n_manifold_dims}D cells in {mesh.n_spatial_dims}D"
+        )
+
+
+def bounds(mesh: Mesh) -> Tensor:
+    """(2, D): the lowest and the highest coordinates, or zeros if there are no points."""
+    if mesh.n_points == 0:
+        return mesh.points.sum(0).expand(2, -1).clone()
+    return torch.stack([mesh.points.amin(0), mesh.points.amax(0)])
+
+
+def cell_centroids(mesh: Mesh) -> Tensor:
+    """(M, D): the mean of each cell's vertices."""
+    return _cell_quantity(mesh, _simplex.centroid, {2: "centroids", 3: "centroids"}, (3,))
+
+
+def cell_areas(mesh: Mesh) -> Tensor:
+    """(M,): each cell's unsigned length, area or volume."""
+    return _cell_quantity(mesh, _simplex.measure, {2: "triangle_areas", 3: "tetrahedron_volumes"})
+
+
+def cell_normals(mesh: Mesh) -> Tensor:
+    """(M, D): unit normals, for codimension 1. Zero for a degenerate cell.
+
+    In 3D along (v1 - v0) x (v2 - v0). In 2D along (dy, -dx): outward on an anticlockwise loop.
+    """
+    require_hypersurface(mesh, "normals")
+    return _cell_quantity(mesh, _simplex.normal, {2: "triangle_normals"}, (3,))
+
+
+def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
+    out = empty(tuple(vectors.shape), dtype, vectors.device)
+    launch(_kernel("unit_vectors", dtype), len(out), vectors, out)
+    return out
+
+
+def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
+    """(N, D): unit normals, the weighted mean of the cell normals at each point.
+
+    `weighting` is "angle_area", "angle", "area" or "unweighted". A point with no cell of positive
+    area gets zero. Sends ghost points one way, and partial sums the other.
+    """
+    require_hypersurface(mesh, "normals")
+    if weighting not in _WEIGHTINGS:
+        raise MeshValueError(f"weighting must be one of {list(_WEIGHTINGS)}, got {weighting!r}")
+    flags, dtype = _WEIGHTINGS[weighting], mesh.points.dtype
+    name = _hot_case(mesh, {2: "triangle_normal_sums"})
+
+    def normalized(sums: Tensor) -> Tensor:
+        return _simplex.unit(sums).to(dtype)
+
+    def build() -> Tensor:
+        kernel: Kernel = (lambda *rows: _sums(name, (3,), *rows, *flags)) if name else None
+        sums = per_point(mesh, lambda corners: _simplex.corner_normals(corners, *flags), kernel)
+        if torch.compiler.is_compiling():
+            return normalized(sums)
+        return map_rows(Fused(normalized, partial(_unit_vectors, dtype) if name else None), sums)
+
+    return mesh._geometry(("point_normals", weighting), build)
+
+
+def point_areas(mesh: Mesh) -> Tensor:
+    """(N,): each point's share of the measure. They sum to the total.
+
+    Mixed Voronoi areas for triangles, and equal shares of each cell otherwise.
+    """
+    name = _hot_case(mesh, {2: "triangle_point_areas", 3: "tetrahedron_point_volumes"})
+    kernel: Kernel = partial(_sums, name, ()) if name else None
+    return mesh._geometry(
+        "point_areas", lambda: per_point(mesh, _simplex.corner_areas, kernel).to(mesh.points.dtype)
+    )
+
+
+def enclosed_volume(mesh: Mesh) -> Tensor:
+    """The signed volume inside a closed surface, or area inside a closed curve. A scalar.
+
+    Positive if the normals point outward. An open surface is closed by a cone to the first cell's
+    first vertex. For a mesh that fills its space, it is the total measure.
+    """
+    if mesh.codimension == 0 or (mesh.n_cells == 0 and mesh.codimension == 1):
+        return mesh.cell_areas.sum(dtype=torch.float64).to(mesh.points.dtype)
+    require_hypersurface(mesh, "enclosed volumes")
+
+    def cone(corners: Tensor) -> Tensor:
+        return (_simplex.area_vector(corners) * corners[:, 0]).sum(1) / corners.shape[2]
+
+    def build() -> Tensor:
+        # An apex on the surface keeps the terms small, however far away the origin is.
+        points = mesh.points.double()
+        local = mesh.replace(points=points - points[mesh.cells[0, :1]], point_data={}, cell_data={})
+        return per_cell(local, cone).sum().to(mesh.points.dtype)
+
+    return mesh._geometry("enclosed_volume", build)

@@ -1,0 +1,121 @@
+"""Formulas on simplices of any dimension, in plain torch. They are the kernels' oracle.
+
+`corners` is `(M, d + 1, D)`. Degenerate simplices give finite values and derivatives.
+"""
+
+import math
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+
+def safe_sqrt(x: Tensor) -> Tensor:
+    is_zero = x == 0
+    return x.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
+
+
+def safe_divide(a: Tensor, b: Tensor) -> Tensor:
+    """`a / b`, and 0 where `b` is 0."""
+    is_zero = b == 0
+    return torch.where(is_zero, 0, a / b.masked_fill(is_zero, 1))
+
+
+def length(vectors: Tensor) -> Tensor:
+    return safe_sqrt((vectors * vectors).sum(-1))
+
+
+def unit(vectors: Tensor) -> Tensor:
+    return safe_divide(vectors, length(vectors).unsqueeze(-1))
+
+
+def edges_of(corners: Tensor) -> Tensor:
+    """`(M, d, D)`: the vectors from vertex 0."""
+    return corners[:, 1:] - corners[:, :1]
+
+
+def wedge(edges: Tensor) -> Tensor:
+    """The d x d minors of `(M, d, D)` vectors, in lexicographic order of their columns.
+
+    Their norm is the parallelotope's measure. Unlike a Gram determinant, it is accurate on slivers.
+    """
+    n_dims = edges.shape[2]
+    minors: dict[tuple[int, ...], Tensor] = {(): torch.ones_like(edges.sum((1, 2)))}
+    for row, edge in enumerate(edges.unbind(1)):
+        entries, smaller, minors = edge.unbind(1), minors, {}
+        for columns in combinations(range(n_dims), row + 1):
+            terms = [
+                entries[c] * smaller[columns[:i] + columns[i + 1 :]] for i, c in enumerate(columns)
+            ]
+            minor = terms[row]
+            for i in range(row):
+                minor = minor - terms[i] if (row - i) % 2 else minor + terms[i]
+            minors[columns] = minor
+    return torch.stack(list(minors.values()), 1)
+
+
+def signed_measure(corners: Tensor) -> Tensor:
+    """For d = D: positive on a right-handed simplex."""
+    return wedge(edges_of(corners))[:, 0] / math.factorial(corners.shape[1] - 1)
+
+
+def measure(corners: Tensor) -> Tensor:
+    return length(wedge(edges_of(corners))) / math.factorial(corners.shape[1] - 1)
+
+
+def area_vector(corners: Tensor) -> Tensor:
+    """For d = D - 1: the unit normal times the measure."""
+    minors = wedge(edges_of(corners)).unbind(1)[::-1]
+    signed = [-minor if i % 2 else minor for i, minor in enumerate(minors)]
+    return torch.stack(signed, 1) / math.factorial(corners.shape[1] - 1)
+
+
+def normal(corners: Tensor) -> Tensor:
+    return unit(area_vector(corners))
+
+
+def centroid(corners: Tensor) -> Tensor:
+    return corners.mean(1)
+
+
+def corner_angles(corners: Tensor) -> Tensor:
+    """`(M, d + 1)`: plane angles in triangles, solid angles in tetrahedra, 1 below them.
+
+    Above three dimensions it is the solid-angle formula's natural extension, a weight only.
+    """
+    d = corners.shape[1] - 1
+    if d < 2:
+        return torch.ones_like(corners[:, :, 0])
+    spanned, angles = length(wedge(edges_of(corners))), []
+    for i in range(d + 1):
+        edges = edges_of(corners.roll(-i, 1))
+        if d == 2:
+            rise, run = spanned, (edges[:, 0] * edges[:, 1]).sum(-1)
+        else:
+            rays = unit(edges).unbind(1)
+            rise = safe_divide(spanned, math.prod(length(edges).unbind(1)))  # type: ignore[arg-type]
+            run = sum(((a * b).sum(-1) for a, b in combinations(rays, 2)), torch.ones_like(rise))
+        is_point = (rise == 0) & (run == 0)
+        angles.append(torch.atan2(rise, run.masked_fill(is_point, 1)) * (1 if d == 2 else 2))
+    return torch.stack(angles, 1)
+
+
+def corner_areas(corners: Tensor) -> Tensor:
+    """`(M, d + 1)`: mixed Voronoi shares of a triangle, and equal shares otherwise."""
+    area = measure(corners).unsqueeze(1)
+    if corners.shape[1] != 3:
+        return (area / corners.shape[1]).expand(-1, corners.shape[1])
+    ahead, behind = corners.roll(-1, 1) - corners, corners.roll(1, 1) - corners
+    dots = (ahead * behind).sum(-1)  # the cotangent at each corner, times twice the area
+    weighted = (ahead**2).sum(-1) * dots.roll(1, 1) + (behind**2).sum(-1) * dots.roll(-1, 1)
+    is_obtuse = dots < 0
+    obtuse_shares = torch.where(is_obtuse, area / 2, area / 4)
+    return torch.where(
+        is_obtuse.any(1, keepdim=True), obtuse_shares, safe_divide(weighted, 16 * area)
+    )
+
+
+def corner_normals(corners: Tensor, by_angle: bool, by_area: bool) -> Tensor:
+    """`(M, d + 1, D)`: each cell's weighted normal at each of its vertices."""
+    vectors = (area_vector if by_area else normal)(corners).unsqueeze(1)
+    return vectors * corner_angles(corners).unsqueeze(2) if by_angle else vectors.expand_as(corners)

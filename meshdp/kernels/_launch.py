@@ -1,0 +1,135 @@
+"""Loading Warp modules on first use, and launching their kernels on torch tensors."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.kernels._compile import compile_module
+
+KERNEL_DTYPES = (torch.float32, torch.float64)
+
+_GRAIN = 16384  # the fewest cheap items that pay for waking a thread
+_MOST_SCATTER_THREADS = 8  # each of them scans every item
+
+
+@cache
+def load(name: str, dtype: torch.dtype | None = None) -> Any:
+    """The kernel module `name`. With a dtype, a copy of it for that precision.
+
+    Each copy is its own Warp module, so only the precision in use is compiled.
+    """
+    if dtype is None:
+        return import_module(name)
+    original = importlib.util.find_spec(name)
+    assert original is not None
+    copy = f"{name}_f{torch.finfo(dtype).bits}"
+    spec = importlib.util.spec_from_file_location(copy, original.origin)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[copy] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def _pool(process_id: int) -> ThreadPoolExecutor:
+    """Keyed by process, since threads don't survive a fork."""
+    return ThreadPoolExecutor(os.cpu_count(), "meshdp-kernel")
+
+
+def in_threads(jobs: Sequence[Callable[[], object]]) -> None:
+    """Run jobs that release the GIL on `torch.get_num_threads()` threads, this one included."""
+    queue = iter(jobs)
+
+    def drain() -> None:
+        for job in queue:
+            job()
+
+    extra = min(len(jobs), torch.get_num_threads()) - 1
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(extra)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            helper.result()
+
+
+def launch(
+    kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 1
+) -> None:
+    """Run `kernel(start, *args)` for n items; the kernel's item is `start + wp.tid()`.
+
+    On the CPU the items are split over threads, in chunks of at least `grain`. Warp's CPU
+    atomics are not atomic, so two items must not write to one place: use `launch_scatter`, or
+    `grain=n` for one thread. Raise `chunks_per_thread` where the items' costs vary.
+    """
+    device = _device(args)
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    chunks = min(threads * chunks_per_thread, n // max(grain, 1)) if threads > 1 else 1
+    _run(kernel, device, [(b - a, (a,)) for a, b in _ranges(n, chunks)], args)
+
+
+def launch_scatter(kernel: Any, n: int, n_targets: int, *args: Any) -> None:
+    """Run `kernel(low, high, *args)` for n items that add into `n_targets` shared rows.
+
+    The kernel's item is `wp.tid()`. It updates, with Warp's atomics, only the rows in
+    `low <= row < high`, and should return early if it has none. On the CPU each thread visits all
+    items for its own range of rows, so sums have one order for any thread count.
+    """
+    device = _device(args)
+    threads = torch.get_num_threads() if device.type == "cpu" else 1
+    chunks = min(threads, _MOST_SCATTER_THREADS, n // _GRAIN)
+    _run(kernel, device, [(n, bounds) for bounds in _ranges(n_targets, chunks) if n], args)
+
+
+def _ranges(n: int, chunks: int) -> list[tuple[int, int]]:
+    chunks = max(chunks, 1)
+    return [(n * i // chunks, n * (i + 1) // chunks) for i in range(chunks)] if n else []
+
+
+def _device(args: Sequence[Any]) -> torch.device:
+    devices = {arg.device for arg in args if isinstance(arg, Tensor)}
+    if len(devices) != 1:
+        raise MeshValueError(f"tensors must be on one device, got {sorted(map(str, devices))}")
+    return devices.pop()
+
+
+def _run(
+    kernel: Any, device: torch.device, calls: list[tuple[int, tuple[int, ...]]], args: Sequence[Any]
+) -> None:
+    if not calls:
+        return
+    wp = sys.modules["warp"]
+    compile_module(kernel.module, str(device))
+    slots = kernel.adj.args[len(calls[0][1]) :]
+    values = [_to_warp(wp, arg, slot.type) for arg, slot in zip(args, slots, strict=True)]
+    stream = wp.stream_from_torch(device) if device.type == "cuda" else None
+    commands = [
+        wp.launch(kernel, n, [*first, *values], device=str(device), stream=stream, record_cmd=True)
+        for n, first in calls
+    ]
+    if stream is None:
+        in_threads([command.launch for command in commands])
+    else:
+        commands[0].launch(stream)
+
+
+def _to_warp(wp: Any, arg: Any, expected: Any) -> Any:
+    if not isinstance(arg, Tensor):
+        return arg
+    if arg.numel() >= 1 << 31:
+        raise MeshValueError(f"a kernel takes under 2^31 values, got {arg.numel()}: use more ranks")
+    if arg.numel() == 0:
+        shape = tuple(arg.shape[: expected.ndim])
+        return wp.empty(shape, dtype=expected.dtype, device=str(arg.device))
+    scalar = getattr(expected.dtype, "_wp_scalar_type_", expected.dtype)
+    assert wp.dtype_from_torch(arg.dtype) == scalar, f"kernel takes {scalar}, got {arg.dtype}"
+    return wp.from_torch(arg.detach(), expected.dtype, requires_grad=False, return_ctype=True)

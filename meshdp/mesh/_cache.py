@@ -1,0 +1,45 @@
+"""Values derived from one tensor, kept until that tensor is written to."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from meshdp.sharded._placement import stamp
+
+T = TypeVar("T")
+
+
+def _stamps(value: Any, depth: int = 2) -> list:
+    """Changes if a caller writes to a tensor that the cache handed out."""
+    if isinstance(value, Tensor):
+        return [stamp(value), value.requires_grad]
+    parts = value if isinstance(value, tuple) else getattr(value, "__dict__", {}).values()
+    return [_stamps(part, depth - 1) for part in parts] if depth else []
+
+
+class Cache:
+    """Meshes that share the source tensors share one cache. It holds no autograd graph.
+
+    Every rank makes the same calls, so a look-up hits on all ranks or on none.
+    """
+
+    def __init__(self, *sources: Tensor) -> None:
+        self.sources = sources
+        self.state: list = []
+        self.entries: dict[Hashable, tuple[Any, list]] = {}
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        state = [stamp(x) for x in self.sources]
+        if None in state or any(x.requires_grad for x in self.sources):
+            self.entries = {}
+            return build()
+        if state != self.state:
+            self.state, self.entries = state, {}
+        entry = self.entries.get(key)
+        if entry is None or entry[1] != _stamps(entry[0]):
+            with torch.inference_mode(False), torch.no_grad():
+                value = build()
+            entry = self.entries[key] = value, _stamps(value)
+        return entry[0]

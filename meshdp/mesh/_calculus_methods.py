@@ -1,0 +1,5 @@
+"""Mesh's calculus methods."""
+
+
+class CalculusMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's drawing methods."""
+
+
+class DrawingMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's file methods."""
+
+
+class FileMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's polygon methods."""
+
+
+class PolygonMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's refine methods."""
+
+
+class RefineMethods:
+    pass

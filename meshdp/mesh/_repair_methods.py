@@ -1,0 +1,5 @@
+"""Mesh's repair methods."""
+
+
+class RepairMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's sampling methods."""
+
+
+class SamplingMethods:
+    pass

@@ -1,0 +1,5 @@
+"""Mesh's topology methods."""
+
+
+class TopologyMethods:
+    pass

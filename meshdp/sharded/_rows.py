@@ -1,0 +1,38 @@
+"""Fast row gathers and scatters on local tensors of any dtype."""
+
+import math
+
+import torch
+from torch import Tensor
+
+# torch indexes these only through their signed twins.
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def take_rows(x: Tensor, index: Tensor) -> Tensor:
+    """`x[index]`."""
+    if x.dtype in SIGNED:
+        return x.view(SIGNED[x.dtype])[index].view(x.dtype)
+    return x[index]
+
+
+def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tensor:
+    """Fold `rows[i]` into `out[index[i]]` by "sum", "prod", "amin" or "amax"."""
+    if reduce == "sum" and math.prod(out.shape[1:]) == 1:
+        out.view(-1).index_add_(0, index, rows.reshape(-1))
+        return out
+    spread = index.view(-1, *[1] * (rows.ndim - 1)).expand(rows.shape)
+    if reduce == "sum":
+        return out.scatter_add_(0, spread, rows)
+    return out.scatter_reduce_(0, spread, rows, reduce)
+
+
+def neutral(reduce: str, dtype: torch.dtype) -> float:
+    """The value that a reduction ignores."""
+    if reduce in ("sum", "prod"):
+        return int(reduce == "prod")
+    if dtype == torch.bool:
+        return reduce == "amin"
+    if dtype.is_floating_point:
+        return math.inf if reduce == "amin" else -math.inf
+    return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min

@@ -1,0 +1,70 @@
+"""Changing which rank holds which rows, in the same order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp.comm._group import group_of
+from meshdp.errors import MeshValueError
+from meshdp.fields._access import map_fields
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import full_tensor, place
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+def with_layouts(mesh: Mesh, points: Layout, cells: Layout) -> Mesh:
+    """Fields follow their rows when the mesh is rebuilt."""
+    return mesh.replace(points=place(mesh.points, points), cells=place(mesh.cells, cells))
+
+
+def shard(
+    mesh: Mesh,
+    dm: DeviceMesh,
+    point_sizes: Sequence[int] | None = None,
+    cell_sizes: Sequence[int] | None = None,
+) -> Mesh:
+    """Keep this rank's rows of a mesh that every rank holds. Differentiable.
+
+    The sizes are each rank's row counts, even by default. A mesh that is already sharded over
+    `dm` is redistributed. To avoid ever holding the whole mesh, use `read`, `Mesh.load` or
+    `Mesh.from_local`.
+    """
+    group = group_of(dm)
+    with group.agreed():
+        if dm is None:
+            raise MeshValueError("shard needs a DeviceMesh, as init() returns")
+        points = Layout.requested(group, mesh.n_points, point_sizes, "point_sizes")
+        cells = Layout.requested(group, mesh.n_cells, cell_sizes, "cell_sizes")
+    sizes = {"point_sizes": points.sizes, "cell_sizes": cells.sizes}
+    group.require_same_entries(mesh._signature() | sizes)
+    sharded = with_layouts(mesh, points, cells)
+    return sharded if group.device.type == "cpu" else sharded.to(group.device)
+
+
+def gather(mesh: Mesh, *, dst: int | None = None) -> Any:
+    """The dense mesh, on every rank and differentiable.
+
+    With `dst`, that rank alone gets it, detached, and the others get None. A dense mesh is
+    returned as it is.
+    """
+    if not mesh.is_sharded:
+        return mesh
+    mesh = mesh.replace()  # lays out fields that were assigned as plain tensors
+    parts = {
+        "points": full_tensor(mesh.points, dst),
+        "cells": full_tensor(mesh.cells, dst),
+        "point_data": map_fields(mesh.point_data, lambda x: full_tensor(x, dst)),
+        "cell_data": map_fields(mesh.cell_data, lambda x: full_tensor(x, dst)),
+    }
+    return None if parts["points"] is None else mesh.replace(**parts)
+
+
+def rebalance(mesh: Mesh) -> Mesh:
+    """The same mesh with even shards. Only rows that change rank are sent."""
+    group = mesh._group
+    return with_layouts(mesh, Layout.even(group, mesh.n_points), Layout.even(group, mesh.n_cells))

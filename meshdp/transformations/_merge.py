@@ -1,0 +1,105 @@
+"""Joining meshes end to end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from meshdp.errors import MeshKeyError, MeshValueError
+from meshdp.fields._access import ID_KEYS, key_name, leaves, map_items
+from meshdp.sharded._indexed import check_ids
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+UNNAMED_PATCH = "unnamed"
+
+
+def _joined(
+    groups: Sequence[TensorDict], name: str, join: Callable[[list[Tensor]], Tensor]
+) -> dict:
+    fields = [dict(leaves(data)) for data in groups]
+    for i, other in enumerate(fields):
+        for path in sorted(fields[0].keys() ^ other.keys()):
+            has, lacks = (i, 0) if path in other else (0, i)
+            raise MeshKeyError(f"mesh {has} has {name}[{key_name(path)}], but mesh {lacks} doesn't")
+
+    def join_field(path: tuple[str, ...], _: Tensor) -> Tensor:
+        return _join_alike([f[path] for f in fields], f"{name}[{key_name(path)}]", join)
+
+    return map_items(groups[0], join_field)
+
+
+def _join_alike(parts: list[Tensor], what: str, join: Callable = torch.cat) -> Tensor:
+    kinds = [(x.dtype, tuple(x.shape[join is torch.cat :])) for x in parts]
+    for i, kind in enumerate(kinds):
+        if kind != kinds[0]:
+            raise MeshValueError(f"{what} is {kinds[0]} in mesh 0, but {kind} in mesh {i}")
+    return join(parts)
+
+
+def _with_ids(groups: list[TensorDict], rows: list[Tensor]) -> list[TensorDict]:
+    """Give the meshes that lack a `source_*` field, which others have, the id -1."""
+    groups = [data.copy() for data in groups]
+    for (key,) in ID_KEYS:
+        dtypes = [data[key].dtype for data in groups if key in data]
+        for data, like in zip(groups, rows):
+            if dtypes and key not in data:
+                data[key] = torch.full_like(like[:, 0], -1, dtype=dtypes[0])
+    return groups
+
+
+def _unite_patches(meshes: Sequence[Mesh], cell_data: list[TensorDict]) -> list[str]:
+    """Renumber `patch_id` in `cell_data`, and return the united names."""
+    if not any(mesh.patch_names for mesh in meshes):
+        return []
+    united: dict[str, int] = {}
+    for mesh, data in zip(meshes, cell_data):
+        is_named = bool(mesh.patch_names) and "patch_id" in mesh.cell_data
+        names = mesh.patch_names if is_named or "patch_id" not in data else [UNNAMED_PATCH]
+        table = [united.setdefault(name, len(united)) for name in names]
+        if "patch_id" in data:
+            old = data["patch_id"].long() if is_named else torch.zeros_like(mesh.cells[:, 0])
+            check_ids(old, len(table), "patch_id")
+            data["patch_id"] = torch.tensor(table, dtype=torch.int64, device=mesh.device)[old]
+    return list(united)
+
+
+def merge(meshes: Iterable[Mesh], *, global_data_strategy: str = "stack") -> Mesh:
+    """Join meshes in order, without welding. If any is sharded, so is the result.
+
+    They must agree on dimensions, dtypes and field keys. Patches are united by name; if only some
+    meshes have them, the others' cells form the patch "unnamed". Rows move, to keep dense order.
+
+    Parameters
+    ----------
+    global_data_strategy : "stack" or "first"
+        Stack global fields along a new first dimension, or keep the first mesh's.
+    """
+    meshes = list(meshes)
+    if not meshes:
+        raise MeshValueError("merge needs at least one mesh")
+    if global_data_strategy not in ("stack", "first"):
+        raise MeshValueError(
+            f"global_data_strategy must be 'stack' or 'first', got {global_data_strategy!r}"
+        )
+    starts = accumulate((mesh.n_points for mesh in meshes), initial=0)
+    point_data = _with_ids([m.point_data for m in meshes], [m.points for m in meshes])
+    cell_data = _with_ids([m.cell_data for m in meshes], [m.cells for m in meshes])
+    patch_names = _unite_patches(meshes, cell_data)
+    global_data: Any = meshes[0].global_data
+    if global_data_strategy == "stack":
+        global_data = _joined([m.global_data for m in meshes], "global_data", torch.stack)
+    return meshes[0].replace(
+        points=_join_alike([mesh.points for mesh in meshes], "points"),
+        cells=_join_alike([mesh.cells + start for mesh, start in zip(meshes, starts)], "cells"),
+        point_data=_joined(point_data, "point_data", torch.cat),
+        cell_data=_joined(cell_data, "cell_data", torch.cat),
+        global_data=global_data,
+        patch_names=patch_names,
+    )

@@ -1,0 +1,80 @@
+"""Ordering rows along a Hilbert curve, so that any split into runs has small halos."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.fields._access import map_fields
+from meshdp.kernels._launch import launch, load
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import place, row_ids, unwrap, wrap
+from meshdp.sharded._route import Route
+from meshdp.sharded._sort import sorting_route
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_MOST_AXES = 8
+
+
+def hilbert_keys(points: Tensor, group: Group) -> Tensor:
+    """Each local point's position on a Hilbert curve through all ranks' bounding cube."""
+    points = points.detach().to(torch.float64, copy=True)
+    is_lost = ~points.isfinite()
+    ends = points.new_full((2, points.shape[1]), torch.inf)
+    if len(points):
+        ends[0] = points.masked_fill_(is_lost, torch.inf).amin(0)
+        ends[1] = -points.masked_fill_(is_lost, -torch.inf).amax(0)
+    low, negated_high = group.all_reduce(ends, "min")
+    extent = -negated_high - low
+    # A curve through a flat axis would leave the mesh's plane, and come back somewhere else.
+    widest = extent.argsort(descending=True, stable=True)[:_MOST_AXES]
+    axes = widest[extent[widest] > 0].sort().values
+    keys = torch.zeros(len(points), dtype=torch.int64, device=points.device)
+    if len(axes):
+        bits = min(62 // len(axes), 52)
+        points = points if len(axes) == points.shape[1] else points[:, axes]
+        grid = points.sub_(low[axes]).div_(extent.max()).clamp_(0, 1).mul_(2**bits - 1).long()
+        kernel = load("meshdp.transformations._hilbert_kernels").hilbert_keys
+        launch(kernel, len(keys), grid.contiguous(), bits, keys)
+    return keys
+
+
+def _mover(route: Route, source: Layout) -> Callable[[Tensor], Tensor]:
+    even = Layout.even(source.group, source.total)
+    return lambda x: place(wrap(route.send(unwrap(x, source)), route.layout), even)
+
+
+def with_source_ids(data: TensorDict, key: str, rows: Tensor) -> TensorDict:
+    """`data`, with the row ids under `key` unless it has that key."""
+    return data if key in data else data.copy().set(key, row_ids(rows))
+
+
+def repartition(mesh: Mesh) -> Mesh:
+    """Reorder points and cells along a Hilbert curve, into even shards with small halos.
+
+    Points follow the curve, and cells follow their lowest point. The order is the same for any
+    rank count, dense too. `point_data["source_point"]` and `cell_data["source_cell"]` are added if
+    absent, and give the old ids. Differentiable. Most rows are sent once.
+    """
+    group, old_points, old_cells = mesh._group, mesh._point_layout, mesh._cell_layout
+    route = sorting_route(hilbert_keys(unwrap(mesh.points), group)[:, None], group)
+    move = _mover(route, old_points)
+    points = move(mesh.points)
+    point_data = map_fields(with_source_ids(mesh.point_data, "source_point", mesh.points), move)
+
+    old_to_new = route.reply(route.layout.ids(mesh.device))
+    halo = Halo._from_local(unwrap(mesh.cells), old_points)  # the old order's plan isn't kept
+    cells = halo._spread(old_to_new)[halo.local_index]
+    del halo, old_to_new
+    move = _mover(sorting_route(cells.amin(1, keepdim=True), group), old_cells)
+    cells = move(wrap(cells, old_cells))
+    cell_data = map_fields(with_source_ids(mesh.cell_data, "source_cell", mesh.cells), move)
+    return mesh.replace(points=points, cells=cells, point_data=point_data, cell_data=cell_data)

@@ -1,0 +1,76 @@
+"""A test that takes `mode` runs dense, on 2 ranks, and on 3 uneven ranks."""
+
+import os
+import signal
+
+import pytest
+import torch
+
+import meshdp
+from tests.harness.mode import Mode
+from tests.harness.pool import Pool
+
+UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
+DENSE = 0
+_pools = {}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.addoption("--hang-after", type=int, default=300, help="seconds until a test fails")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "ranks(*counts): run on these rank counts; 0 is dense")
+
+
+def pytest_unconfigure():
+    for pool in _pools.values():
+        pool.stop()
+
+
+def pytest_generate_tests(metafunc):
+    if "mode" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("ranks")
+        counts = marker.args if marker else (DENSE, 2, 3)
+        metafunc.parametrize("mode", counts, ids=[f"{n}ranks" if n else "dense" for n in counts])
+
+
+def pytest_collection_modifyitems(config, items):
+    """Under torchrun, keep the tests whose mode has torchrun's rank count."""
+    if UNDER_TORCHRUN:
+        world = int(os.environ["WORLD_SIZE"])
+        fits = [
+            getattr(item, "callspec", None) and item.callspec.params.get("mode") for item in items
+        ]
+        config.hook.pytest_deselected(items=[i for i, n in zip(items, fits) if n != world])
+        items[:] = [item for item, n in zip(items, fits) if n == world]
+
+
+def _hung(signum, frame):
+    pytest.fail("the test hung")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    device, timeout = (pyfuncitem.config.getoption(name) for name in ("device", "hang_after"))
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    ranks = arguments.pop("mode", None)
+    if ranks and not UNDER_TORCHRUN:
+        if device == "cuda" and ranks > torch.cuda.device_count():
+            pytest.skip(f"needs {ranks} GPUs")
+        _pools.setdefault(ranks, Pool(ranks, device)).run(pyfuncitem.obj, arguments, timeout)
+        return True
+    if ranks is not None:
+        mode = Mode(meshdp.init(device=device, timeout=timeout) if ranks else None, device)
+        if "tmp_path" in arguments:
+            arguments["tmp_path"] = mode.group.broadcast_object(arguments["tmp_path"])
+        arguments["mode"] = mode
+    torch.manual_seed(0)
+    signal.signal(signal.SIGALRM, _hung)
+    signal.alarm(timeout)
+    try:
+        pyfuncitem.obj(**arguments)
+    finally:
+        signal.alarm(0)
+    return True
