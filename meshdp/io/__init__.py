@@ -1,0 +1,7 @@
+"""Reading and writing mesh files, and converting to and from other libraries."""
+
+from meshdp.io._piece import FieldInfo, FileInfo
+from meshdp.io._read import describe, read
+from meshdp.io._write import write
+
+__all__ = ["FieldInfo", "FileInfo", "describe", "read", "write"]

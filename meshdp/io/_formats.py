@@ -1,0 +1,72 @@
+"""The table of formats. Each names a module of this package, imported on first use.
+
+A format module has these functions. The front ends add the path to any error's message, turn it
+into a `MeshError`, and raise it on all ranks. So a module that never communicates simply raises;
+one that does must put whatever may fail before a collective in `group.agreed()`.
+
+`read(path, request) -> Piece | Mesh | None`
+    Called on each rank of `request.group`. That is rank 0 alone, as `SOLO`, unless the format is
+    `ranged`. A gzipped file arrives unpacked, on rank 0 alone. A Mesh, already sharded over the
+    group, skips assembly, but `fields` and `dtype` still apply.
+`describe(path) -> FileInfo | None`, optional
+    From the header alone, on one rank. Without an answer, the file is read.
+`write(mesh, path, **options)`, if the format is `writable`
+    Called on all ranks, with a detached mesh whose fields are laid out like their rows. `path`
+    has the final name, in a new empty folder that all ranks share, and may become a file or a
+    folder. Whatever else is written beside it moves into place before it does.
+`companions(path) -> list[Path]`, optional
+    What an existing output owns beside `path`. It is removed once that has been replaced.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from meshdp.errors import MeshFileError
+
+
+class Format(NamedTuple):
+    module_name: str
+    ranged: bool = False  # `read` is called on all ranks
+    writable: bool = False
+    one_file: bool = True  # so it can be gzipped
+    gzipped: bool = False
+
+    @property
+    def module(self) -> Any:
+        return import_module(f"meshdp.io.{self.module_name}")
+
+
+FORMATS = {
+    ".mdp": Format("_mdp", ranged=True, writable=True, one_file=False),
+    ".pmsh": Format("_pmsh", ranged=True, writable=True, one_file=False),
+    ".vtp": Format("_vtk_xml", ranged=True, writable=True),
+    ".vtu": Format("_vtk_xml", ranged=True, writable=True),
+    ".pvtp": Format("_vtk_xml", ranged=True, writable=True, one_file=False),
+    ".pvtu": Format("_vtk_xml", ranged=True, writable=True, one_file=False),
+    ".stl": Format("_stl", ranged=True, writable=True),
+    ".ply": Format("_ply", ranged=True, writable=True),
+    ".obj": Format("_obj", writable=True),
+    ".vtk": Format("_foreign", writable=True),
+    **dict.fromkeys((".vts", ".vtr", ".vti", ".su2", ".msh"), Format("_foreign")),
+    **dict.fromkeys(
+        (".vtm", ".pvts", ".pvtr", ".pvti", ".foam"), Format("_foreign", one_file=False)
+    ),
+}
+
+
+def format_of(path: Path, writing: bool = False) -> Format:
+    """By extension, in any case. A folder with `constant/polyMesh` is an OpenFOAM case."""
+    name = path.name.lower()
+    suffix = "." + name.removesuffix(".gz").rpartition(".")[2] if "." in name else ""
+    known = {key: found for key, found in FORMATS.items() if found.writable or not writing}
+    if suffix not in known:
+        if not writing and (path / "constant" / "polyMesh").is_dir():
+            return FORMATS[".foam"]
+        raise MeshFileError(
+            f"can't {'write' if writing else 'read'} the extension {suffix!r}; "
+            f"the known ones are {' '.join(sorted(known))}"
+        )
+    if name.endswith(".gz") and not known[suffix].one_file:
+        raise MeshFileError(f"a {suffix} mesh is several files, so it can't be gzipped")
+    return known[suffix]._replace(gzipped=name.endswith(".gz"))

@@ -1,0 +1,207 @@
+"""Reading any format: checks, gzip, agreed errors and assembly."""
+
+from __future__ import annotations
+
+import gzip
+import os
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from tensordict import TensorDict, is_non_tensor
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp.comm._group import SOLO, Group, group_of
+from meshdp.errors import (
+    MeshFileError,
+    MeshFileNotFoundError,
+    MeshKeyError,
+    MeshTypeError,
+    MeshValueError,
+)
+from meshdp.fields._access import Key, as_path, find, key_name, leaves
+from meshdp.io._assemble import assemble, nested
+from meshdp.io._failures import agreed_on, checked_path, naming
+from meshdp.io._formats import Format, format_of
+from meshdp.io._piece import FieldInfo, FileInfo, Request
+from meshdp.mesh import Mesh
+
+
+def read(
+    path: str | os.PathLike,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    fields: Key | Iterable[Key] | None = None,
+    dtype: torch.dtype | None = None,
+    manifold_dim: int | None = None,
+) -> Mesh:
+    """Read a mesh, dense or in even shards on the device of `device_mesh`.
+
+    Parameters
+    ----------
+    path : path
+        The extension, in any case and with or without ".gz", gives the format.
+    device_mesh : DeviceMesh, optional
+        Every rank calls with the same arguments. In a ranged format each reads only its rows; in
+        the others rank 0 reads the file and deals them out.
+    fields : list of keys, optional
+        The point and cell fields to read; all by default. A group's key reads all under it, and a
+        missing key raises. "patch_id" and global data are always read.
+    dtype : torch.dtype, optional
+        Of the points and float fields. By default the file's, or float64 for text formats.
+    manifold_dim : int, optional
+        Which cells to read where the file mixes dimensions; the highest by default. 0 gives a
+        point cloud if the file has no vertex cells.
+
+    Returns
+    -------
+    Mesh
+        In file order, and the same for any rank count. Exactly equal points are welded in STL
+        and at the seams between pieces. Ghost and hidden cells are left out. Other cells than
+        simplices are split, and `cell_data["source_cell"]` then gives the file's cell.
+    """
+    group = group_of(device_mesh)
+    with group.agreed():
+        file = checked_path(path)
+        request = Request(group, _checked_keys(fields), manifold_dim)
+        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
+        if manifold_dim is not None and (not isinstance(manifold_dim, int) or manifold_dim < 0):
+            raise MeshValueError(f"manifold_dim must be 0, 1, 2 or 3, got {manifold_dim!r}")
+    group.require_same_entries(
+        {"path": str(file), "fields": request.fields, "dtype": dtype, "manifold_dim": manifold_dim}
+    )
+    found = _call_reader(file, request)
+    with naming(file):
+        is_mesh = group.any(isinstance(found, Mesh))
+        mesh = _filtered(found, request) if is_mesh else assemble(found, request)
+        _check_found(mesh, request)
+    mesh = mesh if dtype is None else mesh.to(dtype)
+    return mesh if group.device.type == "cpu" else mesh.to(group.device)
+
+
+def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> FileInfo:
+    """List a file's sizes, fields and patch names, without reading the fields.
+
+    Formats with no header that tells them are read whole. With `device_mesh`, rank 0 looks and
+    all ranks get its answer.
+
+    Returns
+    -------
+    FileInfo
+        `n_points`, `n_cells`, `patch_names`, and `point_data`, `cell_data` and `global_data`,
+        which map each key to a `FieldInfo(dtype, shape)`. Counts from a header are those before
+        welding and splitting.
+    """
+    group, file, info = group_of(device_mesh), checked_path(path), None
+    with agreed_on(file, group):
+        if group.rank == 0:
+            kind = _existing_format(file)
+            with _unpacked(file, kind) as plain:
+                info = getattr(kind.module, "describe", lambda _: None)(plain)
+            info = info or _describe_mesh(read(file))
+    found: Any = group.broadcast_object(info)
+    return found
+
+
+def _checked_keys(fields: Any) -> tuple[tuple[str, ...], ...] | None:
+    if fields is None:
+        return None
+    if not isinstance(fields, Iterable):
+        raise MeshTypeError(f"fields must be a list of keys, got {fields!r}")
+    return tuple(sorted({as_path(k) for k in ([fields] if isinstance(fields, str) else fields)}))
+
+
+def _existing_format(path: Path) -> Format:
+    if not path.exists():
+        raise MeshFileNotFoundError("no such file")
+    kind = format_of(path)
+    if kind.one_file and not path.is_file():
+        raise MeshFileError("not a regular file")
+    if path.is_file() and path.stat().st_size == 0 and path.suffix.lower() != ".foam":
+        raise MeshFileError("the file is empty")
+    return kind
+
+
+@contextmanager
+def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
+    if not kind.gzipped:
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
+        plain = Path(folder, path.stem)
+        try:
+            with gzip.open(path) as source, plain.open("wb") as target:
+                shutil.copyfileobj(source, target, 1 << 20)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise MeshFileError(f"the gzip stream is truncated or damaged: {error}") from None
+        if plain.stat().st_size == 0:
+            raise MeshFileError("the file is empty")
+        yield plain
+
+
+def _call_reader(path: Path, request: Request) -> Any:
+    group: Group = request.group
+    with agreed_on(path, group):
+        kind = _existing_format(path)
+        module = kind.module
+    with agreed_on(path, group):
+        if kind.ranged and not kind.gzipped:
+            return module.read(path, request)
+        if group.rank == 0:
+            alone = Request(SOLO, request.fields, request.manifold_dim, request.offered)
+            with _unpacked(path, kind) as plain:
+                return module.read(plain, alone)
+    return None
+
+
+def _filtered(mesh: Mesh, request: Request) -> Mesh:
+    """Apply the request to a mesh that a format stores as it is."""
+
+    def wanted(data: TensorDict) -> dict:
+        return nested({key: x for key, x in leaves(data) if request.wants(key)})
+
+    if request.fields is not None:
+        mesh = mesh.with_data(wanted(mesh.point_data), wanted(mesh.cell_data))
+    if request.manifold_dim in (None, mesh.n_manifold_dims):
+        return mesh
+    if request.manifold_dim:
+        raise MeshValueError(
+            f"no cells of dimension {request.manifold_dim}; "
+            f"the file's are of dimension {mesh.n_manifold_dims}"
+        )
+    return Mesh(mesh.points, None, mesh.point_data, None, mesh.global_data)
+
+
+def _check_found(mesh: Mesh, request: Request) -> None:
+    if not request.fields:
+        return
+    offered = set().union(*request.group.all_gather_objects(request.offered))
+    for key in request.fields:
+        held = (find(data, key) for data in (mesh.point_data, mesh.cell_data, mesh.global_data))
+        if all(x is None for x in held) and not any(p[: len(key)] == key for p in offered):
+            names = ", ".join(map(key_name, sorted(offered))) or "no fields"
+            raise MeshKeyError(f"no field {key_name(key)}: the file has {names}")
+
+
+def _describe_mesh(mesh: Mesh) -> FileInfo:
+    def listed(data: TensorDict, skip: int, path: tuple[str, ...] = ()) -> dict[Key, FieldInfo]:
+        found: dict[Key, FieldInfo] = {}
+        for name in sorted(data.keys()):
+            x, key = data.get(name), (*path, name) if path else name
+            if isinstance(x, Tensor):
+                found[key] = FieldInfo(x.dtype, tuple(x.shape[skip:]))
+            elif is_non_tensor(x):
+                found[key] = FieldInfo(None, ())
+            else:
+                found |= listed(x, skip, (*path, name))
+        return found
+
+    data = listed(mesh.point_data, 1), listed(mesh.cell_data, 1), listed(mesh.global_data, 0)
+    return FileInfo(mesh.n_points, mesh.n_cells, *data, mesh.patch_names)
