@@ -1,0 +1,3 @@
+"""Merging points, removing bad cells, orienting, and filling holes."""
+
+__all__: list[str] = []

@@ -1,0 +1,67 @@
+"""Keeping some of a tensor's rows, in order, and renumbering what refers to them."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.kernels._memory import empty
+from meshdp.sharded._collectives import linear_map
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import place, unwrap, wrap
+from meshdp.sharded._rows import take_rows
+
+
+def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
+    """`table[ids]`, for a local integer vector that has `layout` and valid global ids of any shape.
+
+    A collective. No halo plan is kept.
+    """
+    if layout.group.size > 1:
+        halo = Halo._from_local(ids, layout, (0, layout.total - 1))
+        table, ids = halo._spread(table), halo.local_index
+    out = empty((ids.numel(),), table.dtype, table.device)
+    return torch.index_select(table, 0, ids.reshape(-1), out=out).view(ids.shape)
+
+
+class Subset:
+    """The rows of `source` that a local mask keeps. Building one is a collective.
+
+    If any rows go, the rest are spread evenly: the first copies of welded points, for one, are
+    mostly on the first ranks.
+
+    Attributes
+    ----------
+    n_removed : int
+        Over all ranks.
+    layout : Layout
+        That of the results of `take`.
+    """
+
+    def __init__(self, keep: Tensor, source: Layout) -> None:
+        self._source, self._kept = source, keep.nonzero()[:, 0]
+        self._in_place = Layout.of_local(source.group, len(self._kept))
+        self.n_removed = source.total - self._in_place.total
+        self.layout = Layout.even(source.group, self._in_place.total) if self.n_removed else source
+
+    @cached_property
+    def new_ids(self) -> Tensor:
+        """The new global id of each of this rank's old rows, or -1."""
+        ids = empty((self._source.n_local,), torch.int64, self._kept.device).fill_(-1)
+        return ids.index_copy_(0, self._kept, self._in_place.ids(ids.device))
+
+    def take(self, x: Tensor) -> Any:
+        """The kept rows of a global tensor. Differentiable."""
+        if not self.n_removed:
+            return x
+        kept, n_rows = self._kept, self._source.n_local
+
+        def put_back(rows: Tensor) -> Tensor:
+            return rows.new_zeros((n_rows, *rows.shape[1:])).index_put_((kept,), rows)
+
+        rows = linear_map(unwrap(x, self._source), lambda y: take_rows(y, kept), put_back)
+        return place(wrap(rows, self._in_place), self.layout)
