@@ -1,5 +1,8 @@
-"""Mesh's refine methods."""
+"""Mesh's methods that add points and cells."""
+
+from meshdp.transformations import _pad
 
 
 class RefineMethods:
-    pass
+    pad = _pad.pad
+    pad_to_next_power = _pad.pad_to_next_power

@@ -1,0 +1,95 @@
+"""Adding and dropping coordinates. No rows are sent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.sharded._placement import map_rows
+from meshdp.transformations._affine import _GROUPS, Turning, _turned
+from meshdp.transformations._pad import checked_count
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+def _with_axes(mesh: Mesh, axes: list[int], turning: Sequence[Turning]) -> Mesh:
+    """Coordinate i of the result is the old coordinate `axes[i]`, or zero if that is D."""
+
+    def chosen(rows: Tensor) -> Tensor:
+        return torch.nn.functional.pad(rows, (0, 1))[:, axes]
+
+    matrix = chosen(torch.eye(mesh.n_spatial_dims, dtype=torch.float64, device=mesh.device)).T
+    data = {n: _turned(getattr(mesh, n), n, matrix, which) for n, which in zip(_GROUPS, turning)}
+    return mesh.replace(points=map_rows(chosen, mesh.points), **data)
+
+
+def embed(
+    mesh: Mesh,
+    target_n_spatial_dims: int,
+    *,
+    insert_at: int | None = None,
+    transform_point_data: Turning = None,
+    transform_cell_data: Turning = None,
+    transform_global_data: Turning = None,
+) -> Mesh:
+    """Give the points more coordinates, which are zero. Cells and measures stay.
+
+    Parameters
+    ----------
+    insert_at : int, optional
+        The position of the first new coordinate. By default they come last.
+    transform_point_data, transform_cell_data, transform_global_data : bool or list of keys
+        The vector and tensor fields that gain zeros too, as in `Mesh.transform`. None by default.
+    """
+    n_dims = mesh.n_spatial_dims
+    target = checked_count(target_n_spatial_dims, "embed's target_n_spatial_dims", n_dims)
+    at = n_dims if insert_at is None else checked_count(insert_at, "insert_at")
+    if at > n_dims:
+        raise MeshValueError(f"insert_at must be from 0 to {n_dims}, got {at}")
+    axes = [*range(at), *[n_dims] * (target - n_dims), *range(at, n_dims)]
+    return _with_axes(
+        mesh, axes, (transform_point_data, transform_cell_data, transform_global_data)
+    )
+
+
+def project(
+    mesh: Mesh,
+    target_n_spatial_dims: int | None = None,
+    *,
+    keep_dims: Sequence[int] | None = None,
+    transform_point_data: Turning = None,
+    transform_cell_data: Turning = None,
+    transform_global_data: Turning = None,
+) -> Mesh:
+    """Drop coordinates of the points. Cells stay as they are, so some may fold over or collapse.
+
+    Parameters
+    ----------
+    target_n_spatial_dims : int
+        How many of the first coordinates stay. At least the cells' dimension.
+    keep_dims : list of int, optional
+        The coordinates to keep instead, in their new order.
+    transform_point_data, transform_cell_data, transform_global_data : bool or list of keys
+        The vector and tensor fields that lose those components too, as in `Mesh.transform`. None
+        by default.
+    """
+    n_dims = mesh.n_spatial_dims
+    if target_n_spatial_dims is None and keep_dims is not None:
+        target_n_spatial_dims = len(keep_dims)
+    least = max(mesh.n_manifold_dims, 1)
+    target = checked_count(target_n_spatial_dims, "project's target_n_spatial_dims", least)
+    if target > n_dims:
+        raise MeshValueError(f"can't project from {n_dims}D up to {target}D: use embed")
+    axes = list(range(target) if keep_dims is None else keep_dims)
+    if len(axes) != target or len(set(axes) & set(range(n_dims))) != target:
+        raise MeshValueError(
+            f"keep_dims must be {target} different axes from 0 to {n_dims - 1}, got {axes}"
+        )
+    return _with_axes(
+        mesh, axes, (transform_point_data, transform_cell_data, transform_global_data)
+    )

@@ -1,0 +1,63 @@
+import pytest
+import torch
+
+from meshdp import MeshError
+from tests.harness.shapes import TETRAHEDRON_AREA, mesh_of, tetrahedron_surface
+from tests.projections.meshes import grid, with_fields
+
+
+def test_padding_changes_no_integral_and_no_real_row(mode):
+    dense = with_fields(tetrahedron_surface().translate([5, 5, 5])).repartition()
+    padded = mode.shard(dense).pad(9, 13, data_padding_value=7.5)
+    mode.check_mesh(padded, dense.pad(9, 13, 7.5))
+    if mode.dm:
+        assert max(padded.cells.shard_sizes) - min(padded.cells.shard_sizes) == 1
+        assert max(padded.points.shard_sizes) - min(padded.points.shard_sizes) <= 1
+    mode.check(padded.cell_areas.sum(), TETRAHEDRON_AREA)
+    mode.check(padded.enclosed_volume, 4.0)
+    mode.check(padded.bounds, dense.bounds)
+    mode.check(padded.point_normals[:4], dense.point_normals)
+    total = (dense.point_areas * dense.point_data["flow", "p"]).sum()
+    mode.check((padded.point_areas * padded.point_data["flow", "p"]).sum(), total)
+    means = padded.cell_data_to_point_data().point_data["q"]
+    mode.check(means[:4], dense.cell_data_to_point_data().point_data["q"])
+    mode.check(padded.cells[4:], [[8, 8, 8]] * 9)
+    mode.check(padded.cell_data["q"][4:], [7.5] * 9)
+    mode.check(padded.cell_data["source_cell"][4:], [-1] * 9)
+    mode.check(padded.cell_data["patch_id"][4:], [0] * 9)
+    mode.check(padded.point_data["label"][4:], [0] * 5)
+
+
+def test_padding_gradients(mode):
+    dense = tetrahedron_surface()
+    dense.points.requires_grad_()
+    dense.cell_areas.sum().backward()
+    mesh = mode.shard(dense.detach())
+    mesh.points = points = mode.leaf(dense.points)
+    padded = mesh.pad(16, 16)
+    (padded.cell_areas.sum() + padded.points[:, 0].sum()).backward()
+    expected = dense.points.grad.clone()
+    expected[:, 0] += torch.tensor([1, 1, 1, 13])
+    mode.check(points.grad, expected)
+
+
+def test_sizes(mode):
+    def sizes(mesh):
+        return mesh.n_points, mesh.n_cells
+
+    mesh = mode.shard(grid(3))
+    assert sizes(mesh.pad()) == (16, 18)
+    assert sizes(mesh.pad(target_n_cells=20)) == (17, 20)
+    assert sizes(mesh.pad_to_next_power()) == (17, 25)
+    assert sizes(mesh.pad_to_next_power(2)) == (32, 32)
+    assert sizes(mesh.slice_cells(slice(8)).pad_to_next_power(2)) == (16, 8)
+    assert sizes(mode.shard(mesh_of([[0.0]] * 125)).pad_to_next_power(5)) == (125, 0)
+    mode.check(mesh.slice_points([]).pad(2, 1).points, [[0.0, 0], [0, 0]])
+    for call, words in [
+        (lambda: mesh.pad(15, 18), "target_n_points .* at least 16"),
+        (lambda: mesh.pad(20, 2.5), "target_n_cells"),
+        (lambda: mesh.pad(16, 19), "need a padding point"),
+        (lambda: mesh.pad_to_next_power(1), "base"),
+    ]:
+        with pytest.raises(MeshError, match=words):
+            call()
