@@ -1,5 +1,10 @@
 """Mesh's file methods."""
 
+from typing import Any
+
+from meshdp.storage import _load, _save
+
 
 class FileMethods:
-    pass
+    save = _save.save
+    load: Any = classmethod(_load.load)  # type: ignore[arg-type]

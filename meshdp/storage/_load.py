@@ -1,0 +1,156 @@
+"""Reading a `.mdp` directory, each rank its own rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import NonTensorData
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp.comm._group import Group, group_of
+from meshdp.errors import (
+    MeshFileError,
+    MeshIndexError,
+    MeshKeyError,
+    MeshTypeError,
+    MeshValueError,
+)
+from meshdp.fields._access import Key, as_path, key_name
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import wrap
+from meshdp.storage._arrays import Array, check_size, read_rows
+from meshdp.storage._errors import as_file_path, os_errors
+from meshdp.storage._manifest import Manifest, Value, read_manifest, walk
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+def load(
+    cls: type[Mesh],
+    path: str | os.PathLike,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    fields: Key | Iterable[Key] | None = None,
+    dtype: torch.dtype | None = None,
+) -> Mesh:
+    """Read a `.mdp` directory, as `save` writes it. All that is read is verified by checksum.
+
+    Parameters
+    ----------
+    path : path
+    device_mesh : DeviceMesh, optional
+        Shards the mesh evenly over these ranks, on their device. Each reads only its own rows,
+        and no rows are communicated.
+    fields : list of keys, optional
+        The point and cell fields to read; all by default. A group's key takes all that is under
+        it. `patch_id` and `global_data` are always read.
+    dtype : torch.dtype, optional
+        Casts the points and the float fields.
+    """
+    return start_load(cls, path, device_mesh, fields=fields, dtype=dtype)()
+
+
+def start_load(
+    cls: type[Mesh],
+    path: str | os.PathLike,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    fields: Key | Iterable[Key] | None = None,
+    dtype: torch.dtype | None = None,
+) -> Callable[[], Mesh]:
+    """Read this rank's rows with no collective, so in any thread. Call the result to finish.
+
+    Errors are kept for that call, which raises them on every rank.
+    """
+    group = group_of(device_mesh)
+    failure = None
+    try:
+        folder = as_file_path(path)
+        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise MeshTypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
+        with os_errors("read", folder):
+            manifest = read_manifest(folder)
+            _select(manifest, fields, folder)
+            parts = _read_parts(folder, manifest, group, dtype)
+    except Exception as error:
+        failure = error
+
+    def finish() -> Mesh:
+        group.raise_any(failure)
+        group.require_same(f"{manifest.checksum:08x}", f"the mesh at {folder} (its checksum)")
+        layouts = [Layout.even(group, a.shape[0]) for a in (manifest.points, manifest.cells)]
+        placed = [_place(part, layout, group) for part, layout in zip(parts, [*layouts * 2, None])]
+        try:
+            return cls(*placed, patch_names=manifest.patch_names)
+        except (MeshIndexError, MeshValueError) as error:
+            raise MeshFileError(f"{folder}: {error}") from None
+
+    return finish
+
+
+def _select(manifest: Manifest, fields: Key | Iterable[Key] | None, folder: Path) -> None:
+    """Take the point and cell fields that weren't asked for out of the manifest."""
+    if fields is None:
+        return
+    wanted = [as_path(key) for key in ([fields] if isinstance(fields, str) else fields)]
+    known = {path: node for tree in manifest.data.values() for path, node in walk(tree)}
+    for path in wanted:
+        if path not in known:
+            names = [key_name(p) for p, node in known.items() if not isinstance(node, dict)]
+            raise MeshKeyError(
+                f"{folder} has no field {key_name(path)}; it has {', '.join(names) or 'none'}"
+            )
+
+    def pruned(tree: dict, paths: list[tuple[str, ...]]) -> dict:
+        kept = {}
+        for key, node in tree.items():
+            rests = [path[1:] for path in paths if path[0] == key]
+            if () in rests:
+                kept[key] = node
+            elif isinstance(node, dict) and (inner := pruned(node, rests)):
+                kept[key] = inner
+        return kept
+
+    manifest.data["point_data"] = pruned(manifest.data["point_data"], wanted)
+    manifest.data["cell_data"] = pruned(manifest.data["cell_data"], [*wanted, ("patch_id",)])
+
+
+def _read_parts(
+    folder: Path, manifest: Manifest, group: Group, dtype: torch.dtype | None
+) -> list[Any]:
+    """This rank's points, cells and three data groups, in the order that Mesh takes them."""
+    names = {}
+    for what, array in manifest.arrays():  # all sizes first, before any memory is allocated
+        check_size(folder, array, what)
+        names[array.file] = what
+
+    def read(node: Any, rows: range | None) -> Any:
+        if isinstance(node, dict):
+            return {key: read(child, rows) for key, child in node.items()}
+        if isinstance(node, Value):
+            return NonTensorData(node.value)
+        x = read_rows(folder, node, rows, names[node.file])
+        return x.to(dtype) if dtype and x.is_floating_point() else x
+
+    def own(array: Array) -> range:
+        layout = Layout.even(group, array.shape[0])
+        return range(layout.start, layout.stop)
+
+    points, cells = own(manifest.points), own(manifest.cells)
+    data = map(read, manifest.data.values(), (points, cells, None))
+    return [read(manifest.points, points), read(manifest.cells, cells).long(), *data]
+
+
+def _place(node: Any, layout: Layout | None, group: Group) -> Any:
+    if isinstance(node, dict):
+        return {key: _place(child, layout, group) for key, child in node.items()}
+    if not isinstance(node, Tensor):
+        return node
+    node = node.to(group.device)
+    return node if layout is None else wrap(node, layout)
