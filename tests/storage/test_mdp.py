@@ -61,7 +61,10 @@ def version_1_mesh():
     return tetrahedron_surface(
         point_data={"dtypes": by_dtype, "τ/wall [Pa].x": torch.arange(24.0).reshape(4, 2, 3)},
         cell_data={"patch_id": torch.tensor([0, 0, 2, 2]), "empty": {}, "none": torch.ones(4, 0)},
-        global_data={"Re": torch.tensor(1e6), "case": {"name": "é\n", "tags": NonTensorData(["a", "b"])}},
+        global_data={
+            "Re": torch.tensor(1e6),
+            "case": {"name": "é\n", "tags": NonTensorData(["a", "b"])},
+        },
         patch_names=["inlet", "unused", "wall 1"],
     )
 
