@@ -1,5 +1,8 @@
 """Mesh's calculus methods."""
 
+from meshdp import calculus
+
 
 class CalculusMethods:
-    pass
+    integrate = calculus.integrate
+    integrate_flux = calculus.integrate_flux
