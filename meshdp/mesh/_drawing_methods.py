@@ -1,5 +1,7 @@
 """Mesh's drawing methods."""
 
+from meshdp import visualization
+
 
 class DrawingMethods:
-    pass
+    draw = visualization.draw

@@ -1,0 +1,165 @@
+"""What a picture's colours stand for: a field, the patches, the partition or the halo."""
+
+from __future__ import annotations
+
+import colorsys
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshIndexError, MeshValueError
+from meshdp.fields._access import Field, as_path, resolve_field
+from meshdp.sharded._placement import unwrap, wrap_local
+from meshdp.visualization._camera import value_range
+from meshdp.visualization._picture import Color, Colorbar
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_PLAIN, _NOT_FINITE, _HALO = (0.55, 0.7, 0.86), (1.0, 0.0, 1.0), (0.85, 0.05, 0.1)
+_SHADES = 256
+
+
+class Coloring(NamedTuple):
+    """`values` index the rows of `table`, for each local cell, or each local point and ghost."""
+
+    values: Tensor
+    table: Tensor
+    on_points: bool = False
+    colorbar: Colorbar | None = None
+    legend: Sequence[tuple[str, Color]] = ()
+    title: str = ""
+
+    def paint(self, cells: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+        values = (self.values[points] * weights).sum(1) if self.on_points else self.values[cells]
+        if self.colorbar:  # the table's last row is for values that aren't finite
+            shade = values.floor().clamp(0, _SHADES - 1)
+            values = torch.where(values.isfinite(), shade, _SHADES).long()
+        return self.table[values]
+
+
+def _table(colors: Sequence[Sequence[float]], mesh: Mesh) -> Tensor:
+    return torch.tensor(colors, dtype=torch.float64, device=mesh.device)
+
+
+def _palette(n: int) -> list[Color]:
+    """Distinct colours. None is near the halo's red."""
+    hues = (0.07 + 0.83 * ((0.62 + k * 0.618034) % 1) for k in range(n))
+    tones = ((0.62, 0.88), (0.42, 0.95), (0.7, 0.66))
+    return [colorsys.hsv_to_rgb(hue, *tones[k // 5 % 3]) for k, hue in enumerate(hues)]
+
+
+def is_cloud(mesh: Mesh) -> bool:
+    """Whether the points are drawn, for want of cells."""
+    return mesh.n_cells == 0
+
+
+def plain(mesh: Mesh) -> Coloring:
+    layout = mesh._point_layout if is_cloud(mesh) else mesh._cell_layout
+    zero = torch.zeros((), dtype=torch.int64, device=mesh.device)
+    return Coloring(zero.expand(layout.n_local), _table([_PLAIN], mesh))
+
+
+def _scalars(values: Tensor, label: str, component: int | None) -> tuple[Tensor, str]:
+    width = math.prod(values.shape[1:])
+    if values.is_complex():
+        values, label = values.abs(), f"|{label}|"
+    columns = values.reshape(len(values), width).double()
+    if component is not None:
+        if not -width <= component < width:
+            raise MeshIndexError(f"component {component} is out of range: {label} has {width}")
+        return columns[:, component], f"{label}[{component}]"
+    return (columns[:, 0], label) if width == 1 else (columns.norm(dim=1), f"|{label}|")
+
+
+def _limits(values: Tensor, group: Group, vmin: float | None, vmax: float | None) -> list[float]:
+    least, most = map(float, value_range(values[values.isfinite()], group))
+    low, high = float(least if vmin is None else vmin), float(most if vmax is None else vmax)
+    if not (math.isfinite(low) and math.isfinite(high) and low <= high):
+        raise MeshValueError(f"the colours must run from vmin up to vmax, not {low} to {high}")
+    if high - low <= 1e-13 * abs(low):  # a constant takes the middle colour
+        return [low - (abs(low) or 1) / 2, high + (abs(low) or 1) / 2]
+    return [low, high]
+
+
+def by_field(
+    mesh: Mesh,
+    field: Field,
+    data_source: str | None,
+    component: int | None,
+    cmap: str,
+    vmin: float | None,
+    vmax: float | None,
+) -> Coloring:
+    from matplotlib import colormaps
+
+    if not isinstance(cmap, str) or cmap not in colormaps:
+        raise MeshValueError(f"cmap must name a matplotlib colormap, such as viridis; got {cmap!r}")
+    values, source = resolve_field(mesh, field, "points" if is_cloud(mesh) else data_source)
+    name = "field" if isinstance(field, Tensor) else "/".join(as_path(field))
+    scalars, label = _scalars(unwrap(values).detach(), name, component)
+    low, high = _limits(scalars, mesh._group, vmin, vmax)
+    shades = (scalars - low) / (high - low) * _SHADES
+    on_points = source == "points" and not is_cloud(mesh)
+    colors = colormaps[cmap]([(k + 0.5) / _SHADES for k in range(_SHADES)])[:, :3].tolist()
+    return Coloring(
+        mesh._halo._spread(shades) if on_points else shades,
+        _table([*colors, _NOT_FINITE], mesh),
+        on_points,
+        Colorbar(label, cmap, low, high),
+        [("not finite", _NOT_FINITE)] * mesh._group.any(~scalars.isfinite().all()),
+    )
+
+
+def by_patch(mesh: Mesh) -> Coloring:
+    ids = unwrap(resolve_field(mesh, "patch_id", "cells")[0]).long().flatten()
+    used = sorted(set().union(*mesh._group.all_gather_objects(ids.unique().tolist())))
+    names, colors = dict(enumerate(mesh.patch_names)), _palette(len(used))
+    legend = [(names.get(k, f"patch {k}"), color) for k, color in zip(used, colors)]
+    values = torch.bucketize(ids, ids.new_tensor(used))
+    return Coloring(values, _table([*colors, _PLAIN], mesh), legend=legend)
+
+
+def _owners(ids: Tensor, sizes: Sequence[int]) -> Tensor:
+    return torch.bucketize(ids.contiguous(), ids.new_tensor(sizes).cumsum(0), right=True)
+
+
+def _split(mesh: Mesh, parts: int | None) -> list[Sequence[int]]:
+    """The points and the cells of each rank, or of each of `parts` even shards."""
+    if parts is None:
+        return [mesh._point_layout.sizes, mesh._cell_layout.sizes]
+    totals = mesh.n_points, mesh.n_cells
+    return [[n // parts + (k < n % parts) for k in range(parts)] for n in totals]
+
+
+def by_partition(mesh: Mesh, parts: int | None) -> Coloring:
+    layout = mesh._point_layout if is_cloud(mesh) else mesh._cell_layout
+    sizes, rows = (
+        (_split(mesh, parts)[1], "cells") if mesh.n_cells else (_split(mesh, parts)[0], "points")
+    )
+    colors = _palette(len(sizes))
+    legend = [(f"rank {k}: {n:,} {rows}", colors[k]) for k, n in enumerate(sizes)]
+    return Coloring(_owners(layout.ids(mesh.device), sizes), _table(colors, mesh), legend=legend)
+
+
+def by_halo(mesh: Mesh, parts: int | None) -> Coloring:
+    """The partition, paled, with the cells that use another rank's points picked out."""
+    partition, (point_sizes, _) = by_partition(mesh, parts), _split(mesh, parts)
+    if is_cloud(mesh):
+        return partition
+    cells, rank = unwrap(mesh.cells), partition.values[:, None]
+    is_ghost = _owners(cells, point_sizes) != rank
+    needs = (cells * len(point_sizes) + rank)[is_ghost].unique()
+    n_ghosts = len(wrap_local(needs, mesh._group).unique())
+    pale = (0.5 + 0.5 * partition.table).tolist()
+    legend = [(name, tuple(color)) for (name, _), color in zip(partition.legend, pale)]
+    return Coloring(
+        torch.where(is_ghost.any(1), len(pale), partition.values),
+        _table([*pale, _HALO], mesh),
+        legend=[("uses a ghost point", _HALO), *legend],
+        title=f"{n_ghosts:,} ghosts, {n_ghosts / mesh.n_points:.1%} of the points",
+    )

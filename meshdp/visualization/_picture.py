@@ -1,0 +1,126 @@
+"""A finished image with its key, and its way to matplotlib, notebooks and files."""
+
+import io
+import os
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from meshdp.errors import MeshFileExistsError, MeshOSError, MeshValueError
+
+Color = tuple[float, ...]
+
+_DPI = 100
+_FORMATS = ("png", "jpg", "jpeg", "webp", "pdf", "svg")
+_LEGEND_ROWS, _LEGEND_COLUMNS = 24, 3
+
+
+class Colorbar(NamedTuple):
+    label: str
+    cmap: str
+    vmin: float
+    vmax: float
+
+
+def _literal(text: str) -> str:
+    """Names come from files, so matplotlib must not read them as formulas."""
+    return text.replace("$", r"\$")
+
+
+def check_output(path: str | os.PathLike, overwrite: bool) -> Path:
+    path = Path(path)
+    if path.suffix[1:].lower() not in _FORMATS:
+        raise MeshValueError(f"{path}: a picture's name must end in .{', .'.join(_FORMATS)}")
+    if os.path.lexists(path) and not overwrite:
+        raise MeshFileExistsError(f"{path} exists: pass overwrite=True to replace it")
+    return path
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Picture:
+    """What `draw` returns. A notebook shows it inline, and `launch` can return it.
+
+    Attributes
+    ----------
+    pixels : (height, width, 4) uint8 array
+        The mesh alone, in RGBA, on a transparent background.
+    title : str
+    colorbar : (label, cmap, vmin, vmax) or None
+    legend : sequence of (label, RGB)
+    extent : (left, right, bottom, top) or None
+        The coordinates of the image's sides, for a planar mesh.
+    """
+
+    pixels: np.ndarray
+    title: str = ""
+    colorbar: Colorbar | None = None
+    legend: Sequence[tuple[str, Color]] = ()
+    extent: tuple[float, float, float, float] | None = None
+
+    def __repr__(self) -> str:
+        return f"Picture({self.pixels.shape[1]} x {self.pixels.shape[0]} pixels)"
+
+    def plot(self, ax: Any) -> None:
+        """Draw into a matplotlib Axes, with the title and the key."""
+        from matplotlib.cm import ScalarMappable
+        from matplotlib.colors import Normalize
+        from matplotlib.patches import Patch
+
+        ax.imshow(self.pixels, extent=self.extent)
+        ax.set_title(_literal(self.title), fontsize=11)
+        if self.extent is None:
+            ax.set_axis_off()
+        if self.colorbar:
+            label, cmap, vmin, vmax = self.colorbar
+            tall = max(0.8, 0.3 * self.pixels.shape[1] / self.pixels.shape[0])
+            beside = ax.inset_axes([1.03, (1 - tall) / 2, 0.03, tall])
+            scale = ScalarMappable(Normalize(vmin, vmax), cmap)
+            ax.figure.colorbar(scale, cax=beside, label=_literal(label))
+        if self.legend:
+            entries, most = list(self.legend), _LEGEND_ROWS * _LEGEND_COLUMNS
+            if len(entries) > most:
+                entries[most - 1 :] = [(f"and {len(entries) - most + 1:,} more", (1, 1, 1, 0))]
+            ax.legend(
+                [Patch(facecolor=color) for _, color in entries],
+                [_literal(label) for label, _ in entries],
+                loc="upper left" if self.colorbar else "center left",
+                bbox_to_anchor=(0, -0.06) if self.colorbar else (1, 0.5),
+                ncols=-(-len(entries) // _LEGEND_ROWS),
+                fontsize=9,
+                frameon=False,
+            )
+
+    def _encoded(self, kind: str) -> bytes:
+        from matplotlib.figure import Figure
+
+        height, width, _ = self.pixels.shape
+        figure = Figure((width / _DPI, height / _DPI), _DPI)
+        self.plot(figure.add_axes((0, 0, 1, 1)))
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=kind, dpi=_DPI, bbox_inches="tight", facecolor="white")
+        return buffer.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        return self._encoded("png")
+
+    def save(self, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+        """Write a PNG, JPEG, WebP, PDF or SVG file, whole or not at all.
+
+        This is no collective: call it on one rank, or pass `path` to `draw`.
+        """
+        path = check_output(path, overwrite)
+        data = self._encoded(path.suffix[1:].lower())
+        draft = path.with_name(f".meshdp-{uuid.uuid4().hex}")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                draft.write_bytes(data)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        except OSError as error:
+            raise MeshOSError(f"{path}: can't write it: {error.strerror}") from error
