@@ -1,0 +1,190 @@
+"""Splitting text files into lines and tokens, and parsing numbers, with no loop over either."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meshdp.errors import MeshFileError
+
+_CHUNK = 1 << 21  # characters at a time, which bounds the scratch memory
+_PADDING = b"\n" + b" " * 8  # ends the last token, and lets any token be loaded as 8 bytes
+_LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+_LOWER_CASE = 0x2020202020202020
+_FORTRAN = bytes.maketrans(b"dD", b"ee")
+_CONTINUED = re.compile(rb"\\[ \t]*\n")
+_INVISIBLE = "\u00a0", "\ufeff"  # a no-break space, and the BOM of a concatenated file
+
+
+def encoding_of(head: bytes) -> str:
+    """A text file's encoding, by its byte order mark."""
+    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+
+
+def decoded(name: bytes) -> str:
+    """UTF-8, or failing that the Windows code page."""
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("cp1252", errors="replace")
+
+
+def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The concatenation of each `arange(start, start + count)`."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+def read_chunks(
+    path: Path, comment: bytes = b"", continued: bool = False, separators: bytes = b""
+) -> Iterator[Text]:
+    """A text file in runs of whole lines, for any line ends and with or without a BOM."""
+    with open(path, "rb") as binary:
+        encoding, line = encoding_of(binary.peek(2)), 1
+        with io.TextIOWrapper(binary, encoding, "surrogateescape") as file:
+            while parts := [part for part in (file.read(_CHUNK), file.readline()) if part]:
+                while continued and parts[-1].rstrip().endswith("\\"):
+                    parts.append(file.readline())
+                text = "".join(parts)
+                for character in _INVISIBLE:
+                    text = text.replace(character, " ")
+                raw = text.encode(errors="surrogateescape")
+                yield Text(raw, line, comment, continued, separators)
+                line += raw.count(b"\n")
+
+
+def _blank(match: re.Match) -> bytes:
+    return b" " * len(match[0])
+
+
+class Text:
+    """Whole lines of text, split at white space. Blank lines and comments don't count as lines.
+
+    Parameters
+    ----------
+    comment : bytes
+        A regular expression for what starts a comment.
+    continued : bool
+        Whether a backslash at a line's end joins it to the next.
+    separators : bytes
+        Characters that count as white space.
+
+    Attributes
+    ----------
+    starts, ends : int arrays
+        The bytes of each token.
+    first, counts : int arrays
+        Each line's first token, and its number of tokens.
+    """
+
+    def __init__(
+        self,
+        raw: bytes,
+        line: int = 1,
+        comment: bytes = b"",
+        continued: bool = False,
+        separators: bytes = b"",
+    ) -> None:
+        self.raw, self.line = raw, line
+        if (zero := raw.find(b"\0")) >= 0:
+            line += raw.count(b"\n", 0, zero)
+            raise MeshFileError(f"line {line}: binary data where text should be")
+        text = re.sub(b"(?:%b)[^\n]*" % comment, _blank, raw) if comment else raw
+        if continued and b"\\" in text:
+            text = _CONTINUED.sub(_blank, text)
+        if separators:
+            text = text.translate(bytes.maketrans(separators, b" " * len(separators)))
+        self.data = np.frombuffer(text + _PADDING, np.uint8)
+        edges = np.flatnonzero(np.diff(self.data > 32, prepend=False))
+        self.starts, self.ends = edges[0::2].copy(), edges[1::2].copy()
+        bounds = np.searchsorted(self.starts, np.flatnonzero(self.data == 10))
+        counts = np.diff(bounds, prepend=0)
+        self.first, self.counts = (bounds - counts)[counts > 0], counts[counts > 0]
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def classify(self, words: Sequence[str], tokens: np.ndarray | None = None) -> np.ndarray:
+        """Each token's index in `words`, in any case, or -1. By default, each line's first.
+
+        Only the first 8 characters count.
+        """
+        tokens = self.first if tokens is None else tokens
+        starts = self.starts[tokens]
+        wide = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
+        packed = (wide[starts] | _LOWER_CASE) & _LOW_BYTES[np.minimum(self.ends[tokens] - starts, 8)]
+        kinds = np.full(len(tokens), -1, np.int8)
+        for kind, word in enumerate(words):
+            kinds[packed == int.from_bytes(bytes(c | 32 for c in word.encode()[:8]), "little")] = kind
+        return kinds
+
+    def rest_of_line(self, row: int, skip: int = 1) -> str:
+        """What follows a line's first `skip` tokens, a comment included."""
+        start = self.ends[self.first[row] + skip - 1]
+        stop = self.raw.find(b"\n", start)
+        return decoded(self.raw[start : stop if stop >= 0 else None]).strip()
+
+    def word(self, token: int) -> str:
+        return decoded(self.raw[self.starts[token] : self.ends[token]])
+
+    def line_of(self, token: int) -> int:
+        """The line number in the file."""
+        return self.line + self.raw.count(b"\n", 0, self.starts[token])
+
+    def error(self, token: int, fault: str) -> MeshFileError:
+        start = self.raw.rfind(b"\n", 0, self.starts[token]) + 1
+        shown = decoded(self.raw[start : start + 70].partition(b"\n")[0]).strip()
+        return MeshFileError(f"line {self.line_of(token)}: {fault}, in {shown!r}")
+
+    def require(self, holds: np.ndarray, tokens: np.ndarray, fault: str) -> None:
+        """Raise for the first of `tokens` at which a condition fails."""
+        if not holds.all():
+            raise self.error(tokens[holds.argmin()], fault)
+
+    def columns(self, rows: np.ndarray, start: int, width: int, dtype: Any = float) -> np.ndarray:
+        """`(len(rows), width)` numbers, from token `start` of each of these lines."""
+        first = self.first[rows]
+        self.require(self.counts[rows] >= start + width, first, f"expected {width} numbers")
+        tokens = first[:, None] + np.arange(start, start + width)
+        return self.numbers(tokens.ravel(), dtype).reshape(-1, width)
+
+    def numbers(self, tokens: np.ndarray, dtype: Any = float, until: bytes = b"") -> np.ndarray:
+        """Ascending tokens as float64 or int64, each cut at the character `until` if it has one."""
+        if not len(tokens):
+            return np.empty(0, dtype)
+        starts, ends = self.starts[tokens], self.ends[tokens]
+        if until and until in self.raw:
+            marks = np.append(np.flatnonzero(self.data == until[0]), len(self.data))
+            ends = np.minimum(ends, marks[np.searchsorted(marks, starts)])
+        runs = np.diff(np.stack([starts, ends + 1], axis=1).ravel())
+        chosen = self.data[starts[0] : ends[-1] + 1][np.repeat(np.arange(len(runs)) % 2 == 0, runs)]
+        cuts = np.cumsum(runs[::2])
+        chosen[cuts - 1] = 32
+        text = chosen.tobytes().translate(_FORTRAN)
+        values = _parsed(text, len(tokens), dtype)
+        if values is not None:
+            return values
+        low, high, cuts = 0, len(tokens), np.append(0, cuts)
+        while high - low > 1:  # bisect for the first bad token
+            middle = (low + high) // 2
+            good = _parsed(text[cuts[low] : cuts[middle]], middle - low, dtype) is not None
+            low, high = (middle, high) if good else (low, middle)
+        word = self.word(tokens[low])[:40]
+        hint = " (write decimals with a point, and separate numbers by spaces)" * ("," in word)
+        kind = "a number" if dtype is float else "an integer"
+        raise self.error(tokens[low], f"{word!r} is not {kind}{hint}")
+
+
+def _parsed(text: bytes, count: int, dtype: Any) -> np.ndarray | None:
+    if text.isspace() or b"- " in text or b"+ " in text:  # NumPy would make numbers of these
+        return None
+    try:
+        values = np.fromstring(text, dtype, sep=" ")
+    except ValueError:
+        return None
+    return values if len(values) == count else None
