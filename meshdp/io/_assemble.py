@@ -1,9 +1,294 @@
-"""Joining the ranks' pieces into a Mesh."""
+"""Joining the ranks' pieces into a Mesh: choosing cells, dealing out, welding and splitting."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from tensordict import NonTensorData, is_non_tensor
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshFileError, MeshValueError
+from meshdp.fields._access import Path, as_path, key_name, leaves
+from meshdp.geometry._ragged import moved
+from meshdp.io._cell_types import CELL_TYPES
+from meshdp.io._cells import Cells
+from meshdp.io._piece import GHOSTS, Piece, Request
+from meshdp.io._split import Splitter
+from meshdp.mesh import Mesh
+from meshdp.mesh._checks import as_tensor
+from meshdp.repair._subset import Subset, look_up
+from meshdp.repair._weld import collapse_points, lowest_equal
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import layout_of, place, unwrap, wrap
+from meshdp.sharded._rows import take_rows
+
+Fields = dict[Path, Tensor]
+
+# The bits of "vtkGhostType".
+_DUPLICATE, _HIDDEN_POINT, _REFINED_CELL, _HIDDEN_CELL = 1, 2, 8, 32
+_CPU = torch.device("cpu")
 
 
-def assemble(piece, request):
-    raise NotImplementedError
+def nested(flat: dict[Any, Any]) -> dict:
+    """A nested dict from one whose keys are names or tuples of names."""
+    root: dict = {}
+    for key, value in sorted(((as_path(key), x) for key, x in flat.items()), key=lambda kv: kv[0]):
+        node = root
+        for part in key[:-1]:
+            node = node.setdefault(part, {})
+            if not isinstance(node, dict):
+                raise MeshFileError(f"{part!r} is both a field and a group of fields")
+        node[key[-1]] = value
+    return root
 
 
-def nested(flat):
-    raise NotImplementedError
+def assemble(piece: Piece | None, request: Request) -> Mesh:
+    """The mesh of all ranks' pieces, on the CPU and in even shards. A collective."""
+    group = request.group
+    piece = _agreed_piece(piece, request)
+    empty_dim = _declared_dim(piece)
+    with group.agreed():
+        cells = Cells.of(piece, _CPU)
+        _check_lengths(piece, len(cells))
+    point_rows, file_cells = (Layout.of_local(group, len(x)) for x in (piece.points, cells))
+    with group.agreed():
+        cells.check(file_cells.start, point_rows.total)
+    piece.connectivity = piece.sizes = piece.types = piece.faces = None
+
+    point_marks, cell_marks = _ghost_marks(piece.point_data), _ghost_marks(piece.cell_data)
+    dims = cells.dims().masked_fill_(~_visible(cells, cell_marks, point_marks, point_rows), -1)
+    dim = _chosen_dim(dims, group, request.manifold_dim, empty_dim)
+    cells, cell_data, source = _kept_cells(cells, piece.cell_data, dims == dim, file_cells)
+    is_whole = piece.point_ids is not None or layout_of(source).total == file_cells.total
+    cloud, cells = _joined_points(piece, point_rows, point_marks, cells)
+
+    if dim is None:
+        return Mesh(cloud.points, None, cloud.point_data, None, nested(piece.global_data))
+    if not is_whole:
+        cell_data.setdefault(("source_cell",), unwrap(source))
+    layout, points, point_data = layout_of(source), cloud.points, cloud.point_data
+    if group.any(bool((cells.corners.sizes != dim + 1).any()) or len(cells.faces) > 0):
+        splitter = Splitter(cells, dim, points)
+        cell_data.setdefault(("source_cell",), unwrap(source))
+        simplices, parent = splitter.simplices, torch.repeat_interleave(splitter.counts)
+        for key in cell_data:
+            cell_data[key] = take_rows(cell_data[key], parent)
+        layout = Layout.of_local(group, len(simplices))
+        points, point_data = _with_added_points(cloud, splitter)
+        _warn_of_tangles(splitter.n_tangled, group)
+        del splitter, parent
+    else:
+        simplices = cells.corners.values.view(-1, dim + 1)
+    del cells, cloud, source
+    names = _patch_names(piece.patch_names, cell_data, group)
+    simplices, fields = _dealt(simplices, layout), _dealt_fields(cell_data, layout)
+    global_data = nested(piece.global_data)
+    return Mesh(points, simplices, point_data, nested(fields), global_data, patch_names=names)
+
+
+def _dealt(rows: Tensor, layout: Layout) -> Tensor:
+    return place(wrap(rows, layout), Layout.even(layout.group, layout.total))
+
+
+def _dealt_fields(fields: Fields, layout: Layout) -> Fields:
+    """Empties `fields`, so that only one field is held twice."""
+    return {key: _dealt(fields.pop(key), layout) for key in sorted(fields)}
+
+
+def _agreed_piece(piece: Piece | None, request: Request) -> Piece:
+    """The piece with tensors for fields, or an empty one like the other ranks'."""
+    group, sample = request.group, None
+    with group.agreed():
+        if piece is not None:
+            points = as_tensor(piece.points, "the points")
+            piece.points = points if points.is_floating_point() else points.double()
+            piece.point_data = _wanted(piece.point_data, request)
+            piece.cell_data = _wanted(piece.cell_data, request)
+            piece.global_data = {key: _global_value(x) for key, x in piece.global_data.items()}
+            sample = _without_rows(piece)
+    if group.size == 1 and piece is not None:
+        return piece
+    holders = [r for r, (n,) in enumerate(group.all_gather_ints([piece is not None])) if n]
+    if not holders:
+        raise MeshFileError("the file holds no mesh")
+    first: Any = group.broadcast_object(sample, holders[0])
+    if piece is None:
+        piece = first
+    assert piece is not None
+    piece.global_data, piece.patch_names = first.global_data, first.patch_names
+    piece.weld, piece.seams = first.weld, first.seams
+    groups = {"points": {(): piece.points}, "point": piece.point_data, "cell": piece.cell_data}
+    group.require_same_entries(
+        {
+            f"{name} field {key_name(key)}" if key else name: (x.dtype, tuple(x.shape[1:]))
+            for name, fields in groups.items()
+            for key, x in fields.items()
+        }
+    )
+    return piece
+
+
+def _wanted(fields: dict[Any, Any], request: Request) -> Fields:
+    keys = [key for key in fields if request.wants(key)]
+    return {as_path(key): as_tensor(fields.pop(key), f"field {key!r}") for key in keys}
+
+
+def _global_value(x: Any) -> Any:
+    if isinstance(x, list) and all(isinstance(text, str) for text in x):
+        return NonTensorData(x)
+    return x if isinstance(x, (str, dict)) or is_non_tensor(x) else as_tensor(x, "global data")
+
+
+def _without_rows(piece: Piece) -> Piece:
+    def none(x: Tensor) -> Tensor:
+        return x.new_empty((0, *x.shape[1:]))
+
+    ids = torch.empty((0, *getattr(piece.connectivity, "shape", ())[1:]), dtype=torch.int64)
+    return replace(
+        piece,
+        points=none(piece.points),
+        connectivity=None if piece.connectivity is None else ids,
+        types=piece.types if isinstance(piece.types, int) else 0,
+        sizes=None,
+        faces=None,
+        point_data={key: none(x) for key, x in piece.point_data.items()},
+        cell_data={key: none(x) for key, x in piece.cell_data.items()},
+        point_ids=None if piece.point_ids is None else ids.view(-1),
+    )
+
+
+def _declared_dim(piece: Piece) -> int:
+    """The dimension that a file keeps even if it has no cells, or -1."""
+    if piece.connectivity is None or not isinstance(piece.types, int):
+        return -1
+    is_table = len(getattr(piece.connectivity, "shape", ())) == 2
+    return CELL_TYPES[piece.types].dim if is_table and piece.types in CELL_TYPES else -1
+
+
+def _check_lengths(piece: Piece, n_cells: int) -> None:
+    if piece.points.ndim != 2:
+        raise MeshFileError(f"the points have shape {tuple(piece.points.shape)}")
+    for fields, n, rows in (
+        (piece.point_data, len(piece.points), "points"),
+        (piece.cell_data, n_cells, "cells"),
+    ):
+        for key, x in fields.items():
+            if x.shape[:1] != (n,):
+                raise MeshFileError(f"field {key_name(key)} has shape {tuple(x.shape)} for {n} {rows}")
+
+
+def _ghost_marks(fields: Fields) -> Tensor | None:
+    """Take the ghost bits out of the fields. Old files have levels in their place."""
+    bits, levels = fields.pop((GHOSTS,), None), fields.pop(("vtkGhostLevels",), None)
+    marks = bits if bits is not None or levels is None else levels.long() > 0
+    if marks is not None and marks.shape[1:].numel() != 1:
+        raise MeshFileError(f"{GHOSTS} must have one component")
+    return None if marks is None else marks.reshape(-1).to(torch.uint8)
+
+
+def _visible(
+    cells: Cells, cell_marks: Tensor | None, point_marks: Tensor | None, points: Layout
+) -> Tensor:
+    is_visible = torch.ones_like(cells.types, dtype=torch.bool)
+    if cell_marks is not None:
+        is_visible = cell_marks & (_DUPLICATE | _REFINED_CELL | _HIDDEN_CELL) == 0
+    if point_marks is not None and points.group.any((point_marks & _HIDDEN_POINT).any()):
+        is_hidden = look_up(point_marks & _HIDDEN_POINT, points, cells.corners.values) > 0
+        is_visible[torch.repeat_interleave(cells.corners.sizes)[is_hidden]] = False
+    return is_visible
+
+
+def _chosen_dim(dims: Tensor, group: Group, asked: int | None, declared: int) -> int | None:
+    """None means a point cloud."""
+    found = group.all_gather_ints([declared, *(int((dims == d).any()) for d in range(4))])
+    present = [d for d in range(4) if any(row[1 + d] for row in found)]
+    present = present or [d for d in [max(row[0] for row in found)] if d >= 0]
+    if asked is None or asked in present:
+        return max(present, default=None) if asked is None else asked
+    if asked == 0:
+        return None
+    held = f"has cells of dimension {' and '.join(map(str, present))}" if present else "has none"
+    raise MeshValueError(f"no cells of dimension {asked}; the file {held}")
+
+
+def _kept_cells(
+    cells: Cells, fields: Fields, keep: Any, layout: Layout
+) -> tuple[Cells, Fields, Tensor]:
+    """The cells that a mask keeps, dealt out evenly, with their fields and ids in the file."""
+    source = layout.ids(_CPU)
+    if keep is False or not keep.all():
+        rows = source[:0] if keep is False else keep.nonzero()[:, 0]
+        cells, source = cells.take(rows), source[rows]
+        fields = {key: take_rows(fields.pop(key), rows) for key in sorted(fields)}
+    kept = Layout.of_local(layout.group, len(cells))
+    even = Layout.even(kept.group, kept.total)
+    fields = {key: moved(fields.pop(key), kept, even) for key in sorted(fields)}
+    return cells.moved(kept, even), fields, _dealt(source, kept)
+
+
+def _joined_points(
+    piece: Piece, layout: Layout, marks: Tensor | None, cells: Cells
+) -> tuple[Mesh, Cells]:
+    """The points as a cloud in even shards, with copies merged, and the cells renumbered."""
+    points, fields, group = piece.points, piece.point_data, layout.group
+    piece.points = None
+    if piece.point_ids is not None and marks is not None:
+        ids, is_own = as_tensor(piece.point_ids, "point ids").long(), marks & _DUPLICATE == 0
+        rows = is_own.nonzero()[:, 0]
+        own = Layout.of_local(group, len(rows))
+        in_range = not len(ids) or 0 <= int(ids.min()) <= int(ids.max()) < own.total
+        if group.any(not in_range or not torch.equal(ids[rows], own.ids(_CPU))):
+            raise MeshFileError("the pieces' global point ids don't number their points in order")
+        cells = cells.with_ids(look_up(ids, layout, cells.ids()))
+        points, layout = points[rows], own
+        fields = {key: take_rows(fields.pop(key), rows) for key in sorted(fields)}
+    cloud = Mesh(_dealt(points, layout), None, nested(_dealt_fields(fields, layout)))
+    del points
+    if not piece.weld and sum(n > 0 for n in piece.seams) < 2:
+        return cloud, cells
+    layout, lowest = cloud._point_layout, lowest_equal(cloud.points)
+    if not piece.weld:  # copies within a part are the two sides of a baffle, or the like
+        ends, ids = torch.tensor(piece.seams, device=_CPU).cumsum(0), layout.ids(_CPU)
+        ours, theirs = (torch.bucketize(x, ends, right=True) for x in (ids, unwrap(lowest)))
+        lowest = wrap(torch.where(ours == theirs, ids, unwrap(lowest)), layout)
+    cloud, new_ids = collapse_points(cloud, lowest)
+    return cloud, cells.with_ids(look_up(unwrap(new_ids), layout, cells.ids()))
+
+
+def _with_added_points(cloud: Mesh, splitter: Splitter) -> tuple[Tensor, Any]:
+    added = splitter.added
+    if not added.total:
+        return cloud.points, cloud.point_data
+    even = Layout.even(added.group, cloud.n_points + added.total)
+    head, tail = even.window(0, cloud.n_points), even.window(cloud.n_points, even.total)
+
+    def extended(x: Tensor, new: Tensor) -> Tensor:
+        return wrap(torch.cat([unwrap(x, head), moved(new, added, tail)]), even)
+
+    fields = {k: extended(x, splitter.added_values(k, x)) for k, x in leaves(cloud.point_data)}
+    return extended(cloud.points, splitter.added_points(cloud.points.dtype)), nested(fields)
+
+
+def _warn_of_tangles(count: int, group: Group) -> None:
+    with group.agreed():  # a filter may make it an error
+        if count and group.rank == 0:
+            warnings.warn(
+                f"{count} cells are flat, twisted or too concave to fill from one point, so their "
+                "tetrahedra are flat or overlap",
+                stacklevel=4,
+            )
+
+
+def _patch_names(names: list[str], cell_data: Fields, group: Group) -> list[str]:
+    """None if no cell is in a patch, as for the volume of a mesh with a named boundary."""
+    ids = cell_data.get(("patch_id",))
+    if ids is None or not ids.dtype.is_signed or not group.any(len(ids) > 0):
+        return names
+    if group.any((ids != -1).any()):
+        return names
+    del cell_data["patch_id",]
+    return []
