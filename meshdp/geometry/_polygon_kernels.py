@@ -116,7 +116,8 @@ def clip_ears(
         links[base + i, AFTER] = (i + 1) % n
     left, tip, misses, level = int(n), int(1), int(0), int(CLEAR)
     while left > 2:
-        before, after = links[base + tip, BEFORE], links[base + tip, AFTER]
+        before = links[base + tip, BEFORE]
+        after = links[base + tip, AFTER]
         is_ear = bool(left == 3 or level == ANY)
         if not is_ear:
             u, v = corner(points, ids, walk, before), corner(points, ids, walk, tip)

@@ -62,7 +62,8 @@ def assemble(piece: Piece | None, request: Request) -> Mesh:
     point_marks, cell_marks = _ghost_marks(piece.point_data), _ghost_marks(piece.cell_data)
     dims = cells.dims().masked_fill_(~_visible(cells, cell_marks, point_marks, point_rows), -1)
     dim = _chosen_dim(dims, group, request.manifold_dim, empty_dim)
-    cells, cell_data, source = _kept_cells(cells, piece.cell_data, dims == dim, file_cells)
+    keep = dims == (-2 if dim is None else dim)
+    cells, cell_data, source = _kept_cells(cells, piece.cell_data, keep, file_cells)
     is_whole = piece.point_ids is not None or layout_of(source).total == file_cells.total
     cloud, cells = _joined_points(piece, point_rows, point_marks, cells)
 
@@ -157,7 +158,7 @@ def _without_rows(piece: Piece) -> Piece:
         faces=None,
         point_data={key: none(x) for key, x in piece.point_data.items()},
         cell_data={key: none(x) for key, x in piece.cell_data.items()},
-        point_ids=None if piece.point_ids is None else ids.view(-1),
+        point_ids=None if piece.point_ids is None else ids.new_empty(0),
     )
 
 
@@ -216,12 +217,12 @@ def _chosen_dim(dims: Tensor, group: Group, asked: int | None, declared: int) ->
 
 
 def _kept_cells(
-    cells: Cells, fields: Fields, keep: Any, layout: Layout
+    cells: Cells, fields: Fields, keep: Tensor, layout: Layout
 ) -> tuple[Cells, Fields, Tensor]:
     """The cells that a mask keeps, dealt out evenly, with their fields and ids in the file."""
     source = layout.ids(_CPU)
-    if keep is False or not keep.all():
-        rows = source[:0] if keep is False else keep.nonzero()[:, 0]
+    if not keep.all():
+        rows = keep.nonzero()[:, 0]
         cells, source = cells.take(rows), source[rows]
         fields = {key: take_rows(fields.pop(key), rows) for key in sorted(fields)}
     kept = Layout.of_local(layout.group, len(cells))

@@ -7,7 +7,10 @@ one that does must put whatever may fail before a collective in `group.agreed()`
 `read(path, request) -> Piece | Mesh | None`
     Called on each rank of `request.group`. That is rank 0 alone, as `SOLO`, unless the format is
     `ranged`. A gzipped file arrives unpacked, on rank 0 alone. A Mesh, already sharded over the
-    group, skips assembly, but `fields` and `dtype` still apply.
+    group, skips assembly, but `fields` and `dtype` still apply. It must not communicate, as a
+    loader may run it in a thread.
+`start(path, request) -> finish`, optional
+    In place of `read`, for a ranged format that has to communicate: only `finish()` does.
 `describe(path) -> FileInfo | None`, optional
     From the header alone, on one rank. Without an answer, the file is read.
 `write(mesh, path, **options)`, if the format is `writable`

@@ -7,7 +7,7 @@ import os
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.comm._group import SOLO, Group, group_of
+from meshdp.comm._group import SOLO, group_of
 from meshdp.errors import (
     MeshFileError,
     MeshFileNotFoundError,
@@ -66,24 +66,58 @@ def read(
         and at the seams between pieces. Ghost and hidden cells are left out. Other cells than
         simplices are split, and `cell_data["source_cell"]` then gives the file's cell.
     """
-    group = group_of(device_mesh)
-    with group.agreed():
+    return start_read(path, device_mesh, fields=fields, dtype=dtype, manifold_dim=manifold_dim)()
+
+
+def start_read(
+    path: str | os.PathLike,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    fields: Key | Iterable[Key] | None = None,
+    dtype: torch.dtype | None = None,
+    manifold_dim: int | None = None,
+) -> Callable[[], Mesh]:
+    """The half of `read` that waits for the disk. It never communicates, so a thread may run it.
+
+    The function that it returns does the rest, once, and raises any error on all ranks.
+    """
+    group, failure = group_of(device_mesh), None
+    try:
         file = checked_path(path)
         request = Request(group, _checked_keys(fields), manifold_dim)
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
         if manifold_dim is not None and (not isinstance(manifold_dim, int) or manifold_dim < 0):
             raise MeshValueError(f"manifold_dim must be 0, 1, 2 or 3, got {manifold_dim!r}")
-    group.require_same_entries(
-        {"path": str(file), "fields": request.fields, "dtype": dtype, "manifold_dim": manifold_dim}
-    )
-    found = _call_reader(file, request)
-    with naming(file):
-        is_mesh = group.any(isinstance(found, Mesh))
-        mesh = _filtered(found, request) if is_mesh else assemble(found, request)
-        _check_found(mesh, request)
-    mesh = mesh if dtype is None else mesh.to(dtype)
-    return mesh if group.device.type == "cpu" else mesh.to(group.device)
+        with naming(file):
+            held = [_read_own_part(file, request)]
+    except Exception as error:
+        failure = error
+
+    def finish() -> Mesh:
+        group.raise_any(failure)
+        arguments = {"fields": request.fields, "dtype": dtype, "manifold_dim": manifold_dim}
+        group.require_same_entries({"path": str(file), **arguments})
+        with agreed_on(file, group):
+            found = held.pop()
+            found = found() if callable(found) else found
+        with naming(file):
+            is_mesh = group.any(isinstance(found, Mesh))
+            mesh = _filtered(found, request) if is_mesh else assemble(found, request)
+            _check_found(mesh, request)
+        mesh = mesh if dtype is None else mesh.to(dtype)
+        return mesh if group.device.type == "cpu" else mesh.to(group.device)
+
+    return finish
+
+
+def is_readable(path: str | os.PathLike) -> bool:
+    """Whether the name is that of a format that `read` knows."""
+    try:
+        format_of(checked_path(path))
+    except MeshFileError:
+        return False
+    return True
 
 
 def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> FileInfo:
@@ -146,19 +180,15 @@ def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
         yield plain
 
 
-def _call_reader(path: Path, request: Request) -> Any:
-    group: Group = request.group
-    with agreed_on(path, group):
-        kind = _existing_format(path)
-        module = kind.module
-    with agreed_on(path, group):
-        if kind.ranged and not kind.gzipped:
-            return module.read(path, request)
-        if group.rank == 0:
-            alone = Request(SOLO, request.fields, request.manifold_dim, request.offered)
-            with _unpacked(path, kind) as plain:
-                return module.read(plain, alone)
-    return None
+def _read_own_part(path: Path, request: Request) -> Any:
+    kind = _existing_format(path)
+    if kind.ranged and not kind.gzipped:
+        return getattr(kind.module, "start", kind.module.read)(path, request)
+    if request.group.rank:
+        return None
+    alone = Request(SOLO, request.fields, request.manifold_dim, request.offered)
+    with _unpacked(path, kind) as plain:
+        return kind.module.read(plain, alone)
 
 
 def _filtered(mesh: Mesh, request: Request) -> Mesh:

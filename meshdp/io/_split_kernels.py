@@ -64,7 +64,7 @@ def is_consistent(triangles: Longs2, first: int, stop: int) -> bool:
     total = wp.uint64(0)
     for t in range(first, stop):
         for i in range(3):
-            a, b = wp.uint64(triangles[t, i] + wp.int64(1)), wp.uint64(triangles[t, (i + 1) % 3] + wp.int64(1))
+            a, b = wp.uint64(triangles[t, i]), wp.uint64(triangles[t, (i + 1) % 3])
             total += scramble(a, b) - scramble(b, a)
     return total == wp.uint64(0)
 
@@ -199,7 +199,9 @@ def cone(
     out: Longs2,
 ) -> None:
     solid = start + wp.tid()
-    apex, tip, row = centre_ids[solid], centres[solid], int(starts[solid])
+    apex = centre_ids[solid]
+    tip = centres[solid]
+    row = int(starts[solid])
     if apexes[solid] != NO_POINT:
         apex = apexes[solid]
         tip = points[int(apex)]
