@@ -1,0 +1,22 @@
+"""Boundaries, feature edges, and the watertight and manifold checks."""
+
+from meshdp.boundaries._boundary import (
+    get_boundary_cells,
+    get_boundary_edges,
+    get_boundary_mesh,
+    get_boundary_vertices,
+    is_watertight,
+)
+from meshdp.boundaries._features import feature_edges, feature_vertices
+from meshdp.boundaries._manifold import is_manifold
+
+__all__ = [
+    "feature_edges",
+    "feature_vertices",
+    "get_boundary_cells",
+    "get_boundary_edges",
+    "get_boundary_mesh",
+    "get_boundary_vertices",
+    "is_manifold",
+    "is_watertight",
+]

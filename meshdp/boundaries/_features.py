@@ -1,0 +1,99 @@
+"""Creases of surfaces, and corners of curves."""
+
+from __future__ import annotations
+
+import math
+from numbers import Real
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.boundaries._angles import hinge_angle
+from meshdp.boundaries._boundary import get_boundary_mesh, no_rows
+from meshdp.errors import MeshValueError
+from meshdp.neighbors._components import marked
+from meshdp.neighbors._faces import Faces, faces_of
+from meshdp.neighbors._star import to_global
+from meshdp.sharded._placement import unwrap, wrap, wrap_local
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_CHUNK = 1 << 15  # facets at a time, so that the float64 temporaries stay in cache
+
+
+def _check_angle(angle: float) -> None:
+    if not isinstance(angle, Real) or not 0 <= angle <= 180:
+        raise MeshValueError(f"angle must be from 0 to 180 degrees, got {angle!r}")
+
+
+def _folds_by_more(faces: Faces, points: Tensor, pairs: Tensor, angle: float) -> Tensor:
+    starts = faces.offsets[pairs]
+    hinge = faces.local_vertices[pairs]
+    tips = (
+        faces.star.vertices[faces.slots[use].long() // len(faces.corners)].sum(1) - hinge.sum(1)
+        for use in (starts, starts + 1)
+    )
+    opening, is_defined = hinge_angle([points[v] for v in hinge.T], *(points[t] for t in tips))
+    return is_defined & (opening < math.radians(180 - angle))
+
+
+def _feature_facets(
+    mesh: Mesh, angle: float, boundary: bool, non_manifold: bool
+) -> tuple[Faces, Tensor]:
+    """The facets of the curve or surface, or of a solid's skin, and the features' vertices."""
+    while mesh.n_manifold_dims > 2:
+        mesh = get_boundary_mesh(mesh.replace(point_data={}, cell_data={}))
+    faces = faces_of(mesh, mesh.n_manifold_dims)
+    points = faces.star.points.gather(mesh.points.detach()).double()
+    found = [
+        pairs[_folds_by_more(faces, points, pairs, angle)]
+        for pairs in faces.with_count(2, 2).split(_CHUNK)
+    ]
+    found += [faces.with_count(1, 1)] if boundary else []
+    found += [faces.with_count(3)] if non_manifold else []
+    return faces, faces.local_vertices[torch.cat(found).sort().values]
+
+
+def feature_edges(
+    mesh: Mesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
+) -> Tensor:
+    """The edges at which a surface folds by more than `angle`.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        Triangles, or tetrahedra, whose boundary is used. A curve has no such edges: see
+        `feature_vertices`.
+    angle : float
+        In degrees, between the normals of an edge's two triangles. Their winding doesn't matter,
+        and a degenerate triangle makes no feature.
+    boundary, non_manifold : bool
+        Also return the edges of one triangle, and those of three or more.
+
+    Returns
+    -------
+    (E, 2) int64 tensor
+        Lower point first, in lexicographic order, on that point's rank. Only rows on seams are
+        sent.
+    """
+    _check_angle(angle)
+    if mesh.n_manifold_dims < 2:
+        return wrap_local(unwrap(mesh.cells).new_empty(0, 2), mesh._group)
+    faces, vertices = _feature_facets(mesh, angle, boundary, non_manifold)
+    return wrap_local(to_global(faces.star.points, vertices), mesh._group)
+
+
+def feature_vertices(
+    mesh: Mesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
+) -> Tensor:
+    """(N,) bool: the ends of `feature_edges`, or where a curve turns by more than `angle` degrees.
+
+    On a curve, `boundary` adds its ends and `non_manifold` its junctions.
+    """
+    _check_angle(angle)
+    if mesh.n_manifold_dims == 0:
+        return no_rows(mesh._point_layout, mesh.device)
+    faces, vertices = _feature_facets(mesh, angle, boundary, non_manifold)
+    return wrap(marked(faces.star.points, vertices), mesh._point_layout)

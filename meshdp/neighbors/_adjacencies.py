@@ -1,0 +1,177 @@
+"""The four adjacencies of points and cells, and rings of points."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.kernels._launch import launch, launch_scatter
+from meshdp.kernels._memory import empty, zeros
+from meshdp.neighbors._adjacency import Adjacency
+from meshdp.neighbors._faces import Faces, face_kernels, faces_of
+from meshdp.neighbors._rows import (
+    Rows,
+    copy_runs,
+    distinct_global,
+    distinct_local,
+    longs,
+    offsets_of,
+    row_kernels,
+    runs,
+    spread_rows,
+)
+from meshdp.neighbors._star import ghost_rows, halo_of, id_table, narrowed, require_room, star_of
+from meshdp.sharded._placement import unwrap
+from meshdp.sharded._route import Route
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+def checked_count(value: Any, name: str, low: int, high: int | None = None) -> int:
+    """A caller's integer argument, checked for range."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise MeshTypeError(f"{name} must be an integer, got {value!r}") from None
+    if count < low or (high is not None and count > high):
+        allowed = f"at least {low}" if high is None else f"from {low} to {high} for these cells"
+        raise MeshValueError(f"{name} must be {allowed}, got {count}")
+    return count
+
+
+def _at_corners(mesh: Mesh, kernel: Any, each: int) -> tuple[Tensor, Tensor]:
+    """A counting sort, by own point, of the `each` local ids that a kernel gives for a corner."""
+    star = star_of(mesh)
+    cells = star.vertices
+    require_room(max(cells.numel() * each, star.points.n_rows), mesh._group, "the adjacency")
+    counts = zeros((mesh._point_layout.n_local,), torch.int64, mesh.device)
+    shared = len(cells), len(counts), cells, star.points.own.start
+    launch_scatter(row_kernels().count_corners, *shared, each, counts)
+    offsets = offsets_of(counts)
+    values = empty((int(offsets[-1]),), torch.int32, mesh.device)
+    launch_scatter(kernel, *shared, counts.copy_(offsets[:-1]), values)
+    return offsets, values
+
+
+def get_point_to_points_adjacency(mesh: Mesh) -> Adjacency:
+    """For each point, the other points that share an edge with it, ascending.
+
+    Cached. Only cells that touch another rank's points are sent.
+    """
+
+    def build() -> Adjacency:
+        points = star_of(mesh).points
+        offsets, values = _at_corners(mesh, row_kernels().fill_points, mesh.n_manifold_dims)
+        rows = distinct_local(offsets, values, id_table(points), points.own.start)
+        return Adjacency._from_rows(rows, mesh._point_layout)
+
+    return mesh._topology("point_to_points", build)
+
+
+def get_point_to_cells_adjacency(mesh: Mesh) -> Adjacency:
+    """For each point, the cells that have it as a vertex, ascending.
+
+    Cached. Only cells that touch another rank's points are sent.
+    """
+
+    def build() -> Adjacency:
+        offsets, values = _at_corners(mesh, row_kernels().fill_cells, 1)
+        rows = distinct_local(offsets, values, id_table(star_of(mesh).cells))
+        return Adjacency._from_rows(rows, mesh._point_layout)
+
+    return mesh._topology("point_to_cells", build)
+
+
+def get_cell_to_points_adjacency(mesh: Mesh) -> Adjacency:
+    """For each cell, its vertices in the cell's own order. No rows are sent."""
+    cells = unwrap(mesh.cells)
+    counts = cells.new_full((len(cells),), cells.shape[1])
+    return Adjacency._from_local(counts, cells.flatten().clone(), mesh._cell_layout)
+
+
+def _cells_across(faces: Faces) -> Rows:
+    """For each own cell, the other cells that use one of its faces."""
+    kernels, halo, slots = face_kernels(), faces.star.cells, faces.slots
+    layout, ids = halo._layout, id_table(halo)
+    partners = empty((halo.n_rows, len(faces.corners)), torch.int32, slots.device)
+    if len(slots) < partners.numel():
+        partners.fill_(-1)
+    ends = torch.empty_like(slots)
+    buckets = faces.bucket_offsets, faces.keys, slots, len(faces.corners)
+    launch(kernels.slot_partners, len(faces.bucket_offsets) - 1, *buckets, partners.view(-1), ends)
+    counts = longs(halo.n_rows, slots)
+    launch(kernels.count_partners, len(counts), partners, ends, counts)
+    totals = halo._collect(counts)
+    require_room(max(int(counts.sum()), int(totals.sum())), layout.group, "the cell adjacency")
+
+    def filled(rows: Tensor | slice, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        offsets = offsets_of(lengths)
+        out = longs(int(offsets[-1]), slots)
+        launch(kernels.fill_partners, len(lengths), partners[rows], ends, slots, ids, offsets, out)
+        return offsets, out
+
+    offsets, values = filled(halo.own, totals)
+    if layout.group.size > 1:  # what was found here for other ranks' cells goes to their rows' ends
+        ghosts = ghost_rows(halo)
+        sources = ids[ghosts].repeat_interleave(counts[ghosts])
+        pairs = torch.stack([sources, filled(ghosts, counts[ghosts])[1]], 1)
+        pairs = Route(layout.owner(sources), layout.group).send(narrowed(pairs, layout.total))
+        sources, order = pairs[:, 0].long().sort()
+        rows, extra = (sources - layout.start).unique_consecutive(return_counts=True)
+        values[runs(offsets[rows + 1] - extra, extra)] = pairs[order, 1].long()
+    return distinct_global(offsets, values, layout.start)
+
+
+def get_cell_to_cells_adjacency(mesh: Mesh, adjacency_codimension: int = 1) -> Adjacency:
+    """For each cell, the other cells that share a face with it, ascending.
+
+    Parameters
+    ----------
+    adjacency_codimension : int
+        From 1, for a shared facet (the edge of a triangle), to d, for a shared point.
+
+    Notes
+    -----
+    Cached. Only cells and pairs on seams are sent. n cells on one face make n (n - 1) entries.
+    """
+    d, layout = mesh.n_manifold_dims, mesh._cell_layout
+    codimension = checked_count(adjacency_codimension, "adjacency_codimension", 1, max(d, 1))
+
+    def build() -> Adjacency:
+        if d == 0:
+            counts = torch.zeros(layout.n_local, dtype=torch.int64, device=mesh.device)
+            return Adjacency._from_local(counts, counts.new_empty(0), layout)
+        return Adjacency._from_rows(_cells_across(faces_of(mesh, d + 1 - codimension)), layout)
+
+    return mesh._topology(("cell_to_cells", codimension), build)
+
+
+def k_ring(mesh: Mesh, k: int) -> Adjacency:
+    """For each point, the other points within k edges of it, ascending.
+
+    `k = 1` is the point adjacency, and `k = 0` gives empty rows. Each further ring fetches the
+    neighbours of the remote points reached so far.
+    """
+    k, layout = checked_count(k, "k", 0), mesh._point_layout
+    first = get_point_to_points_adjacency(mesh)._rows
+    ring = copy_runs(first.values, first.offsets, first.counts * (k > 0))
+    for _ in range(1, k):
+        # A point's next ring is the neighbours of its present one, and its own neighbours.
+        reached = ring.values.new_empty(len(ring.values) + layout.n_local)
+        starts = offsets_of(ring.counts + 1)
+        reached[starts[:-1]] = layout.ids(mesh.device)
+        reached[runs(starts[:-1] + 1, ring.counts)] = ring.values
+        halo = halo_of(reached, layout)
+        near = spread_rows(first, halo)
+        counts = near.counts[halo.local_index]
+        require_room(int(counts.sum()), layout.group, f"the {k}-ring")
+        found = copy_runs(near.values, near.offsets[halo.local_index], counts)
+        before, ring = ring, distinct_global(found.offsets[starts], found.values, layout.start)
+        if not layout.group.any(len(ring.values) > len(before.values)):
+            break
+    return Adjacency._from_rows(ring, layout)

@@ -1,0 +1,134 @@
+"""Meshes made of another mesh's faces, points or neighbouring cells."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.fields._access import ID_KEYS, Path, map_items, select_rows
+from meshdp.fields._aggregate import scatter_aggregate
+from meshdp.fields._convert import point_mean_at_cells
+from meshdp.neighbors._adjacencies import checked_count, get_cell_to_cells_adjacency
+from meshdp.neighbors._faces import Faces, faces_of
+from meshdp.neighbors._rows import runs
+from meshdp.neighbors._star import to_global
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import unwrap, wrap, wrap_local
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_AGGREGATIONS = ("mean", "area_weighted", "sum", "min", "max")
+
+
+def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise MeshValueError(f"{name} must be one of {list(choices)}, got {value!r}")
+
+
+def _from_parents(mesh: Mesh, faces: Faces, kept: Tensor, layout: Layout, how: str) -> dict:
+    """The cell fields, aggregated over the cells that use each kept face."""
+    counts, starts = faces.counts[kept], faces.offsets[kept]
+    parents = to_global(faces.star.cells, faces.use_cells)
+    lowest = wrap(parents[starts], layout)
+    uses = Layout.of_local(layout.group, int(counts.sum()))
+    every = wrap(parents[runs(starts, counts)], uses)
+    target = wrap(layout.ids(mesh.device).repeat_interleave(counts), uses)
+    weights = None
+    if how == "area_weighted":
+        weights, how = mesh.cell_areas[every], "mean"
+        is_flat = scatter_aggregate(weights.detach(), target, lowest, aggregation="max") == 0
+        weights = weights.masked_fill(is_flat[target], 1)
+
+    def aggregate(path: Path, x: Tensor) -> Tensor:
+        if path in ID_KEYS:
+            return select_rows(x, lowest)
+        return scatter_aggregate(select_rows(x, every), target, lowest, weights, how)
+
+    return map_items(mesh.cell_data, aggregate)
+
+
+def get_facet_mesh(
+    mesh: Mesh,
+    manifold_codimension: int = 1,
+    *,
+    data_source: str = "cells",
+    data_aggregation: str = "mean",
+) -> Mesh:
+    """The distinct faces of the cells, as a mesh on the same points.
+
+    Parameters
+    ----------
+    manifold_codimension : int
+        How many dimensions the faces have fewer than the cells: 1 takes tetrahedra to triangles,
+        and 2 takes them to edges.
+    data_source : "cells" or "points"
+        The new cell fields come from the cells that share a face, or are the means of the point
+        fields over its vertices.
+    data_aggregation : "mean", "area_weighted", "sum", "min" or "max"
+        How those cells' values combine. Integer means are float64. `patch_id` and `source_cell`
+        are always those of the lowest cell.
+
+    Returns
+    -------
+    Mesh
+        Each face has ascending vertices, and the faces are in lexicographic order, on the rank of
+        their lowest vertex. Points and point fields stay. Only cells on seams are sent.
+    """
+    d = mesh.n_manifold_dims
+    codimension = checked_count(manifold_codimension, "manifold_codimension", 0, d)
+    _require_choice("data_source", data_source, ("cells", "points"))
+    _require_choice("data_aggregation", data_aggregation, _AGGREGATIONS)
+    if data_source == "points" and data_aggregation != "mean":
+        raise MeshValueError(f"point fields take only the 'mean', got {data_aggregation!r}")
+    faces = faces_of(mesh, d + 1 - codimension)
+    kept = faces.with_count(1)
+    layout = Layout.of_local(mesh._group, len(kept))
+    result = mesh.replace(cells=wrap(faces.vertices[kept], layout), cell_data={})
+    if data_source == "points":
+        means = map_items(
+            mesh.point_data,
+            lambda path, x: None if path in ID_KEYS else point_mean_at_cells(result, x),
+        )
+        return result.replace(cell_data=means)
+    if mesh.cell_data.is_empty():
+        return result
+    return result.replace(cell_data=_from_parents(mesh, faces, kept, layout, data_aggregation))
+
+
+def to_edge_graph(mesh: Mesh) -> Mesh:
+    """The distinct edges as a mesh of segments on the same points; see `get_facet_mesh`."""
+    if mesh.n_manifold_dims == 0:
+        none = unwrap(mesh.cells).new_empty(0, 2)
+        return mesh.replace(cells=wrap_local(none, mesh._group), cell_data={})
+    return get_facet_mesh(mesh, mesh.n_manifold_dims - 1)
+
+
+def to_dual_graph(mesh: Mesh) -> Mesh:
+    """A mesh of segments between the centroids of cells that share a facet.
+
+    The cell fields become point fields. Each pair appears once, lower cell first, in
+    lexicographic order. Differentiable. Only pairs on seams are sent.
+    """
+    sources, targets = map(unwrap, get_cell_to_cells_adjacency(mesh).expand_to_pairs())
+    pairs = torch.stack([sources, targets], 1)[sources < targets]
+    return to_point_cloud(mesh, point_source="cell_centroids").replace(
+        cells=wrap_local(pairs, mesh._group), cell_data={}
+    )
+
+
+def to_point_cloud(mesh: Mesh, *, point_source: str = "vertices") -> Mesh:
+    """A mesh without cells: the "vertices" with their fields, or the "cell_centroids" with theirs.
+
+    Differentiable.
+    """
+    _require_choice("point_source", point_source, ("vertices", "cell_centroids"))
+    none = wrap_local(unwrap(mesh.cells).new_empty(0, 1), mesh._group)
+    if point_source == "vertices":
+        return mesh.replace(cells=none, cell_data={})
+    return mesh.replace(
+        points=mesh.cell_centroids.clone(), cells=none, point_data=mesh.cell_data, cell_data={}
+    )

@@ -1,0 +1,136 @@
+"""One rank's part of a mesh, with ghost layers, for running serial code."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.fields._access import map_fields
+from meshdp.neighbors._adjacencies import checked_count, get_point_to_cells_adjacency
+from meshdp.neighbors._rows import spread_rows
+from meshdp.neighbors._star import halo_of
+from meshdp.sharded._collectives import replicated
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._placement import is_sharded, unwrap, wrap
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+def _ownership(halo: Halo) -> Tensor:
+    mask = halo.local_index.new_zeros(halo.n_rows, dtype=torch.bool)
+    mask[halo.own] = True
+    return mask
+
+
+class LocalPatch:
+    """This rank's points and cells with their ghosts, as `Mesh.local_patch` returns them.
+
+    Attributes
+    ----------
+    mesh : Mesh
+        Dense, with all fields, and with rows in global order. Its cells hold its own point ids.
+    point_ids, cell_ids : int64 tensors
+        The global id of each of its rows.
+    owned_points, owned_cells : bool tensors
+        Which rows are this rank's own. Every row of the whole mesh has one owner.
+
+    Notes
+    -----
+    The methods are differentiable collectives, which send only ghost rows. They take a plain
+    tensor with a row for each point or each cell of the patch; `data_source`, "points" or
+    "cells", says which where the length doesn't.
+    """
+
+    def __init__(self, whole: Mesh, points: Halo, cells: Halo) -> None:
+        self._halos, self._group = {"points": points, "cells": cells}, whole._group
+        self.point_ids, self.cell_ids = points.global_ids, cells.global_ids
+        self.owned_points, self.owned_cells = _ownership(points), _ownership(cells)
+        self.mesh = whole.replace(
+            points=points.gather(whole.points),
+            cells=points.local_index.clone(),
+            point_data=map_fields(whole.point_data, points.gather),
+            cell_data=map_fields(whole.cell_data, cells.gather),
+            global_data=map_fields(whole.global_data, lambda x: replicated(x, self._group)),
+        )
+
+    def __repr__(self) -> str:
+        parts = (
+            f"{h.n_rows} {name} ({h._layout.n_local} owned)" for name, h in self._halos.items()
+        )
+        return f"LocalPatch({', '.join(parts)})"
+
+    def _halo_for(self, x: Tensor, data_source: str | None, is_whole: bool = False) -> Halo:
+        """The halo whose rows `x` has on every rank."""
+        if data_source not in (None, *self._halos):
+            raise MeshValueError(
+                f"data_source must be 'points', 'cells' or None, got {data_source!r}"
+            )
+        names = [data_source] if data_source else list(self._halos)
+        sizes = {n: h._layout.total if is_whole else h.n_rows for n, h in self._halos.items()}
+        is_tensor = isinstance(x, Tensor) and x.ndim > 0 and (is_whole or not is_sharded(x))
+        mine = [len(x) if is_tensor else -1, *(sizes[name] for name in names)]
+        ranks = self._group.all_gather_ints(mine)
+        if any(length < 0 for length, *_ in ranks):
+            raise MeshTypeError(f"expected a {'' if is_whole else 'plain '}tensor with rows")
+        fits = [name for i, name in enumerate(names, 1) if all(r[0] == r[i] for r in ranks)]
+        if len(fits) > 1:
+            raise MeshValueError("the length matches both points and cells: pass data_source")
+        if not fits:
+            needed = " or ".join(f"{[r[i] for r in ranks]} ({n})" for i, n in enumerate(names, 1))
+            raise MeshValueError(
+                f"the ranks passed {[r[0] for r in ranks]} rows, but need {needed}"
+            )
+        return self._halos[fits[0]]
+
+    def refresh(self, x: Tensor, data_source: str | None = None) -> Tensor:
+        """`x` with each ghost row replaced by its owner's. `x` itself is not written to."""
+        halo = self._halo_for(x, data_source)
+        return halo._spread(x[halo.own])
+
+    def scatter_to_owners(self, x: Tensor, data_source: str | None = None) -> Tensor:
+        """The sum of all ranks' copies of each row, laid out like the whole mesh's rows."""
+        return self._halo_for(x, data_source).scatter_add(x)
+
+    def owned(self, x: Tensor, data_source: str | None = None) -> Tensor:
+        """The owned rows, laid out like the whole mesh's rows. Ghost rows are left out."""
+        halo = self._halo_for(x, data_source)
+        return wrap(x[halo.own], halo._layout)
+
+    def localize(self, x: Tensor, data_source: str | None = None) -> Tensor:
+        """The patch's rows of `x`, which has a row for each point or cell of the whole mesh."""
+        return self._halo_for(x, data_source, is_whole=True).gather(x)
+
+
+def local_patch(mesh: Mesh, rings: int = 1) -> LocalPatch:
+    """This rank's points and cells with `rings` layers of ghost cells, as a plain dense mesh.
+
+    Each layer adds every cell that touches a point of the patch. So serial code that looks
+    `rings` cells away is right on the owned points and cells. A dense mesh is its own patch.
+
+    Returns
+    -------
+    LocalPatch
+        Its points and fields are differentiable in the mesh's. The plan is cached, so a second
+        call sends only the ghost rows of those.
+    """
+    rings = checked_count(rings, "rings", 0)
+
+    def build() -> tuple[Halo, Halo]:
+        mesh._index_range()
+        own = unwrap(mesh.cells)
+        points = halo_of(own, mesh._point_layout)
+        cells = halo_of(own.new_empty(0), mesh._cell_layout)
+        for _ in range(rings if mesh._group.size > 1 else 0):
+            n_before = cells.n_rows
+            touching = spread_rows(get_point_to_cells_adjacency(mesh)._rows, points)
+            cells = halo_of(touching.values, mesh._cell_layout)
+            points = halo_of(cells._spread(own), mesh._point_layout)
+            if not mesh._group.any(cells.n_rows > n_before):
+                break
+        return points, cells
+
+    return LocalPatch(mesh, *mesh._topology(("local_patch", rings), build))

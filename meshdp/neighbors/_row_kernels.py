@@ -1,0 +1,128 @@
+"""Filling, sorting and compacting ragged rows of ids."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.kernels._dialect import Ints, Longs, Longs2, array, kernel
+
+Values = array(Any)
+
+
+@wp.func
+def global_id(ids: Longs, local: int) -> wp.int64:
+    """An empty table is the identity."""
+    if ids.shape[0] == 0:
+        return wp.int64(local)
+    return ids[local]
+
+
+@wp.func
+def next_gap(gap: int, is_long: bool) -> int:
+    """The gaps of a Shell sort, which end in 1. A short row takes that pass alone."""
+    return wp.where(is_long, (gap // 9 * 4) | 1, 1)
+
+
+@wp.func
+def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
+    """Put the distinct values of a row, but for one, at its front in order, and count them."""
+    gap = next_gap(end - begin, end - begin > 256)
+    while gap > 1:
+        for i in range(begin + gap, end):
+            moving = values[i]
+            to = int(i)
+            while to - gap >= begin:
+                if values[to - gap] <= moving:
+                    break
+                values[to] = values[to - gap]
+                to -= gap
+            values[to] = moving
+        gap = next_gap(gap, True)
+    stop = int(begin)
+    for i in range(begin, end):
+        value = values[i]
+        at = int(stop)
+        is_new = bool(value != unwanted)
+        while at > begin:
+            before = values[at - 1]
+            if before <= value:
+                is_new = is_new and before != value
+                break
+            at -= 1
+        if is_new:
+            j = int(stop)
+            while j > at:
+                values[j] = values[j - 1]
+                j -= 1
+            values[at] = value
+            stop += 1
+    return stop - begin
+
+
+@kernel
+def sort_local_rows(start: int, offsets: Longs, values: Ints, first: int, counts: Longs) -> None:
+    """Row i drops the value `first + i`."""
+    row = start + wp.tid()
+    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + row)
+    counts[row] = wp.int64(n)
+
+
+@kernel
+def sort_global_rows(
+    start: int, offsets: Longs, values: Longs, first: wp.int64, counts: Longs
+) -> None:
+    row = start + wp.tid()
+    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + wp.int64(row))
+    counts[row] = wp.int64(n)
+
+
+@kernel
+def copy_local_rows(
+    start: int, starts: Longs, values: Ints, ids: Longs, offsets: Longs, out: Longs
+) -> None:
+    row = start + wp.tid()
+    shift = int(starts[row] - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = global_id(ids, values[i + shift])
+
+
+@kernel
+def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, out: Longs) -> None:
+    row = start + wp.tid()
+    shift = int(starts[row] - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = values[i + shift]
+
+
+@kernel
+def count_corners(low: int, high: int, cells: Longs2, first: int, each: int, counts: Longs) -> None:
+    cell = wp.tid()
+    for i in range(cells.shape[1]):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            wp.atomic_add(counts, row, wp.int64(each))
+
+
+@kernel
+def fill_cells(low: int, high: int, cells: Longs2, first: int, cursors: Longs, out: Ints) -> None:
+    cell = wp.tid()
+    for i in range(cells.shape[1]):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            out[int(wp.atomic_add(cursors, row, wp.int64(1)))] = cell
+
+
+@kernel
+def fill_points(low: int, high: int, cells: Longs2, first: int, cursors: Longs, out: Ints) -> None:
+    cell = wp.tid()
+    n = cells.shape[1]
+    for i in range(n):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            at = int(wp.atomic_add(cursors, row, wp.int64(n - 1)))
+            if n == 3:
+                out[at] = int(cells[cell, wp.where(i == 0, 1, 0)])
+                out[at + 1] = int(cells[cell, wp.where(i == 2, 1, 2)])
+            else:
+                for j in range(n - 1):
+                    out[at + j] = int(cells[cell, wp.where(j < i, j, j + 1)])
