@@ -1,5 +1,7 @@
 """Mesh's sampling methods."""
 
+from meshdp import sampling
+
 
 class SamplingMethods:
-    pass
+    sample_random_points_on_cells = sampling.sample_random_points_on_cells

@@ -1,0 +1,153 @@
+"""A list of mesh files, read and transformed one at a time."""
+
+from __future__ import annotations
+
+import glob
+import operator
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.utils.data import Dataset, get_worker_info
+
+from meshdp.comm._group import group_of
+from meshdp.datapipes._transform import Compose, Sample
+from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
+from meshdp.fields._access import Key
+from meshdp.io._failures import checked_path
+from meshdp.io._read import is_readable, start_read
+from meshdp.transformations._pad import checked_count
+
+
+def _natural_order(path: Path) -> tuple[list, str]:
+    parts = re.split(r"(\d+)", str(path))
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
+
+
+def _listed(paths: Any) -> list[Path]:
+    if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable):
+        place = checked_path(paths)
+        if place.is_dir() and not is_readable(place):
+            found = [p for p in place.iterdir() if not p.name.startswith(".") and is_readable(p)]
+        elif place.exists():
+            found = [place]
+        else:
+            found = [Path(name) for name in glob.glob(str(place), recursive=True)]
+        if not found:
+            raise MeshFileNotFoundError(f"{place}: no mesh files there")
+        return sorted(found, key=_natural_order)
+    found = [checked_path(path) for path in paths]
+    if not found:
+        raise MeshValueError("a data set needs at least one path")
+    for path in found:
+        if not path.exists():
+            raise MeshFileNotFoundError(f"{path}: no such file")
+    return found
+
+
+def _dimensions(device_mesh: DeviceMesh | None) -> tuple[DeviceMesh | None, DeviceMesh | None]:
+    """The ranks that take different samples, and those that share one."""
+    if not isinstance(device_mesh, DeviceMesh) or device_mesh.ndim != 2:
+        return None, device_mesh
+    names = device_mesh.mesh_dim_names
+    data, domain = (
+        device_mesh[names[dim]]
+        if names
+        else DeviceMesh.from_group(device_mesh.get_group(dim), device_mesh.device_type)
+        for dim in (0, 1)
+    )
+    return data, domain
+
+
+class MeshDataset(Dataset):
+    """Mesh files as a torch data set: `dataset[i]` reads file i and applies the transforms.
+
+    Parameters
+    ----------
+    paths : folder, glob pattern, or list of paths
+        In any formats that `read` takes. A folder or pattern is listed in natural order, so that
+        "run_2" comes before "run_10".
+    transforms : callable or list of them
+    device_mesh : DeviceMesh, optional
+        Each sample is sharded over these ranks, which must all ask for the same index. Of a 2-D
+        DeviceMesh the second dimension shards, and a `MeshLoader` deals samples along the first.
+    seed : int
+        Random transforms depend on (seed, epoch, index) alone.
+    fields, dtype, manifold_dim
+        As in `read`.
+
+    Notes
+    -----
+    With a DeviceMesh, construction and indexing are collectives, so a `DataLoader` can't use
+    worker processes. `MeshLoader` reads ahead in a thread instead.
+    """
+
+    def __init__(
+        self,
+        paths: str | os.PathLike | Iterable[str | os.PathLike],
+        transforms: Iterable[Callable[[Any], Any]] | Callable[[Any], Any] | None = (),
+        device_mesh: DeviceMesh | None = None,
+        *,
+        seed: int = 0,
+        fields: Key | Iterable[Key] | None = None,
+        dtype: torch.dtype | None = None,
+        manifold_dim: int | None = None,
+    ) -> None:
+        self.data_parallel, self.device_mesh = _dimensions(device_mesh)
+        group = group_of(self.device_mesh)
+        with group_of(self.data_parallel).agreed():
+            with group.agreed():
+                self.paths = _listed(paths)
+                self.transforms = Compose(() if transforms is None else transforms)
+                self.seed = checked_count(seed, "seed")
+            group.require_same(len(self.paths), "the number of files")
+        if isinstance(fields, Iterable) and not isinstance(fields, str):
+            fields = list(fields)
+        self._options: Any = {"fields": fields, "dtype": dtype, "manifold_dim": manifold_dim}
+        # Shared, so that a DataLoader's persistent workers see each new epoch.
+        self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that `dataset[i]` gives to random transforms."""
+        return int(self._epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Call before each pass of a `DataLoader`. A `MeshLoader` keeps its own count."""
+        self._epoch.fill_(checked_count(epoch, "epoch"))
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Any:
+        if self.device_mesh is not None and get_worker_info() is not None:
+            raise MeshValueError(
+                "a sharded data set can't be read in worker processes: pass num_workers=0, or "
+                "use MeshLoader"
+            )
+        return self._start(index, self.epoch, self.seed)()
+
+    def _start(self, index: int, epoch: int, seed: int) -> Callable[[], Any]:
+        """Read this rank's rows, in any thread. Calling the result does all that communicates."""
+        if not -len(self) <= operator.index(index) < len(self):
+            raise MeshIndexError(f"sample {index} is out of range for {len(self)} files")
+        sample = Sample(seed, epoch, int(index) % len(self))
+        path = self.paths[sample.number]
+        finish_read = start_read(path, self.device_mesh, **self._options)
+
+        def finish() -> Any:
+            mesh = finish_read()
+            try:
+                return self.transforms(mesh, sample)
+            except Exception as error:
+                error.add_note(f"while transforming sample {sample.number}, {path}")
+                raise
+
+        return finish
+
+    def __repr__(self) -> str:
+        return f"MeshDataset({len(self)} files, transforms={self.transforms.transforms})"

@@ -1,0 +1,175 @@
+"""Transforms that move the points. They send a few numbers, and `CenterMesh` ghost points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from random import Random
+from typing import Any
+
+import torch
+
+from meshdp.datapipes._transform import MeshTransform, Sample
+from meshdp.errors import MeshValueError
+from meshdp.mesh import Mesh
+from meshdp.transformations._affine import _GROUPS, Turning, _parameter
+
+
+def _check_range(ends: Any, name: str, lowest: float = -math.inf) -> None:
+    try:
+        low, high = ends
+        is_valid = lowest < low <= high < math.inf
+    except (TypeError, ValueError):
+        is_valid = False
+    if not is_valid:
+        raise MeshValueError(f"{name} must be (low, high) with {lowest} < low <= high, got {ends}")
+
+
+@dataclass(eq=False, kw_only=True)
+class _Linear(MeshTransform):
+    center: Any = None
+    transform_point_data: Turning = None
+    transform_cell_data: Turning = None
+    transform_global_data: Turning = None
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        names = "center", *(f"transform_{group}" for group in _GROUPS)
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(eq=False)
+class CenterMesh(MeshTransform):
+    """Move the centre of measure to the origin.
+
+    Without `use_area_weighting`, or if the mesh has no measure, that is the mean of the points.
+    """
+
+    use_area_weighting: bool = True
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        if self.use_area_weighting and mesh.n_cells:
+            areas = mesh.cell_areas.double()
+            total = areas.sum()
+            if total > 0:
+                return mesh.translate(-(mesh.cell_centroids * areas[:, None]).sum(0) / total)
+        return mesh.translate(-mesh.points.sum(0, dtype=torch.float64) / max(mesh.n_points, 1))
+
+
+@dataclass(eq=False)
+class TranslateMesh(MeshTransform):
+    """Add `offset` (D,) to every point."""
+
+    offset: Any
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        return mesh.translate(self.offset)
+
+
+@dataclass(eq=False)
+class ScaleMesh(_Linear):
+    """`Mesh.scale`, with its arguments."""
+
+    factor: Any
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        return mesh.scale(self.factor, **self._options)
+
+
+@dataclass(eq=False)
+class RotateMesh(_Linear):
+    """`Mesh.rotate`, with its arguments.
+
+    `transform_point_data`, `transform_cell_data` and `transform_global_data` take the keys of the
+    vector and tensor fields that turn with the mesh, or True for all of them.
+    """
+
+    angle: Any
+    axis: Any = None
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        return mesh.rotate(self.angle, self.axis, **self._options)
+
+
+@dataclass(eq=False)
+class RandomTranslateMesh(MeshTransform):
+    """Translate by an offset that is uniform within `max_offset`, one number or one an axis."""
+
+    max_offset: Any = 0.1
+    _: KW_ONLY
+    seed: int | None = None
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        random, n_dims = Random(self.random_seed(mesh, sample, self.seed)), mesh.n_spatial_dims
+        reach = _parameter(mesh, self.max_offset, "max_offset", (), (n_dims,))
+        if not (reach.isfinite() & (reach >= 0)).all():
+            raise MeshValueError(f"max_offset must be finite and at least 0, got {self.max_offset}")
+        shares = reach.new_tensor([random.uniform(-1, 1) for _ in range(n_dims)])
+        return mesh.translate(reach * shares)
+
+
+@dataclass(eq=False)
+class RandomScaleMesh(_Linear):
+    """Scale by a factor that is uniform in `scale_range`, or with `per_axis` by one an axis.
+
+    The other options are those of `Mesh.scale`.
+    """
+
+    scale_range: tuple[float, float] = (0.9, 1.1)
+    _: KW_ONLY
+    per_axis: bool = False
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_range(self.scale_range, "scale_range", 0)
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        random = Random(self.random_seed(mesh, sample, self.seed))
+        factors = [random.uniform(*self.scale_range) for _ in range(mesh.n_spatial_dims)]
+        return mesh.scale(factors if self.per_axis else factors[0], **self._options)
+
+
+@dataclass(eq=False)
+class RandomRotateMesh(_Linear):
+    """Rotate at random. By default every rotation is equally likely.
+
+    Parameters
+    ----------
+    axes : "x", "y", "z", or a list of such names or of vectors, optional
+        One of these is chosen. By default the axis is any direction. None in 2D.
+    angle_range : (low, high), optional
+        In radians. The angle is uniform in it. By default a full turn.
+    transform_point_data, transform_cell_data, transform_global_data : bool or list of keys
+        The vector and tensor fields that turn with the mesh, as in `Mesh.rotate`.
+    """
+
+    axes: str | Sequence[Any] | None = None
+    angle_range: tuple[float, float] | None = None
+    _: KW_ONLY
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.angle_range is not None:
+            _check_range(self.angle_range, "angle_range")
+        if self.axes is not None and not (len(self.axes) and all(map(_is_axis, self.axes))):
+            raise MeshValueError(f"axes must list 'x', 'y', 'z' or vectors, got {self.axes!r}")
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        random = Random(self.random_seed(mesh, sample, self.seed))
+        angle = random.uniform(*(self.angle_range or (-math.pi, math.pi)))
+        axis = None
+        if self.axes is not None:
+            axis = self.axes[random.randrange(len(self.axes))]
+        elif mesh.n_spatial_dims == 3:
+            # A normal quaternion is a uniform rotation, which a uniform angle would not give.
+            real, *axis = (random.gauss() for _ in range(4))
+            if self.angle_range is None:
+                angle = 2 * math.atan2(math.hypot(*axis), real)
+        return mesh.rotate(angle, axis, **self._options)
+
+
+def _is_axis(axis: Any) -> bool:
+    if isinstance(axis, str):
+        return axis in ("x", "y", "z")
+    return torch.as_tensor(axis).shape == (3,)

@@ -1,0 +1,206 @@
+"""Dealing samples to data-parallel groups, epoch by epoch, and reading ahead."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.utils.data import ConcatDataset, Subset
+
+from meshdp.comm._group import Group, group_of
+from meshdp.datapipes._collate import collate_meshes
+from meshdp.datapipes._dataset import MeshDataset
+from meshdp.datapipes._transform import mixed_seed
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._random import random_bits
+from meshdp.transformations._pad import checked_count
+
+
+def source_of(dataset: Any, index: int) -> tuple[Any, int]:
+    """The data set and index that lie behind torch's `Subset` and `ConcatDataset`."""
+    if type(dataset) is Subset:
+        return source_of(dataset.dataset, int(dataset.indices[index]))
+    if type(dataset) is ConcatDataset:
+        for part in dataset.datasets:
+            if index < len(part):  # type: ignore[arg-type]
+                return source_of(part, index)
+            index -= len(part)  # type: ignore[arg-type]
+    return dataset, index
+
+
+def _ranks(device_mesh: DeviceMesh | None) -> set[int]:
+    return set() if device_mesh is None else set(device_mesh.mesh.tolist())
+
+
+class MeshLoader:
+    """Iterate over a data set: shuffled by epoch, resumable, and read ahead in a thread.
+
+    Parameters
+    ----------
+    dataset : MeshDataset
+        Or torch's `Subset` or `ConcatDataset` of them. Any other indexable works too, but is not
+        read ahead.
+    batch_size : int, optional
+        Samples a step for each data-parallel group, joined by `collate_fn`. By default single
+        samples are given as they are.
+    shuffle : bool
+        The order depends on (seed, epoch) alone.
+    seed : int, optional
+        For the order and the random transforms. The data set's by default.
+    data_parallel : 1-D DeviceMesh, optional
+        The ranks that get different samples: the other dimension than the one that shards them.
+        By default the first dimension of the data set's DeviceMesh, if that is 2-D. At each step G
+        groups together get what one loader with G times the batch size would.
+    drop_last : bool
+        Whether to leave out an epoch's last step if it is not full. Otherwise its samples are
+        split evenly, and a group that would get none repeats one from the start of the epoch.
+    prefetch : int
+        How many steps ahead this rank's rows are read. Transforms and all collectives run on the
+        caller's thread.
+
+    Notes
+    -----
+    All ranks iterate together, and an error in any sample is raised on all of them. The epoch
+    advances after each full pass. A pass that was broken off starts again, unless its state is
+    loaded.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = None,
+        *,
+        shuffle: bool = False,
+        seed: int | None = None,
+        data_parallel: DeviceMesh | None = None,
+        drop_last: bool = False,
+        prefetch: int = 1,
+        collate_fn: Callable[[Sequence[Any]], Any] = collate_meshes,
+    ) -> None:
+        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
+            raise MeshTypeError(f"dataset must be a MeshDataset, got {type(dataset).__name__}")
+        first = source_of(dataset, 0)[0] if len(dataset) else None
+        self.dataset, self.collate_fn = dataset, collate_fn
+        self.batch_size = None if batch_size is None else checked_count(batch_size, "batch_size", 1)
+        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
+        self.seed = checked_count(getattr(first, "seed", 0) if seed is None else seed, "seed")
+        self.prefetch = checked_count(prefetch, "prefetch")
+        if data_parallel is None:
+            data_parallel = getattr(first, "data_parallel", None)
+        self.data_parallel = data_parallel
+        self._domain: Group = group_of(getattr(first, "device_mesh", None))
+        self._groups: Group = group_of(data_parallel)
+        if len(_ranks(data_parallel) & _ranks(self._domain.device_mesh)) > 1:
+            raise MeshValueError(
+                "data_parallel must be another dimension than the one that shards each sample"
+            )
+        self._epoch = 0
+        self._position = 0  # the samples of this epoch that all groups together have been given
+        self._resuming = False
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the pass in progress, or of the next one."""
+        return self._epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's epoch. A loaded position in that same epoch still holds."""
+        if checked_count(epoch, "epoch") != self._epoch or not self._resuming:
+            self._epoch, self._position, self._resuming = int(epoch), 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the pass stands, as plain values that are the same on every rank."""
+        return {
+            "epoch": self._epoch,
+            "position": self._position,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+            "n_samples": len(self.dataset),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next pass give the rest of the saved one. Rank and batch counts may differ."""
+        ours = self.state_dict()
+        if not isinstance(state, Mapping) or ours.keys() - state.keys():
+            raise MeshValueError(f"a loader's state has the keys {list(ours)}, got {state!r}")
+        for key in ("n_samples", "shuffle"):
+            if state[key] != ours[key]:
+                raise MeshValueError(f"the state has {key}={state[key]}, this loader {ours[key]}")
+        counts = [checked_count(state[key], key) for key in ("epoch", "position", "seed")]
+        if counts[1] > len(self.dataset):
+            raise MeshValueError(f"position {counts[1]} is beyond {len(self.dataset)} samples")
+        self._epoch, self._position, self.seed = counts
+        self._resuming = True
+
+    def _steps(self, position: int) -> range:
+        """Where each remaining step starts in the epoch's order."""
+        width = (self.batch_size or 1) * self._groups.size
+        return range(position, len(self.dataset) - (width - 1) * self.drop_last, width)
+
+    def __len__(self) -> int:
+        """The steps in a whole epoch."""
+        return len(self._steps(0))
+
+    def _order(self) -> list[int]:
+        ids = torch.arange(len(self.dataset), device="cpu")
+        if self.shuffle:
+            ids = random_bits(mixed_seed(self.seed, self._epoch), ids).argsort()
+        return ids.tolist()
+
+    def _share(self, order: list[int], start: int, stop: int) -> list[int]:
+        """This group's samples of one step."""
+        share = Layout.even(self._groups, max(stop - start, self._groups.size))
+        return [order[(start + i) % len(order)] for i in range(share.start, share.stop)]
+
+    def _start(self, index: int, epoch: int) -> Callable[[], Any]:
+        dataset, inner = source_of(self.dataset, index)
+        if type(dataset).__getitem__ is MeshDataset.__getitem__:
+            return dataset._start(inner, epoch, self.seed)
+
+        def finish() -> Any:
+            if hasattr(dataset, "set_epoch"):
+                dataset.set_epoch(epoch)
+            return dataset[inner]
+
+        return finish
+
+    def _check_agreement(self) -> None:
+        settings = self.state_dict() | {"batch_size": self.batch_size, "drop_last": self.drop_last}
+        with self._groups.agreed():
+            self._domain.require_same_entries(settings)
+        with self._domain.agreed():
+            self._groups.require_same_entries(settings)
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self._resuming:
+            is_spent = self._position > 0 and not self._steps(self._position)
+            self.set_epoch(self._epoch + is_spent)
+        self._resuming = False
+        self._check_agreement()
+        order, epoch, starts = self._order(), self._epoch, self._steps(self._position)
+        stops = [min(start + starts.step, len(order)) for start in starts]
+        waiting = deque(self._share(order, start, stop) for start, stop in zip(starts, stops))
+        reading: deque[list[Future]] = deque()
+        reader = ThreadPoolExecutor(1, "meshdp-prefetch")
+        try:
+            for stop in stops:
+                while waiting and len(reading) <= self.prefetch:
+                    reading.append(
+                        [reader.submit(self._start, i, epoch) for i in waiting.popleft()]
+                    )
+                yield self._finish(reading.popleft(), stop)
+        finally:
+            reader.shutdown(cancel_futures=True)
+        self.set_epoch(epoch + 1)
+
+    def _finish(self, reads: list[Future], stop: int) -> Any:
+        with self._groups.agreed():  # the block communicates only within each group
+            samples = [read.result()() for read in reads]
+            batch = samples[0] if self.batch_size is None else self.collate_fn(samples)
+        self._position = stop
+        return batch

@@ -1,0 +1,108 @@
+"""Keeping a random subset of cells or points, with quadrature weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import KW_ONLY, dataclass
+
+import torch
+from torch import Tensor
+
+from meshdp.datapipes._transform import MeshTransform, Sample
+from meshdp.errors import MeshValueError
+from meshdp.fields._access import Key, find, key_name, map_fields, resolve_field, select_rows
+from meshdp.mesh import Mesh
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import layout_of, place, row_ids, wrap
+from meshdp.sharded._random import random_bits
+from meshdp.transformations._pad import checked_count
+from meshdp.transformations._repartition import with_source_ids
+
+
+def _evenly(ids: Tensor) -> Tensor:
+    return place(ids, Layout.even(layout_of(ids).group, len(ids)))
+
+
+def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
+    """The ids, ascending and in even shards, of the n rows with the lowest random keys."""
+    if n >= len(rows):
+        return _evenly(row_ids(rows))
+    layout = layout_of(rows)
+    keys = wrap(random_bits(seed, layout.ids(rows.device)), layout)  # a bijection, so no ties
+    share = min((n + 6 * math.sqrt(n) + 16) / len(rows), 1)
+    likely = keys[keys <= min(int(share * 2**64) - 2**63, 2**63 - 1)]  # saves sorting them all
+    highest = (likely if len(likely) >= n else keys).kthvalue(n).values
+    return _evenly((keys <= highest).nonzero()[:, 0])
+
+
+@dataclass(eq=False)
+class SubsampleMesh(MeshTransform):
+    """Keep a random subset of the cells, or of the points: the same one on any rank count.
+
+    Every row is equally likely, none is taken twice, the order stays, and the shards are even.
+    `source_cell` and `source_point` are added if absent. Only kept rows are sent.
+
+    Parameters
+    ----------
+    n_cells : int, optional
+        Keep this many cells, and the points that they use. A smaller mesh keeps all of its cells.
+    n_points : int, optional
+        Instead, keep this many points, as a point cloud with no cell data.
+    weight_key : key
+        Where each kept row's measure goes, divided by the share of rows kept. So
+        `(weight * f).sum()` is an unbiased estimate of the integral of f over the whole mesh. A
+        field that has this key already is taken as the measure. A cloud's points each measure 1.
+    """
+
+    n_cells: int | None = None
+    n_points: int | None = None
+    _: KW_ONLY
+    weight_key: Key = "weight"
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if (self.n_cells is None) == (self.n_points is None):
+            raise MeshValueError("SubsampleMesh takes one of n_cells and n_points")
+        name = "n_points" if self.n_cells is None else "n_cells"
+        checked_count(getattr(self, name), name, 1)
+
+    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+        seed = self.random_seed(mesh, sample, self.seed)
+        mesh = mesh.with_data(with_source_ids(mesh.point_data, "source_point", mesh.points))
+        if self.n_points is not None:
+            return self._of_points(mesh, _chosen(mesh.points, self.n_points, seed))
+        if mesh.n_manifold_dims == 0 and mesh.n_cells == 0:
+            raise MeshValueError("a point cloud has no cells to subsample: pass n_points")
+        return self._of_cells(mesh, _chosen(mesh.cells, self.n_cells or 0, seed))
+
+    def _given_measure(self, mesh: Mesh, source: str) -> Tensor | None:
+        if find(getattr(mesh, f"{source[:-1]}_data"), self.weight_key) is None:
+            return None
+        measure, _ = resolve_field(mesh, self.weight_key, source)
+        if measure.ndim != 1 or not measure.is_floating_point():
+            raise MeshValueError(
+                f"the field {key_name(self.weight_key)} is no measure: pass another weight_key"
+            )
+        return measure
+
+    def _of_cells(self, mesh: Mesh, ids: Tensor) -> Mesh:
+        part = mesh.with_data(cell_data=with_source_ids(mesh.cell_data, "source_cell", mesh.cells))
+        part = part.slice_cells(ids)
+        part = part.slice_points(_evenly(part.cells.unique()))
+        measure = self._given_measure(part, "cells")
+        measure = part.cell_areas if measure is None else measure
+        part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(len(ids), 1))
+        return part
+
+    def _of_points(self, mesh: Mesh, ids: Tensor) -> Mesh:
+        measure = self._given_measure(mesh, "points")
+        if measure is None:
+            measure = mesh.point_areas if mesh.n_cells else torch.ones_like(mesh.points[:, 0])
+        cloud = mesh.replace(
+            points=mesh.points[ids],
+            cells=torch.empty((0, 1), dtype=torch.int64, device=mesh.device),
+            point_data=map_fields(mesh.point_data, lambda x: select_rows(x, ids)),
+            cell_data={},
+        )
+        cloud.point_data[self.weight_key] = measure[ids] * (mesh.n_points / max(len(ids), 1))
+        return cloud

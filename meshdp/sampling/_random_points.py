@@ -1,0 +1,152 @@
+"""Random points on cells. They depend on (seed, global id) alone, and so not on the split."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.fields._access import Key
+from meshdp.sampling._interpolate import (
+    at_barycentric,
+    at_cells,
+    blend,
+    chosen_fields,
+    joined,
+    with_fields,
+)
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import layout_of, unwrap, wrap
+from meshdp.sharded._random import shared_seed, uniform
+from meshdp.sharded._route import Route
+from meshdp.transformations._pad import checked_count
+from meshdp.transformations._slices import selected_ids
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_CDF_BITS = 61
+
+
+def _agreed_seed(mesh: Mesh, seed: int | None) -> int:
+    mesh._group.require_same(seed, "the seed")
+    return shared_seed(
+        None if seed is None else checked_count(seed, "seed", -(1 << 63)), mesh._group
+    )
+
+
+def _uniform_barycentric(corners: Tensor, seed: int) -> Tensor:
+    """The gaps between d sorted uniform numbers are uniform on a d-simplex."""
+    layout = layout_of(corners)
+    ids = layout.ids(corners.device)
+    ends = [torch.full_like(ids, end, dtype=torch.float64) for end in (0, 1)]
+    cuts = [uniform(seed, ids, stream) for stream in range(1, corners.shape[1])]
+    return wrap(torch.stack(ends + cuts, 1).sort(1).values.diff(dim=1), layout)
+
+
+def sample_random_points_on_cells(
+    mesh: Mesh, cell_indices: Any = None, *, seed: int | None = None
+) -> Tensor:
+    """(n, D): a uniformly random point in each of the given cells, or in every cell.
+
+    Parameters
+    ----------
+    cell_indices : ids, mask or slice, optional
+        A cell that is listed twice gets two independent points.
+    seed : int, optional
+        By default it is drawn from the first rank's torch generator.
+
+    Notes
+    -----
+    The result is sharded if the mesh is, like the indices if they are, and is the same for any
+    rank count. Differentiable in the mesh's points. The rows of remote cells are sent.
+    """
+    seed, corners = _agreed_seed(mesh, seed), mesh.cells
+    if cell_indices is not None:
+        corners = corners[selected_ids(cell_indices, corners, "cell")]
+    return blend(mesh.points, corners, _uniform_barycentric(corners, seed))
+
+
+def _integer_shares(areas: Tensor) -> Tensor:
+    """Local integers in proportion to the areas, that sum to under 2^61 over all ranks.
+
+    Unlike float sums, their running sums don't depend on the split.
+    """
+    group, largest = layout_of(areas).group, float(areas.max())
+    scaled = unwrap(areas).to(torch.float64, copy=True).div_(largest)
+    unit = 2 ** (_CDF_BITS - len(areas).bit_length())
+    bound = group.sum(scaled.mul_(unit).long().sum()) + len(areas)
+    return scaled.mul_(2**_CDF_BITS / bound).long()
+
+
+def _drawn_cells(areas: Tensor, n: int, seed: int) -> Tensor:
+    """Ascending cell ids in even shards: one from each of n equal parts of the total area."""
+    cells = layout_of(areas)
+    running = _integer_shares(areas).cumsum_(0)
+    line = Layout.of_local(cells.group, int(running[-1]) if len(running) else 0)
+    samples = Layout.even(cells.group, n)
+    ids = samples.ids(areas.device)
+    spots = (ids + uniform(seed, ids)).mul_(line.total / n).long().clamp_(max=line.total - 1)
+    route = Route(line.owner(spots), cells.group)
+    found = torch.searchsorted(running, route.send(spots) - line.start, right=True)
+    return wrap(route.reply(found + cells.start), samples)
+
+
+def sample_surface(
+    mesh: Mesh,
+    n: int,
+    seed: int | None = None,
+    *,
+    labels: Iterable[Key] = (),
+    weight_key: Key = "weight",
+) -> Mesh:
+    """Draw n points, uniformly by length, area or volume: the same points for any rank count.
+
+    The draw is stratified: the cells, in order, are cut into n parts of equal measure, and each
+    gives one point. So the points come in cell order, and a slice of them is no uniform sample.
+
+    Parameters
+    ----------
+    seed : int, optional
+        By default it is drawn from the first rank's torch generator.
+    labels : list of keys
+        Point fields that take the value at the vertex of highest barycentric weight, and keep
+        their dtype. Other integer point fields are interpolated as float64.
+    weight_key : key
+        Where the quadrature weights go. Each is the total measure over n, so `(weight * f).sum()`
+        is an unbiased estimate of the integral of f.
+
+    Returns
+    -------
+    Mesh
+        A point cloud in even shards. Its `point_data` has the weights, the interpolated point
+        fields, `source_cell`, and the cell fields: under "cell_data" where a point field has the
+        same key. Differentiable in the points and fields, but not in which cells are drawn. The
+        rows of remote cells are sent.
+    """
+    mesh._group.require_same(n, "the number of samples")
+    n, seed = checked_count(n, "n", 1), _agreed_seed(mesh, seed)
+    label_paths = list(chosen_fields(mesh, "points", labels))
+    areas = mesh.cell_areas
+    total = areas.sum(dtype=torch.float64)
+    if not 0 < total < torch.inf:
+        raise MeshValueError(f"can't sample a mesh whose cells measure {total.item()} in all")
+    cells = _drawn_cells(areas.detach(), n, seed)
+    corners = mesh.cells[cells]
+    weights = _uniform_barycentric(corners, seed)
+    of_points = at_barycentric(chosen_fields(mesh, "points"), corners, weights, label_paths)
+    if ("source_point",) in of_points:
+        of_points["source_point",] = torch.full_like(cells, -1)
+    of_cells = {("source_cell",): cells} | at_cells(chosen_fields(mesh, "cells"), cells)
+    data = with_fields(TensorDict({}, [n]), "point_data", joined(of_points, of_cells), False)
+    weight = (torch.ones_like(cells, dtype=torch.float64) * (total / n)).to(areas.dtype)
+    return mesh.replace(
+        points=blend(mesh.points, corners, weights),
+        cells=torch.empty((0, 1), dtype=torch.int64, device=mesh.device),
+        point_data=with_fields(data, "the mesh", {weight_key: weight}, False, "pass a weight_key"),
+        cell_data={},
+    )
