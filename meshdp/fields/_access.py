@@ -10,7 +10,7 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
-from meshdp.sharded._placement import is_sharded, layout_of, place
+from meshdp.sharded._placement import is_sharded, place_like
 from meshdp.sharded._rows import SIGNED
 
 if TYPE_CHECKING:
@@ -125,9 +125,7 @@ def resolve_field(mesh: Mesh, field: Field, data_source: str | None = None) -> t
         raise MeshKeyError(f"{field!r} is a group of fields, not a field")
     if is_sharded(values) and not mesh.is_sharded:
         raise MeshValueError("the field is sharded, but the mesh is dense")
-    if torch.compiler.is_compiling():
-        return values, source
-    return place(values, layout_of(rows[source])), source
+    return place_like(values, rows[source]), source
 
 
 def mean_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 def _corners(mesh: Mesh) -> list[Tensor]:
     """Each column of `cells`. Kept, so that their halo plans are."""
+    if torch.compiler.is_compiling():  # there, only views of an input have cached plans
+        return list(mesh.cells.unbind(1))
     return list(mesh._topology("corners", lambda: mesh.cells.T.contiguous()).unbind(0))
 
 

@@ -8,11 +8,9 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
-from meshdp.comm._group import Group
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import key_name
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import is_sharded, layout_of, place
+from meshdp.sharded._placement import is_sharded, place_like
 
 
 def as_tensor(value: Any, what: str) -> Tensor:
@@ -34,7 +32,6 @@ def checked_points(value: Any) -> Tensor:
         if isinstance(value, (Tensor, np.ndarray)):
             raise MeshTypeError(f"points must be floating point, got {points.dtype}")
         points = points.to(torch.get_default_dtype())
-    layout_of(points)  # refuses other sharded dimensions
     return points
 
 
@@ -51,12 +48,7 @@ def checked_cells(value: Any, points: Tensor) -> Tensor:
         cells
     ):
         raise MeshTypeError(f"cells must be integers, got {cells.dtype}")
-    layout_of(cells)
     return cells.to(points.device, torch.int64)
-
-
-def on_group(x: Tensor, group: Group) -> Tensor:
-    return x if is_sharded(x) else place(x, Layout.even(group, len(x)))
 
 
 def checked_data(data: Any, name: str, rows: Tensor | None, device: torch.device) -> TensorDict:
@@ -81,7 +73,7 @@ def checked_data(data: Any, name: str, rows: Tensor | None, device: torch.device
             raise MeshValueError(f"{what} must have {len(rows)} rows, got {tuple(field.shape)}")
         if is_sharded(field) and not is_sharded(rows):
             raise MeshValueError(f"{what} is sharded, but belongs to rows that are not")
-        return field if rows is None else place(field, layout_of(rows))
+        return field if rows is None else place_like(field, rows)
 
     return convert({} if data is None else data, ())
 

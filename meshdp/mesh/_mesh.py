@@ -26,8 +26,16 @@ from meshdp.mesh._sampling_methods import SamplingMethods
 from meshdp.mesh._topology_methods import TopologyMethods
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, is_sharded, layout_of, unwrap, wrap
+from meshdp.sharded._placement import (
+    common_group,
+    is_sharded,
+    layout_of,
+    on_one_group,
+    unwrap,
+    wrap,
+)
 from meshdp.sharded._plan import check_range, index_range
+from meshdp.sharded._rows import picklable
 from meshdp.transformations import _distribution
 
 T = TypeVar("T")
@@ -80,8 +88,7 @@ class Mesh(
         patch_names: Sequence[str] | None = None,
     ) -> None:
         data = point_data, cell_data, global_data
-        group = common_group(points, cells)
-        if group.size > 1 and not torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling() and (group := common_group(points, cells)).size > 1:
             with group.agreed():  # before any rows move, as ranks might move different fields
                 points = _checks.checked_points(points)
                 cells = _checks.checked_cells(cells, points)
@@ -120,8 +127,7 @@ class Mesh(
         """Take new points and cells, with as much of the cache of `source` as still holds."""
         points = _checks.checked_points(points)
         cells = _checks.checked_cells(cells, points)
-        group = common_group(points, cells)
-        self._points, self._cells = _checks.on_group(points, group), _checks.on_group(cells, group)
+        self._points, self._cells = on_one_group(points, cells)
         self._topology_cache = self._geometry_cache = None
         if torch.compiler.is_compiling():
             return
@@ -305,7 +311,7 @@ class Mesh(
         )
 
     def to(self, *args: Any, **kwargs: Any) -> Mesh:
-        """Move to a device, or cast points and float fields. Arguments as for `Tensor.to`."""
+        """Move to a device, or cast points and float fields, as `Tensor.to` does."""
         target = torch.empty(0, dtype=self._points.dtype, device=self.device).to(*args, **kwargs)
         if not target.is_floating_point():
             raise MeshTypeError(f"a mesh's dtype must be floating point, got {target.dtype}")
@@ -326,7 +332,15 @@ class Mesh(
 
     def __getstate__(self) -> dict:
         """Pickles hold this rank's rows, and no cache."""
-        return self.__dict__ | {"_topology_cache": None, "_geometry_cache": None}
+        state = {"points": self._points, "cells": self._cells, "patch_names": self.patch_names}
+        names = "point_data", "cell_data", "global_data"
+        return state | {name: map_fields(getattr(self, name), picklable) for name in names}
+
+    def __setstate__(self, state: dict) -> None:
+        self._points, self._cells = state["points"], state["cells"]
+        self._topology_cache = self._geometry_cache = None
+        for name in ("point_data", "cell_data", "global_data", "patch_names"):
+            setattr(self, name, state[name])
 
     def __repr__(self) -> str:
         kinds = ("vertices", "segments", "triangles", "tetrahedra")

@@ -114,8 +114,18 @@ def place(x: Tensor, layout: Layout, dim: int = 0) -> Any:
     return x if _is_placed(x, layout, dim) else anchor(x, layout, dim)
 
 
+@torch.compiler.allow_in_graph
 def place_like(x: Tensor, like: Tensor) -> Any:
     return place(x, *placement_of(like))
+
+
+@torch.compiler.allow_in_graph
+def on_one_group(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, all sharded by rows if any is. Plain ones are split evenly."""
+    group = common_group(*tensors)
+    return tuple(
+        place(x, layout_of(x) if is_sharded(x) else Layout.even(group, len(x))) for x in tensors
+    )
 
 
 def _rows_map(layout: Layout, dim: int) -> tuple[Callable, Callable]:
@@ -226,7 +236,9 @@ def from_local(local: Tensor, dm: DeviceMesh, dim: int) -> Any:
 
 def full_tensor(x: Tensor, dst: int | None = None) -> Any:
     """The dense form of a sharded or plain tensor: on every rank, or detached on `dst` alone."""
-    if dst is None or not isinstance(x, _tensor.ShardTensor):
+    if not isinstance(x, _tensor.ShardTensor):
+        return x
+    if dst is None:
         return place(x, PLAIN)
     group, total = x._layout.group, x._layout.total
     if not 0 <= dst < group.size:

@@ -21,9 +21,15 @@ F = TypeVar("F", bound=Callable[..., Any])
 aten = torch.ops.aten
 DISPATCH_RULES: dict[Any, Callable[..., Any]] = {}
 FUNCTION_RULES: dict[Any, Callable[..., Any]] = {}
+_NUMBERS: dict[Any, int] = {}  # a graph can hold a number, but not a function, as an argument
 
-# These run user code (hooks, checkpointed functions), which must see the function rules too.
-_REENTRANT = (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+# These run code (hooks, checkpointed functions, attention) that must see the function rules too.
+_REENTRANT = (
+    torch.autograd.grad,
+    torch.autograd.backward,
+    Tensor.backward,
+    torch.nn.functional.multi_head_attention_forward,
+)
 
 
 def dispatch_rule(*ops: Any) -> Callable[[F], F]:
@@ -54,6 +60,7 @@ def function_rule(*functions: Any) -> Callable[[F], F]:
                 keys = [getattr(o, function) for o in (torch, Tensor) if hasattr(o, function)]
             for key in keys:
                 FUNCTION_RULES[key] = _chained(rule, FUNCTION_RULES.get(key))
+                _NUMBERS.setdefault(key, len(_NUMBERS))
         return rule
 
     return register
@@ -136,11 +143,23 @@ def _describe(x: Tensor) -> str:
 
 
 def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        with _torch.no_torch_function():
+            if function in _NUMBERS:
+                return _call_in_graph(_NUMBERS[function], *args, **kwargs)
+            return function(*args, **kwargs)
     if function in _REENTRANT:
         args, kwargs = _with_seeds_placed(args, kwargs)
         return torch.overrides.redispatch_function(function, types, args, kwargs)
     with _torch.no_torch_function():
         return call(function, *args, **kwargs)
+
+
+@torch.compiler.allow_in_graph
+def _call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo records this call whole. The rule is traced later, where ShardTensors are real."""
+    with _torch.no_torch_function():
+        return call(list(_NUMBERS)[number], *args, **kwargs)
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -13,6 +13,7 @@ from meshdp.comm._group import Group
 from meshdp.errors import MeshValueError, UnsupportedOpError
 from meshdp.sharded import _placement, _rules, _torch
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._rows import picklable
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 
@@ -142,7 +143,7 @@ class ShardTensor(Tensor):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         place = (*self.__tensor_flatten__()[1], self._layout.group.rank)
-        return _unpickle, (self._local.clone(), *place, self.requires_grad)
+        return _unpickle, (picklable(self._local.clone()), *place, self.requires_grad)
 
     def _refuse_to_gather(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedOpError(

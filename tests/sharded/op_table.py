@@ -215,6 +215,39 @@ OPS = {
         x.detach(), ids, src.detach(), "prod", True
     ),
     "scatter_reduce_plain": lambda full, ids, src: reduce_into(full, ids, src, "amax", False),
+    # Layers and losses
+    "linear": lambda x, A, W, w: (F.linear(x, W.T, W[0]), F.linear(A.movedim(0, 1), w[None])),
+    "activations": lambda x, w: (
+        *(f(x) for f in (F.relu, F.gelu, F.silu, F.elu, F.selu, F.leaky_relu, F.softplus, F.mish)),
+        *(f(x) for f in (F.tanh, F.sigmoid, F.logsigmoid, F.hardtanh, F.relu6, F.softsign)),
+        F.prelu(x, w),
+        F.glu(x[:, :2]),
+    ),
+    "softmax": lambda x: (x.softmax(0), x.softmax(1), F.log_softmax(x, 0), F.softmax(x.T, dim=-1)),
+    "layer_norm": lambda A, w: (F.layer_norm(A, (3,), w, w**2), F.rms_norm(A, (3, 3))),
+    "batch_norm": lambda x, A, w: (
+        F.batch_norm(x, None, None, w, w**2, training=True),
+        F.batch_norm(A, w.detach(), w.detach() ** 2),
+        F.group_norm(A, 3, w),
+    ),
+    "embedding": lambda table, cells: (F.embedding(cells, table), F.embedding(cells, table, 2)),
+    "regression_losses": lambda x, y, full: (
+        *(f(x, y) for f in (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss)),
+        F.mse_loss(full, x, reduction="sum"),
+        F.mse_loss(x, y, weight=y.detach() ** 2),
+        F.l1_loss(x, y, reduction="none"),
+        F.cosine_similarity(x, y),
+    ),
+    "probability_losses": lambda x, y: (
+        F.binary_cross_entropy(x.sigmoid(), y.detach().sigmoid()),
+        F.binary_cross_entropy_with_logits(x, y.sigmoid()),
+        F.kl_div(x.log_softmax(1), y.softmax(1), reduction="batchmean"),
+    ),
+    "class_losses": lambda x, y, k, w: (
+        F.cross_entropy(x, k, w.detach().abs(), ignore_index=3, label_smoothing=0.1),
+        F.cross_entropy(x, y.softmax(1)),
+        F.nll_loss(x, k % 3, reduction="sum"),
+    ),
     # Ordering
     "nonzero": lambda mask, x: (mask.nonzero(), *torch.where(x > 0), (x.T > 0).nonzero()),
     "sort": lambda v, x: (*v.sort(), *x.sort(0, True), *x.sort(1), v.argsort()),

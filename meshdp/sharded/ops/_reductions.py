@@ -18,7 +18,7 @@ from meshdp.sharded.ops._along import dims_of, wrap_dim
 _HALF = (torch.float16, torch.bfloat16)
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     return x.float() if x.dtype in _HALF else x
 
 
@@ -32,7 +32,7 @@ def total(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = No
     if input._dim not in dims:
         return NotImplemented
     rows = unwrap(input).to(dtype or input.dtype)
-    result = sum_over_ranks(_widened(rows).sum(dims, keepdim), input._layout.group)
+    result = sum_over_ranks(widened(rows).sum(dims, keepdim), input._layout.group)
     return result.to(rows.dtype) if rows.dtype in _HALF or dtype else result
 
 
@@ -48,7 +48,7 @@ def mean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = Non
         return NotImplemented
     if not (x.is_floating_point() or x.is_complex()):
         return x._local.mean()  # raises torch's own error
-    return (total(_widened(x), dims, keepdim) / _count(x, dims)).to(x.dtype)
+    return (total(widened(x), dims, keepdim) / _count(x, dims)).to(x.dtype)
 
 
 def _spread(name: str) -> None:
@@ -65,7 +65,7 @@ def _spread(name: str) -> None:
         dims = dims_of(dim, input.ndim)
         if input._dim not in dims:
             return NotImplemented
-        x = _widened(input)
+        x = widened(input)
         centre = mean(x, dims, True)
         deviation = (x - centre).abs() if x.is_complex() else x - centre
         lost = (unbiased is not False) if correction is None else correction

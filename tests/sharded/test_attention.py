@@ -1,0 +1,105 @@
+"""Ring attention against torch's dense attention."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from meshdp import ShardTensor
+from meshdp.errors import UnsupportedOpError
+from meshdp.sharded import _attention
+from tests.harness.shapes import random_normal
+
+pytestmark = pytest.mark.ranks(2, 3)
+
+
+def compare(
+    mode, sharded, n_queries=150, n_keys=171, dtype=torch.float64, autocast=False, **options
+):
+    """`sharded` says which of q, k and v are. Each is (sequence, batch, heads, width) at first."""
+    shapes = (n_queries, 2, 3, 8), (n_keys, 2, 3, 8), (n_keys, 2, 3, 5)
+    dense = [random_normal(*s, seed=i, dtype=dtype).to(mode.device) for i, s in enumerate(shapes)]
+    ours = [
+        mode.shard(x, variant=i) if n in sharded else x
+        for i, (n, x) in enumerate(zip("qkv", dense))
+    ]
+    results = []
+    for operands in (ours, dense):
+        operands = [x.detach().requires_grad_() for x in operands]
+        with torch.autocast(mode.device.type, torch.bfloat16, enabled=autocast):
+            out = F.scaled_dot_product_attention(*(x.movedim(0, 2) for x in operands), **options)
+        results.append((out, *torch.autograd.grad((out.to(dtype) + 1).square().sum(), operands)))
+    assert isinstance(results[0][0], ShardTensor) == ("q" in sharded)
+    for actual, expected in zip(*results):
+        assert actual.dtype == expected.dtype
+        assert 0.05 < expected.abs().max() < 200
+        mode.check(actual, expected, 2e-2 if autocast else None)
+
+
+@pytest.mark.parametrize("sharded", ["qkv", "q", "kv", "qv"])
+def test_matches_dense(mode, sharded):
+    budget, _attention._TILE_SCORES["cpu"] = _attention._TILE_SCORES["cpu"], 1  # several tiles
+    try:
+        compare(mode, sharded)
+        compare(mode, sharded, is_causal=True, scale=0.5)
+        compare(mode, sharded, attn_mask=random_normal(2, 1, 1, 171).to(mode.device) > 0.3)
+    finally:
+        _attention._TILE_SCORES["cpu"] = budget
+    compare(mode, sharded, 2, 2, attn_mask=random_normal(1, 2).to(mode.device))
+    compare(mode, sharded, dtype=torch.float32)
+    compare(mode, sharded, dtype=torch.float32, autocast=True)
+
+
+def test_equal_keys_give_the_mean_value(mode):
+    values = mode.shard(torch.tensor([[1.0], [2.0], [9.0]]), [3, 0])
+    huge = mode.shard(torch.full((3, 4), 3.0))
+    mode.check(F.scaled_dot_product_attention(huge, huge, values), [[4.0]] * 3)
+
+
+def test_a_query_with_no_key_gives_zero(mode):
+    x = mode.leaf(random_normal(5, 4))
+    hidden = torch.zeros(1, 5, dtype=torch.bool, device=mode.device)
+    out = F.scaled_dot_product_attention(x, x, x, hidden)
+    mode.check(out, torch.zeros(5, 4))
+    mode.check(torch.autograd.grad(out.sum(), x)[0], torch.zeros(5, 4))
+
+
+def test_sharded_batch_and_module(mode):
+    x = random_normal(7, 5, 8).to(mode.device)
+    mode.check(
+        F.scaled_dot_product_attention(*[mode.shard(x)] * 3),
+        F.scaled_dot_product_attention(x, x, x),
+    )
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0).to(mode.device, torch.float64)
+    results = [layer(y) for y in (mode.shard(x), x)]
+    mode.check(*results)
+    weight = layer.self_attn.in_proj_weight
+    mode.check(*(torch.autograd.grad(y.sin().sum(), weight)[0] for y in results))
+
+
+def test_unsupported_options_raise(mode):
+    x = mode.shard(random_normal(6, 4))
+    with pytest.raises(UnsupportedOpError, match="attn_mask"):
+        F.scaled_dot_product_attention(x, x, x, torch.ones(6, 6, dtype=torch.bool))
+    with pytest.raises(UnsupportedOpError, match="dropout"):
+        F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)
+
+
+class LargestTensor(TorchDispatchMode):
+    numel = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        if type(result) is torch.Tensor and not result.is_meta:
+            self.numel = max(self.numel, result.numel())
+        return result
+
+
+@pytest.mark.ranks(2)
+def test_scores_are_never_held_whole(mode):
+    if mode.device.type != "cpu":
+        pytest.skip("tiles are larger on a GPU")
+    x = mode.leaf(random_normal(4400, 2, dtype=torch.float32))
+    with LargestTensor() as largest:
+        F.scaled_dot_product_attention(x, x, x).sum().backward()
+    assert largest.numel <= 1 << 20 < 2200**2
