@@ -85,8 +85,8 @@ def wind_alike(triangles: Longs2, first: int, stop: int) -> None:
         for other in range(reached, stop):
             sense = int(0)
             for k in range(9):
-                a, b = triangles[t, k // 3], triangles[t, (k // 3 + 1) % 3]
-                c, d = triangles[other, k % 3], triangles[other, (k + 1) % 3]
+                a, b = int(triangles[t, k // 3]), int(triangles[t, (k // 3 + 1) % 3])
+                c, d = int(triangles[other, k % 3]), int(triangles[other, (k + 1) % 3])
                 sense += int(a == c and b == d) - 2 * int(a == d and b == c)
             if sense != 0:
                 if sense > 0:
