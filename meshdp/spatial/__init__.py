@@ -1,0 +1,29 @@
+"""Spatial queries on dense or sharded geometry: distances, containment, rays and neighbours."""
+
+from meshdp.spatial._bvh import BVH
+from meshdp.spatial._closest import (
+    ContainingCells,
+    SignedDistances,
+    closest_points,
+    find_containing_cells,
+    signed_distance_field,
+)
+from meshdp.spatial._hits import Hits
+from meshdp.spatial._neighbors import Neighbors, knn, radius_search
+from meshdp.spatial._rays import intersect_rays
+from meshdp.spatial._winding import winding_number
+
+__all__ = [
+    "BVH",
+    "ContainingCells",
+    "Hits",
+    "Neighbors",
+    "SignedDistances",
+    "closest_points",
+    "find_containing_cells",
+    "intersect_rays",
+    "knn",
+    "radius_search",
+    "signed_distance_field",
+    "winding_number",
+]

@@ -1,0 +1,255 @@
+"""Closest points, signed distances and containing cells."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshValueError
+from meshdp.spatial._bvh import BVH, check_mesh
+from meshdp.spatial._hits import (
+    DISTANCE,
+    EPSILON,
+    POINT,
+    SIDE,
+    WEIGHTS,
+    Hits,
+    dot,
+    find_hits,
+    length,
+    project,
+    results,
+    unit_normals,
+)
+from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
+from meshdp.spatial._ring import ask_ranks, chunks, positions, within_reach
+from meshdp.spatial._tree import kernels, walk
+from meshdp.spatial._winding import is_enclosed
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_CONTAINMENT_ULPS = 4
+_ON_SURFACE = 128 * EPSILON  # of the largest coordinate: nearer than this, directions are noise
+
+
+class SignedDistances(NamedTuple):
+    """What `signed_distance_field` returns, laid out like the queries.
+
+    Attributes
+    ----------
+    distance : (n,) float
+        Negative inside.
+    point : (n, D) float
+        The closest point.
+    cell : (n,) int64
+        The global id of its cell.
+    """
+
+    distance: Tensor
+    point: Tensor
+    cell: Tensor
+
+
+class ContainingCells(NamedTuple):
+    """What `find_containing_cells` returns, laid out like the queries.
+
+    Attributes
+    ----------
+    cell : (n,) int64
+        The global cell id, or -1 for a miss.
+    barycentric : (n, d + 1) float
+        The weights of the cell's vertices, or NaN for a miss.
+    """
+
+    cell: Tensor
+    barycentric: Tensor
+
+
+def _nearest_cells(
+    bvh: BVH, queries: Queries, reach: float, floor: float = 0.0, relative: float = 0.0
+) -> Tensor:
+    rows = query_rows(reach * reach, queries.local)
+    return find_hits(bvh, "closest", rows, bvh._tree.discs, floor * floor, relative)
+
+
+def _require_cells(mesh: Mesh) -> None:
+    if mesh.n_cells == 0:
+        raise MeshValueError("the mesh has no cells to measure to; knn searches a point cloud")
+
+
+def _closest_formula(
+    hits: Tensor, corners: Tensor, points: Tensor, *, rounding: float, is_signed: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The closest point stays on the face, edge or vertex where the search found it."""
+    n_corners, n_dims = corners.shape[1:]
+    found = hits[:, DISTANCE]
+    is_on = found.abs() <= rounding
+    is_used = (hits[:, WEIGHTS:][:, :n_corners] > 0) | is_on[:, None]
+    weights, offsets = project(corners, is_used, points)
+    distance = length(offsets.masked_fill(is_on[:, None], 0)) * found.sign()
+    if n_corners == n_dims > 1:  # over a face the gradient is its normal, however near
+        sign = torch.where(is_on, float(is_signed), found.sign() * hits[:, SIDE].sign())
+        height = dot(points - corners[:, 0], unit_normals(corners))[:, 0]
+        distance = torch.where(is_used.all(1), sign * height, distance)
+    return distance, points - offsets, weights
+
+
+def closest_points(mesh: Mesh, query_points: Tensor) -> Hits:
+    """The point of the mesh that is nearest to each query.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        Cells of any dimension, in up to 3D. A query inside a volume cell is its own closest point.
+        A mesh with no cells is refused.
+    query_points : (n, D) or (..., D) float tensor
+        Plain or sharded, whether the mesh is or not.
+
+    Returns
+    -------
+    Hits
+        `(distance, point, cell, barycentric)`, laid out like the queries. Of equally near cells
+        the lowest id wins. A query that isn't finite gets cell -1 and NaN. The floats are
+        differentiable in the queries and in the mesh's points.
+
+    Notes
+    -----
+    Queries travel to the ranks that could hold their answer. If a gradient is needed, the corners
+    of the cells that were found travel back.
+    """
+    check_mesh(mesh)
+    queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
+    _require_cells(mesh)
+    bvh = BVH.from_mesh(mesh)
+    hits = _nearest_cells(bvh, queries, math.inf)
+    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh._scale)
+    return results(mesh, queries, hits, formula, queries.local)
+
+
+def _pseudonormals(bvh: BVH, points: Tensor) -> Tensor:
+    """At points on the surface, the angle-weighted sum of the normals of all ranks' cells."""
+    kernel = kernels("cell", bvh._points).pseudonormals
+
+    def search(arrived: Tensor) -> Tensor:
+        sums = arrived.new_empty((len(arrived), 3))
+        walk(kernel, arrived, *bvh._arrays, sums)
+        return sums
+
+    rows = query_rows((_ON_SURFACE * bvh._scale) ** 2, points)
+    normals = torch.zeros_like(rows[:, :3])
+    for chunk in chunks(bvh._group, len(rows), 3):
+        chosen = within_reach(bvh._tops, rows[chunk])
+        for rank, sums in ask_ranks(bvh._group, rows[chunk], chosen, search):
+            normals[chunk][chosen[rank]] += sums
+    return normals[:, : points.shape[1]]
+
+
+def _is_behind(bvh: BVH, points: Tensor, hits: Tensor) -> Tensor:
+    """Whether each query lies behind the pseudonormal at its closest point."""
+    n_dims = points.shape[1]
+    side = hits[:, SIDE].clone()
+    on_rim = positions(hits[:, WEIGHTS:][:, :n_dims].amin(1) <= 0)
+    closest = hits[on_rim, POINT : POINT + n_dims]
+    side[on_rim] = dot(points[on_rim] - closest, _pseudonormals(bvh, closest))[:, 0]
+    return side < -1e-12 * hits[:, DISTANCE]  # beside an open rim, rounding mustn't decide
+
+
+def signed_distance_field(
+    mesh: Mesh,
+    query_points: Tensor,
+    max_dist: float | None = None,
+    use_sign_winding_number: bool = False,
+) -> SignedDistances:
+    """The distance from each query to a surface, negative inside.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        Triangles in 3D or segments in 2D, with outward normals. A mesh with no cells is refused.
+    query_points : (n, D) or (..., D) float tensor
+        Plain or sharded, whether the mesh is or not.
+    max_dist : float, optional
+        Search no further than this. A query beyond it gets cell -1 and NaN.
+    use_sign_winding_number : bool
+        By default the sign comes from the angle-weighted pseudonormal at the closest point, which
+        is right for any closed, consistently oriented surface, welded or not. If True, a query is
+        inside where its winding number exceeds 0.5, which also suits holes and overlaps. That
+        number is refined until it is clear of 0.5.
+
+    Returns
+    -------
+    SignedDistances
+        `(distance, point, cell)`, laid out like the queries. Of equally near cells the lowest id
+        wins. A query that isn't finite gets cell -1 and NaN. The floats are differentiable in the
+        queries and in the mesh's points; on the surface, the gradient is the cell's normal.
+
+    Notes
+    -----
+    Communicates as `closest_points` does, and again for the signs.
+    """
+    check_mesh(mesh, "signed_distance_field")
+    queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
+    reach = checked_length(max_dist, "max_dist")
+    _require_cells(mesh)
+    bvh = BVH.from_mesh(mesh)
+    hits = _nearest_cells(bvh, queries, reach)
+    points = queries.local.detach().double()
+    is_off = hits[:, DISTANCE] > 0
+    if use_sign_winding_number:
+        is_inside = is_enclosed(bvh, points, is_off)
+    else:
+        is_inside = _is_behind(bvh, points, hits) & is_off
+    hits[:, DISTANCE] *= 1 - 2 * is_inside.double()
+    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh._scale, is_signed=True)
+    return SignedDistances(*results(mesh, queries, hits, formula, queries.local)[:3])
+
+
+def _containing_formula(
+    hits: Tensor, corners: Tensor, points: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    weights, offsets = project(corners, torch.ones_like(corners[..., 0], dtype=torch.bool), points)
+    return length(offsets), points - offsets, weights
+
+
+def find_containing_cells(
+    mesh: Mesh, query_points: Tensor, *, tolerance: float | None = None
+) -> ContainingCells:
+    """The cell that each query lies in or on.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        Cells of any dimension, in up to 3D.
+    query_points : (n, D) or (..., D) float tensor
+        Plain or sharded, whether the mesh is or not.
+    tolerance : float, optional
+        A query that no cell contains takes the nearest cell within this length. The default allows
+        for rounding: 4 ulps, in the coarser of the two dtypes, of the cell's largest coordinate.
+
+    Returns
+    -------
+    ContainingCells
+        `(cell, barycentric)`, laid out like the queries. A query on a shared face takes the lowest
+        id. A miss, or a query that isn't finite, gets -1 and NaN. The weights are never negative,
+        and are differentiable in the queries and in the mesh's points.
+
+    Notes
+    -----
+    Communicates as `closest_points` does.
+    """
+    check_mesh(mesh)
+    given = checked_queries(query_points, mesh.points, "query_points")
+    reach = checked_length(tolerance, "tolerance")
+    queries, bvh = Queries(given, mesh.points), BVH.from_mesh(mesh)
+    floor, relative = _CONTAINMENT_ULPS * EPSILON * bvh._scale, 0.0
+    if tolerance is None:
+        relative = _CONTAINMENT_ULPS * max(torch.finfo(x.dtype).eps for x in (given, mesh.points))
+        reach = relative * bvh._scale
+    hits = _nearest_cells(bvh, queries, max(reach, floor), floor, relative)
+    found = results(mesh, queries, hits, _containing_formula, queries.local)
+    return ContainingCells(found.cell, found.barycentric)

@@ -1,0 +1,133 @@
+"""A tree over each rank's points, and the two searches of all ranks' trees.
+
+An entry is a float64 pair: a squared distance and a global id.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshMemoryError
+from meshdp.kernels._launch import launch
+from meshdp.kernels._memory import empty
+from meshdp.sharded._layout import Layout
+from meshdp.spatial._bvh import check_finite
+from meshdp.spatial._ring import ask_ranks, best_answers, chunks, visit, within_reach
+from meshdp.spatial._tree import build_structure, fit, in_3d, kernels, share_tops, walk
+
+_LEAF_SIZE = 24
+_BYTES_PER_PAIR = 32  # an entry, and the id and distance that are made from it
+_MOST_ENTRIES = (1 << 30) - 1  # in one launch
+
+
+def _offsets(counts: Tensor) -> Tensor:
+    return torch.cat([counts.new_zeros(1, dtype=torch.int64), counts.cumsum(0)])
+
+
+def _check_room(n_entries: int, device: torch.device, askers: Group) -> None:
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+    else:
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with askers.agreed():
+        if n_entries > min(memory // _BYTES_PER_PAIR, _MOST_ENTRIES):
+            raise MeshMemoryError(
+                f"the search would give one rank {n_entries} neighbours or more, which can't fit: "
+                "ask for fewer, with a smaller radius, max_points or k, or use more ranks"
+            )
+
+
+class Cloud:
+    """Built from this rank's points. That and both searches are collectives.
+
+    `askers` is the group of the queries, which have ranks even if the points are replicated.
+    """
+
+    def __init__(self, points: Tensor, group: Group) -> None:
+        with group.agreed():
+            check_finite(points, "points")
+        first_three = in_3d(points)
+        structure = build_structure(first_three, _LEAF_SIZE)
+        ordered = first_three.index_select(0, structure.order)
+        further = points[:, 3:].index_select(0, structure.order).to(ordered.dtype)
+        tree = fit(structure, ordered, structure.links.new_empty((0, 0)))
+        ids = structure.order.add_(Layout.of_local(group, len(points)).start)
+        self._group, self._tops = group, share_tops(tree, group)
+        self._arrays = tree.links, tree.boxes, ordered, further, ids
+        self._kernels = kernels("point", ordered)
+
+    def _sort(self, offsets: Tensor, entries: Tensor) -> None:
+        n_runs = len(offsets) - 1
+        launch(self._kernels.sort_runs, n_runs, offsets, entries, grain=256, chunks_per_thread=8)
+
+    def nearest(self, rows: Tensor, k: int, askers: Group) -> Tensor:
+        """`(n, k, 2)`: each row's k first entries within its limit, padded with (inf, -1)."""
+        _check_room(len(rows) * k, rows.device, askers)
+        if k == 0:
+            return rows.new_empty((len(rows), 0, 2))
+
+        def search(arrived: Tensor) -> Tensor:
+            entries = empty((len(arrived), k, 2), rows.dtype, rows.device)
+            walk(self._kernels.nearest, arrived, *self._arrays, k, entries.view(-1, 2))
+            return entries
+
+        def combine(ours: Tensor, theirs: Tensor) -> Tensor:
+            both = torch.cat([ours, theirs], 1)
+            self._sort(torch.arange(len(both) + 1, device=both.device) * 2 * k, both.view(-1, 2))
+            return both[:, :k]
+
+        miss = rows.new_tensor([torch.inf, -1]).expand(k, 2)
+        return best_answers(
+            self._group, self._tops, rows, search, miss, combine, lambda best: best[:, -1, 0]
+        )
+
+    def _visit_within(self, rows: Tensor, offsets: Tensor, entries: Tensor) -> Tensor:
+        counts = rows.new_empty(len(rows), dtype=torch.int32)
+        walk(self._kernels.within, rows, *self._arrays, offsets, entries, counts)
+        return counts
+
+    def _count(self, rows: Tensor) -> Tensor:
+        return self._visit_within(rows, rows.new_empty(0, dtype=torch.int64), rows.new_empty(0, 2))
+
+    def _list(self, counted: Tensor) -> Tensor:
+        """The entries of rows that have their count in front, unsorted within each row."""
+        offsets = _offsets(counted[:, 0].long())
+        entries = empty((int(offsets[-1]), 2), counted.dtype, counted.device)
+        self._visit_within(counted[:, 1:].contiguous(), offsets, entries)
+        return entries
+
+    def _fetch(self, rows: Tensor, chosen: Sequence[Tensor], counts: Sequence[Tensor]) -> Tensor:
+        """The entries that each rank r has, `counts[r]` for `rows[chosen[r]]`, row by row."""
+
+        def ask(rank: int) -> Tensor:
+            return torch.cat([counts[rank][:, None].double(), rows[chosen[rank]]], 1)
+
+        sizes = [int(n.sum()) for n in counts]
+        answers = visit(self._group, chosen, ask, self._list, sizes)
+        pieces = {rank: entries for rank, entries in answers if len(entries)}
+        if len(pieces) < 2:
+            return next(iter(pieces.values()), rows.new_empty(0, 2))
+        row = torch.cat([chosen[rank].int().repeat_interleave(counts[rank]) for rank in pieces])
+        return torch.cat(list(pieces.values())).index_select(0, row.argsort(stable=True))
+
+    def within(self, rows: Tensor, askers: Group) -> tuple[Tensor, Tensor]:
+        """How many points lie within each row's limit, and their sorted entries, row by row."""
+        totals = rows.new_zeros(len(rows), dtype=torch.int64)
+        plans = []
+        for chunk in chunks(self._group, len(rows), 1):
+            chosen = within_reach(self._tops, rows[chunk])
+            counts = [at.new_empty(0) for at in chosen]
+            for rank, found in ask_ranks(self._group, rows[chunk], chosen, self._count):
+                totals[chunk][chosen[rank]] += found
+                chosen[rank], counts[rank] = chosen[rank][found > 0], found[found > 0]
+            plans.append((rows[chunk], chosen, counts))
+        _check_room(int(totals.sum()), rows.device, askers)
+        parts = [self._fetch(*plan) for plan in plans]
+        entries = parts[0] if len(parts) == 1 else torch.cat(parts)
+        self._sort(_offsets(totals), entries)
+        return totals, entries

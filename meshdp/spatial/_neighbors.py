@@ -1,0 +1,184 @@
+"""Exact nearest-neighbour and radius searches in a point cloud."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.neighbors import Adjacency
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import common_group, layout_of, unwrap, wrap
+from meshdp.sharded._torch import collective_op
+from meshdp.spatial._cloud import Cloud
+from meshdp.spatial._hits import length
+from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
+
+
+class Neighbors(NamedTuple):
+    """Neighbours of each query, nearest first.
+
+    Attributes
+    ----------
+    indices : (n, k) int64 tensor, or Adjacency
+        Global point ids.
+    distances : float tensor
+        One for each id.
+    """
+
+    indices: Any
+    distances: Tensor
+
+
+def _checked(points: Tensor, queries: Tensor) -> Tensor:
+    if not isinstance(points, Tensor) or not points.is_floating_point():
+        kind = getattr(points, "dtype", type(points).__name__)
+        raise MeshTypeError(f"points must be a floating-point tensor, got {kind}")
+    if points.ndim != 2 or points.shape[1] == 0:
+        raise MeshValueError(f"points must have shape (N, D), got {tuple(points.shape)}")
+    return checked_queries(queries, points, "queries")
+
+
+def _checked_count(value: int, name: str) -> int:
+    if not isinstance(value, int) and not hasattr(value, "__index__"):
+        raise MeshTypeError(f"{name} must be an integer, got {value!r}")
+    if value < 0:
+        raise MeshValueError(f"{name} must be 0 or more, got {value}")
+    return value if isinstance(value, int) else operator.index(value)
+
+
+def _fake_nearest(points: Tensor, queries: Tensor, k: int, *_: Any) -> tuple[Tensor, Tensor]:
+    shape, dtype = (queries.shape[0], k), torch.promote_types(points.dtype, queries.dtype)
+    return queries.new_empty(shape, dtype=torch.int64), queries.new_empty(shape, dtype=dtype)
+
+
+@collective_op(_fake_nearest)
+def _nearest_points(
+    points: Tensor, queries: Tensor, k: int, radius: float, owners: str, askers: str
+) -> tuple[Tensor, Tensor]:
+    cloud = Cloud(points, Group.named(owners))
+    entries = cloud.nearest(query_rows(radius * radius, queries), k, Group.named(askers))
+    dtype = torch.promote_types(points.dtype, queries.dtype)
+    distances = entries[..., 0].sqrt().to(dtype)
+    if not bool(queries.sum().isfinite()):
+        distances[~queries.isfinite().all(1)] = torch.nan
+    return entries[..., 1].long(), distances
+
+
+def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Tensor:
+    """`found`, with the derivatives of the distances from `places` to `points[ids]`."""
+    if not (torch.is_grad_enabled() and (points.requires_grad or places.requires_grad)):
+        return found
+    is_padding = ids < 0
+    ends = points[ids.clamp(min=0)] if len(points) else places.detach()
+    offsets = (ends.double() - places.double()).masked_fill(is_padding.unsqueeze(-1), 0)
+    return torch.where(is_padding, found, length(offsets).to(found.dtype))
+
+
+@torch.compiler.allow_in_graph
+def _nearest(
+    points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
+) -> tuple[Tensor, Tensor]:
+    queries = Queries(given, points)
+    groups = layout_of(points).group.name, common_group(points, given).name
+    ids, found = _nearest_points(unwrap(points).detach(), queries.local.detach(), k, radius, *groups)
+    if with_gradient:
+        places, *rest = (wrap(x, queries.layout) for x in (queries.local[:, None], ids, found))
+        found = unwrap(_distances(points, places, *rest))
+    return queries.result(ids), queries.result(found)
+
+
+def knn(points: Tensor, queries: Tensor, k: int) -> Neighbors:
+    """The k points that are nearest to each query. Exact, and passes through `torch.compile`.
+
+    Parameters
+    ----------
+    points : (N, D) float tensor
+        Finite. Plain or sharded. The tree uses the first three coordinates, so with more of them
+        the search is still exact, but slower.
+    queries : (n, D) or (..., D) float tensor
+        Plain or sharded, whether the points are or not.
+    k : int
+        At most N.
+
+    Returns
+    -------
+    Neighbors
+        `(indices, distances)`, each `(n, k)` and laid out like the queries: nearest first, and the
+        lowest id in a tie. `features[indices]` fetches the neighbours' rows. Distances are
+        differentiable in both inputs. A query that isn't finite gets -1 and NaN.
+
+    Notes
+    -----
+    Queries travel to the ranks that could hold a neighbour. If a gradient is needed, the points
+    that were found travel back.
+    """
+    queries, k = _checked(points, queries), _checked_count(k, "k")
+    if k > points.shape[0]:
+        raise MeshValueError(f"k is {k}, but there are only {points.shape[0]} points")
+    return Neighbors(*_nearest(points, queries, k, float("inf"), True))
+
+
+def _all_within(points: Tensor, given: Tensor, radius: float, with_distances: bool) -> Any:
+    queries = Queries(given, points)
+    group = queries.layout.group
+    cloud = Cloud(unwrap(points).detach(), layout_of(points).group)
+    counts, entries = cloud.within(query_rows(radius * radius, queries.local), group)
+    pairs = Layout.of_local(group, len(entries))
+    ids = wrap(entries[:, 1].long(), pairs)
+    adjacency = Adjacency._from_counts(
+        queries.restore(wrap(counts, queries.layout)), queries.restore(ids)
+    )
+    if not with_distances:
+        return adjacency
+    places = wrap(queries.local, queries.layout)
+    sources = wrap(torch.repeat_interleave(counts) + queries.layout.start, pairs)
+    found = wrap(entries[:, 0].sqrt().to(queries.dtype), pairs)
+    return Neighbors(adjacency, queries.restore(_distances(points, places[sources], ids, found)))
+
+
+def radius_search(
+    points: Tensor,
+    queries: Tensor,
+    radius: float,
+    max_points: int | None = None,
+    *,
+    return_distances: bool = False,
+) -> Any:
+    """The points within `radius` of each query, nearest first, and the lowest id in a tie. Exact.
+
+    Parameters
+    ----------
+    points, queries
+        As for `knn`. A query that isn't finite has no neighbours.
+    radius : float
+        A point at exactly this distance counts.
+    max_points : int, optional
+        Keep only this many of the nearest. The search then passes through `torch.compile`.
+    return_distances : bool
+
+    Returns
+    -------
+    Adjacency, or (n, max_points) int64 tensor padded with -1
+        Global point ids, with a row for each query and laid out like the queries. With
+        `return_distances`, `Neighbors` of that and of a distance for each id, which is
+        differentiable in both inputs. Padding has distance inf, or NaN if the query isn't finite.
+
+    Notes
+    -----
+    Communicates as `knn` does. Without `max_points` the pairs are counted first, and a result
+    that can't fit in memory is refused.
+    """
+    queries = _checked(points, queries)
+    if radius is None:
+        raise MeshTypeError("radius must be one number, got None")
+    radius = checked_length(radius, "radius")
+    if max_points is None:
+        return _all_within(points, queries, radius, return_distances)
+    k = _checked_count(max_points, "max_points")
+    found = Neighbors(*_nearest(points, queries, k, radius, return_distances))
+    return found if return_distances else found.indices

@@ -1,0 +1,165 @@
+"""A binary tree over one rank's points or cells, and the tops of it that all ranks hold.
+
+Items are sorted by Morton key and split at the highest bit that differs. Nodes are numbered
+level by level, so that a level is one kernel launch and the top of the tree is its first rows.
+"""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.kernels._launch import launch, load
+from meshdp.kernels._memory import empty
+
+# A link is (first item, count) for a leaf, (first of two children, INNER), or (_, REMOTE) for a
+# node of another rank's top whose content is not here.
+INNER, REMOTE = -1, -2
+MOST_LEVELS = 126
+_HALVE_FROM = MOST_LEVELS - 31  # from this level on runs are cut in half, which bounds the depth
+_TOP_NODES = 63
+_BLOCK = 1024
+_FEW_QUERIES = 1024  # not worth sorting
+
+
+class Structure(NamedTuple):
+    """What stays when the points move."""
+
+    links: Tensor  # (n_nodes, 2) int32
+    levels: tuple[int, ...]  # where each level starts, and the last one ends
+    order: Tensor  # the items in leaf order
+
+
+class Tree(NamedTuple):
+    """Fitted nodes. Only trees over codimension-1 cells have rows in the last two."""
+
+    links: Tensor
+    boxes: Tensor  # (n_nodes, 2, 3), in the points' dtype
+    discs: Tensor  # (n_nodes, 3, 3) float64, as `_winding_kernels` describes
+    moments: Tensor
+
+
+def kernels(name: str, like: Tensor) -> Any:
+    return load(f"meshdp.spatial._{name}_kernels", like.dtype)
+
+
+def in_3d(x: Tensor) -> Tensor:
+    """The first three columns, padded with zeros, in a dtype that the kernels take."""
+    x = x.detach()[:, :3]
+    x = x if x.dtype == torch.float64 else x.float()
+    return (x if x.shape[1] == 3 else torch.nn.functional.pad(x, (0, 3 - x.shape[1]))).contiguous()
+
+
+def _morton_keys(points: Tensor, boxes: Tensor, box_of: Tensor | None = None) -> Tensor:
+    keys = empty((len(points),), torch.int32, points.device)
+    box_of = keys.new_empty(0, dtype=torch.int64) if box_of is None else box_of
+    launch(kernels("tree", points).morton_keys, len(keys), points, boxes, box_of, keys)
+    return keys
+
+
+def _morton_sort(points: Tensor) -> tuple[Tensor, Tensor]:
+    blocks = points.new_empty((len(points) // _BLOCK + 1, 2, 3), dtype=torch.float64)
+    launch(kernels("tree", points).block_bounds, len(blocks), points, _BLOCK, blocks, grain=32)
+    box = torch.stack([blocks[:, 0].amin(0), blocks[:, 1].amax(0)])
+    keys, order = _morton_keys(points, box[None]).sort(stable=True)
+    return keys, order
+
+
+def walk(kernel: Any, rows: Tensor, *args: Any) -> None:
+    """Run a search kernel on queries, in an order that keeps successive ones close together."""
+    if len(rows) > _FEW_QUERIES:
+        order = _morton_sort(in_3d(rows))[1]
+    else:
+        order = torch.arange(len(rows), device=rows.device)
+    launch(kernel, len(rows), order, rows, *args, grain=128, chunks_per_thread=8)
+
+
+def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> None:
+    """Give runs of equal keys new ones, in their own bounding boxes, and sort each run again.
+
+    So resolution follows density, however graded the items are.
+    """
+    first, count = runs.long().unbind(1)
+    run = torch.repeat_interleave(count)
+    position = torch.arange(len(run), device=run.device) - (count.cumsum(0) - count)[run]
+    at = first[run] + position
+    items = order[at]
+    points = centres[items]
+    ends = [torch.segment_reduce(points, end, lengths=count, unsafe=True) for end in ("min", "max")]
+    fresh = _morton_keys(points, torch.stack(ends, 1).double(), run)
+    is_one_point = (ends[0] == ends[1]).all(1)
+    fresh = torch.where(is_one_point[run], position.int(), fresh)
+    inner = (run << 31).add_(fresh).argsort(stable=True)
+    keys[at], order[at] = fresh[inner], items[inner]
+
+
+def build_structure(centres: Tensor, leaf_size: int) -> Structure:
+    """A tree over items at these finite places `(n, 3)`. With none, it is one empty leaf."""
+    build = kernels("tree", centres)
+    keys, order = _morton_sort(centres)
+    runs = keys.new_tensor([[0, len(centres)]])
+    links, levels = [], [0]
+    while len(runs):
+        cuts = runs.new_empty(len(runs))
+        cut = (len(runs), keys, runs, leaf_size, len(links) >= _HALVE_FROM, cuts)
+        launch(build.find_cuts, *cut)
+        if int(cuts.min()) < 0:
+            _refine_keys(centres, keys, order, runs[cuts < 0])
+            launch(build.find_cuts, *cut)
+            cuts = torch.where(cuts < 0, runs[:, 1] // 2, cuts)  # too close to tell apart
+        ends = (cuts > 0).cumsum(0, dtype=torch.int32)
+        children = runs.new_empty((2 * int(ends[-1]), 2))
+        levels.append(levels[-1] + len(runs))
+        if len(children):
+            launch(build.split_runs, len(runs), runs, cuts, ends, levels[-1], children)
+        links.append(runs)
+        runs = children
+    return Structure(torch.cat(links), tuple(levels), order)
+
+
+def _upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:
+    for first, end in reversed(list(pairwise(structure.levels))):
+        launch(kernel, end - first, first, structure.links, *args, grain=2048)
+
+
+def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = False) -> Tree:
+    """Fit the nodes round `cells`, in leaf order; if those have no columns, round `points`."""
+    n_nodes = len(structure.links)
+    boxes = empty((n_nodes, 2, 3), points.dtype, points.device)
+    _upwards(kernels("tree", points).fit_boxes, structure, points, cells, boxes)
+    shape = (n_nodes * with_discs, 3, 3)
+    discs, moments = (empty(shape, torch.float64, points.device) for _ in range(2))
+    if with_discs:
+        fit_discs = kernels("winding", points).fit_discs
+        _upwards(fit_discs, structure, boxes, points, cells, discs, moments)
+    return Tree(structure.links, boxes, discs, moments)
+
+
+def share_tops(tree: Tree, group: Group) -> list[Tree]:
+    """The first few levels of each rank's tree, in rank order. A collective."""
+    if group.size == 1:
+        return []
+    links = tree.links[:_TOP_NODES].clone()
+    is_cut = (links[:, 1] > 0) | (links[:, 0] >= _TOP_NODES)
+    links[:, 1].masked_fill_(is_cut, REMOTE)
+
+    def gathered(x: Tensor) -> Tensor:
+        if not len(x):
+            return x.expand(group.size, *x.shape)
+        padded = x.new_zeros((_TOP_NODES, *x.shape[1:]))
+        padded[: len(links)] = x[: len(links)]
+        return group.all_gather(padded)
+
+    return [Tree(*parts) for parts in zip(*map(gathered, (links, *tree[1:])))]
+
+
+def least_gaps(top: Tree, rows: Tensor, is_ray: bool = False) -> Tensor:
+    """A lower bound on a rank's answer to each row; inf where that exceeds the row's limit."""
+    gaps = rows.new_empty(len(rows))
+    kernel = kernels("tree", top.boxes).least_gaps
+    launch(kernel, len(rows), top.links, top.boxes, rows, is_ray, gaps, grain=2048)
+    return gaps

@@ -1,0 +1,166 @@
+"""Building a tree over Morton keys, fitting its boxes, and walking another rank's top."""
+
+import warp as wp
+
+from meshdp.kernels._dialect import Doubles, Doubles2, Ints, Ints2, Longs, array, kernel, precision
+from meshdp.spatial._shape_kernels import (
+    INF,
+    INNER,
+    ONE,
+    REMOTE,
+    ZERO,
+    Links,
+    NodeStack,
+    Triples,
+    box_entry,
+    box_gap,
+    corner,
+    is_finite,
+    larger,
+    lower,
+    slowness_of,
+    smaller,
+    upper,
+    vector_at,
+)
+
+real, vec3 = precision(__name__)
+Vectors, Boxes = array(vec3), array(vec3, 2)
+STEPS = wp.constant(wp.float64(1023))
+
+
+@kernel
+def centroids(start: int, points: Vectors, cells: Ints2, out: Vectors) -> None:
+    cell = start + wp.tid()
+    total = wp.vec3d()
+    for i in range(cells.shape[1]):
+        total += corner(points, cells, cell, i)
+    out[cell] = vec3(total * (ONE / wp.float64(cells.shape[1])))
+
+
+@kernel
+def block_bounds(start: int, points: Vectors, size: int, out: Triples) -> None:
+    """The box of the finite points in each block of `size`."""
+    block = start + wp.tid()
+    low = wp.vec3d(INF)
+    high = wp.vec3d(-INF)
+    for i in range(block * size, wp.min(block * size + size, points.shape[0])):
+        p = wp.vec3d(points[i])
+        if is_finite(p):
+            low = lower(low, p)
+            high = upper(high, p)
+    out[block, 0] = low
+    out[block, 1] = high
+
+
+@wp.func
+def spread_bits(x: wp.float64) -> int:
+    bits = int(smaller(larger(x, ZERO), STEPS))
+    bits = (bits | (bits << 16)) & 0x030000FF
+    bits = (bits | (bits << 8)) & 0x0300F00F
+    bits = (bits | (bits << 4)) & 0x030C30C3
+    return (bits | (bits << 2)) & 0x09249249
+
+
+@kernel
+def morton_keys(start: int, points: Vectors, boxes: Triples, box_of: Longs, keys: Ints) -> None:
+    """30 bits, in the cube round each point's box. With no `box_of`, all use the first."""
+    i = start + wp.tid()
+    box = int(0)
+    if box_of.shape[0] > 0:
+        box = int(box_of[i])
+    extent = boxes[box, 1] - boxes[box, 0]
+    scale = STEPS / larger(larger(extent[0], extent[1]), extent[2])
+    p = (wp.vec3d(points[i]) - boxes[box, 0]) * scale
+    keys[i] = (spread_bits(p[0]) << 2) | (spread_bits(p[1]) << 1) | spread_bits(p[2])
+
+
+@kernel
+def find_cuts(start: int, keys: Ints, runs: Links, leaf_size: int, halve: bool, cuts: Ints) -> None:
+    """How many of a run's items go to its first child: 0 for a leaf, -1 if its keys are equal."""
+    node = start + wp.tid()
+    first = runs[node][0]
+    count = runs[node][1]
+    if count <= leaf_size:
+        cuts[node] = 0
+        return
+    left = int(first)
+    right = first + count - 1
+    differ = keys[left] ^ keys[right]
+    if halve or differ == 0:
+        cuts[node] = wp.where(halve or count <= 4 * leaf_size, count // 2, -1)
+        return
+    while right - left > 1:
+        middle = left + (right - left) // 2
+        bits = keys[middle] ^ keys[first]
+        has_top_bit = (bits ^ differ) < (bits & differ)
+        right = wp.where(has_top_bit, middle, right)
+        left = wp.where(has_top_bit, left, middle)
+    cuts[node] = right - first
+
+
+@kernel
+def split_runs(start: int, runs: Links, cuts: Ints, ends: Ints, base: int, children: Links) -> None:
+    """Write the children's runs, and turn their parent's into a link to node `base` + position."""
+    node = start + wp.tid()
+    cut = cuts[node]
+    if cut > 0:
+        run = runs[node]
+        child = 2 * ends[node] - 2
+        children[child] = wp.vec2i(run[0], cut)
+        children[child + 1] = wp.vec2i(run[0] + cut, run[1] - cut)
+        runs[node] = wp.vec2i(base + child, INNER)
+
+
+@kernel
+def fit_boxes(
+    start: int, base: int, links: Links, points: Vectors, cells: Ints2, boxes: Boxes
+) -> None:
+    """One level of nodes from `base`, after their children. With no cells the items are points."""
+    node = base + start + wp.tid()
+    first = links[node][0]
+    count = links[node][1]
+    low = wp.vec3d(INF)
+    high = wp.vec3d(-INF)
+    if count == INNER:
+        low = lower(wp.vec3d(boxes[first, 0]), wp.vec3d(boxes[first + 1, 0]))
+        high = upper(wp.vec3d(boxes[first, 1]), wp.vec3d(boxes[first + 1, 1]))
+    for item in range(first, first + count):
+        for i in range(wp.max(cells.shape[1], 1)):
+            point = int(item)
+            if cells.shape[1] > 0:
+                point = cells[item, i]
+            low = lower(low, wp.vec3d(points[point]))
+            high = upper(high, wp.vec3d(points[point]))
+    boxes[node, 0] = vec3(low)
+    boxes[node, 1] = vec3(high)
+
+
+@kernel
+def least_gaps(
+    start: int, links: Links, boxes: Boxes, rows: Doubles2, is_ray: bool, gaps: Doubles
+) -> None:
+    """A lower bound on what a rank could answer, from its top; inf if that is beyond the limit."""
+    row = start + wp.tid()
+    q = vector_at(rows, row, 0)
+    limit = rows[row, rows.shape[1] - 1]
+    slowness = wp.vec3d()
+    if is_ray:
+        slowness = slowness_of(vector_at(rows, row, 3))
+    least = wp.float64(INF)
+    stack = NodeStack()
+    top = int(wp.where(is_finite(q), 1, 0))
+    while top > 0:
+        top -= 1
+        node = stack[top]
+        gap = box_gap(boxes, node, q)
+        if is_ray:
+            gap = box_entry(boxes, node, q, slowness)
+        if gap <= limit and gap < least:
+            if links[node][1] == REMOTE:
+                least = gap
+            elif links[node][1] == INNER:
+                stack[top] = links[node][0]
+                stack[top + 1] = links[node][0] + 1
+                top += 2
+    gaps[row] = least

@@ -1,0 +1,101 @@
+"""The generalised winding number."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.spatial._bvh import BVH, check_mesh
+from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
+from meshdp.spatial._ring import ask_ranks, chunks, positions
+from meshdp.spatial._tree import Tree, kernels, walk
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_SIGN_TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-5, 0.0)
+_THRESHOLD = 0.5 + 1e-9  # in the plane of a hole it is 0.5, and rounding mustn't decide
+
+
+def _allowed_term(tolerance: float) -> float:
+    """How large the first neglected term of one node may be.
+
+    Smaller terms come from more nodes, so this falls faster than the tolerance does.
+    """
+    return min(tolerance, 1.0) ** 1.5
+
+
+def _sum_tree(bvh: BVH, tree: Tree, allowed: float, rows: Tensor) -> Tensor:
+    sums = rows.new_empty(len(rows))
+    arrays = tree.links, bvh._points, bvh._cells, tree.discs, tree.moments
+    walk(kernels("winding", bvh._points).winding, rows, *arrays, allowed, sums)
+    return sums
+
+
+def _winding(bvh: BVH, rows: Tensor, tolerance: float) -> Tensor:
+    """A rank that is far from a query is summed from its top; the query visits the others."""
+    group, allowed = bvh._group, _allowed_term(tolerance)
+    search = partial(_sum_tree, bvh, bvh._tree, allowed)
+    if group.size == 1:
+        return search(rows)
+    result = torch.zeros_like(rows[:, 0])
+    for chunk in chunks(group, len(rows), 1):
+        part, total, chosen = rows[chunk], result[chunk], []
+        for top in bvh._tops:
+            sums = _sum_tree(bvh, top, allowed, part)
+            chosen.append(positions(sums.isnan()))
+            total += sums.nan_to_num_(0)
+        for rank, sums in ask_ranks(group, part, chosen, search):
+            total[chosen[rank]] += sums
+    return result
+
+
+def is_enclosed(bvh: BVH, points: Tensor, is_asked: Tensor) -> Tensor:
+    """Whether the exact winding number of each local point exceeds 0.5. A collective."""
+    result, unsure = torch.zeros_like(is_asked), positions(is_asked)
+    rows = query_rows(0.0, points)
+    for tolerance in _SIGN_TOLERANCES:
+        if not bvh._group.any(len(unsure) > 0):
+            break
+        winding = _winding(bvh, rows[unsure], tolerance)
+        result[unsure] = winding > _THRESHOLD
+        unsure = unsure[(winding - 0.5).abs() < 3 * tolerance]
+    return result
+
+
+def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2) -> Tensor:
+    """How many times the surface wraps each query: 1 inside and 0 outside a closed, outward one.
+
+    It varies smoothly through holes, and adds up where parts overlap.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        Triangles in 3D or segments in 2D. With no cells the result is 0.
+    query_points : (n, D) or (..., D) float tensor
+        Plain or sharded, whether the mesh is or not.
+    tolerance : float
+        The absolute error to stay under. Distant groups of cells are summed from their moments, so
+        results for different splits agree only this well. 0 is exact, and visits every cell.
+
+    Returns
+    -------
+    (n,) float tensor
+        Laid out like the queries; NaN for a query that isn't finite. It carries no gradient.
+
+    Notes
+    -----
+    A query travels only to the ranks whose cells are too near to be summed from their moments.
+    """
+    check_mesh(mesh, "winding_number")
+    queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
+    tolerance = checked_length(tolerance, "tolerance")
+    rows = query_rows(0.0, queries.local)
+    if mesh.n_cells:
+        winding = _winding(BVH.from_mesh(mesh), rows, tolerance)
+    else:
+        winding = rows.sum(1) * 0 + 0.0  # NaN where the query isn't finite
+    return queries.result(winding.to(queries.dtype))
