@@ -15,6 +15,7 @@ from meshdp.comm._group import Group
 from meshdp.errors import MeshMemoryError
 from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty
+from meshdp.neighbors._rows import offsets_of
 from meshdp.sharded._layout import Layout
 from meshdp.spatial._bvh import check_finite
 from meshdp.spatial._ring import ask_ranks, best_answers, chunks, visit, within_reach
@@ -23,10 +24,6 @@ from meshdp.spatial._tree import build_structure, fit, in_3d, kernels, share_top
 _LEAF_SIZE = 24
 _BYTES_PER_PAIR = 32  # an entry, and the id and distance that are made from it
 _MOST_ENTRIES = (1 << 30) - 1  # in one launch
-
-
-def _offsets(counts: Tensor) -> Tensor:
-    return torch.cat([counts.new_zeros(1, dtype=torch.int64), counts.cumsum(0)])
 
 
 def _check_room(n_entries: int, device: torch.device, askers: Group) -> None:
@@ -96,7 +93,7 @@ class Cloud:
 
     def _list(self, counted: Tensor) -> Tensor:
         """The entries of rows that have their count in front, unsorted within each row."""
-        offsets = _offsets(counted[:, 0].long())
+        offsets = offsets_of(counted[:, 0].long())
         entries = empty((int(offsets[-1]), 2), counted.dtype, counted.device)
         self._visit_within(counted[:, 1:].contiguous(), offsets, entries)
         return entries
@@ -129,5 +126,5 @@ class Cloud:
         _check_room(int(totals.sum()), rows.device, askers)
         parts = [self._fetch(*plan) for plan in plans]
         entries = parts[0] if len(parts) == 1 else torch.cat(parts)
-        self._sort(_offsets(totals), entries)
+        self._sort(offsets_of(totals), entries)
         return totals, entries

@@ -85,7 +85,9 @@ def _nearest(
 ) -> tuple[Tensor, Tensor]:
     queries = Queries(given, points)
     groups = layout_of(points).group.name, common_group(points, given).name
-    ids, found = _nearest_points(unwrap(points).detach(), queries.local.detach(), k, radius, *groups)
+    ids, found = _nearest_points(
+        unwrap(points).detach(), queries.local.detach(), k, radius, *groups
+    )
     if with_gradient:
         places, *rest = (wrap(x, queries.layout) for x in (queries.local[:, None], ids, found))
         found = unwrap(_distances(points, places, *rest))
@@ -130,8 +132,9 @@ def _all_within(points: Tensor, given: Tensor, radius: float, with_distances: bo
     counts, entries = cloud.within(query_rows(radius * radius, queries.local), group)
     pairs = Layout.of_local(group, len(entries))
     ids = wrap(entries[:, 1].long(), pairs)
-    adjacency = Adjacency._from_counts(
-        queries.restore(wrap(counts, queries.layout)), queries.restore(ids)
+    lengths = queries.restore(wrap(counts, queries.layout))
+    adjacency = Adjacency._from_local(
+        unwrap(lengths), unwrap(queries.restore(ids)), layout_of(lengths)
     )
     if not with_distances:
         return adjacency

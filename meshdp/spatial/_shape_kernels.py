@@ -136,7 +136,8 @@ def on_segment(q: wp.vec3d, a: wp.vec3d, b: wp.vec3d):  # type: ignore[no-untype
         offset = last
         if along < length and wp.dot(last, edge) > ZERO:
             t = along / length
-            offset = lower(upper(first + edge * t, lower(first, last)), upper(first, last))
+            offset = wp.where(wp.cross(first, edge) == wp.vec3d(), wp.vec3d(), first + edge * t)
+            offset = lower(upper(offset, lower(first, last)), upper(first, last))
     return offset, wp.where(swap, ONE - t, t)
 
 

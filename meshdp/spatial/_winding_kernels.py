@@ -115,7 +115,9 @@ def fit_discs(
     radius = smaller(radius, wp.length(upper(shift, wp.vec3d(boxes[node, 1]) - centre)))
     discs[node, 0] = centre
     discs[node, 1] = axis
-    discs[node, 2] = wp.vec3d(radius * (ONE + MARGIN), thickness + radius * MARGIN, wp.length(normal))
+    discs[node, 2] = wp.vec3d(
+        radius * (ONE + MARGIN), thickness + radius * MARGIN, wp.length(normal)
+    )
 
 
 @wp.func
