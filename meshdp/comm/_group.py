@@ -24,6 +24,7 @@ TRANSPORTS = ("ring", "all_to_all", "p2p")
 DEBUG_VARIABLE = "MESHDP_DEBUG_COLLECTIVES"
 _TAG_BYTES = 256
 _REDUCE_OPS = {"sum": dist.ReduceOp.SUM, "min": dist.ReduceOp.MIN, "max": dist.ReduceOp.MAX}
+_LOCAL_REDUCTIONS: dict[str, Any] = {"sum": torch.sum, "min": torch.amin, "max": torch.amax}
 
 _groups: dict[str, Group] = {}
 
@@ -49,12 +50,12 @@ class Group:
 
     def __init__(self, device_mesh: DeviceMesh | None) -> None:
         self.device_mesh = device_mesh
-        self.process_group: Any = None if device_mesh is None else device_mesh.get_group()
+        self.process_group: Any = None
         self.rank, self.size, self.name = 0, 1, ""
         self.device = torch.device("cpu")
         if device_mesh is not None:
-            self.rank, self.size = self.process_group.rank(), self.process_group.size()
-            self.name = self.process_group.group_name
+            self.process_group = ranks = device_mesh.get_group()
+            self.rank, self.size, self.name = ranks.rank(), ranks.size(), ranks.group_name
             if device_mesh.device_type == "cuda":
                 self.device = torch.device("cuda", torch.cuda.current_device())
         _groups[self.name] = self
@@ -163,9 +164,7 @@ class Group:
         wide = torch.float32 if x.is_floating_point() else torch.int64
         work = x if x.dtype == torch.float64 else x.to(wide)
         if work.nbytes * self.size <= 1 << 16:  # one hop is quicker than a reduction's 2(P - 1)
-            parts = self.all_gather(work)
-            combine = {"sum": parts.sum, "min": parts.amin, "max": parts.amax}[op]
-            return combine(0).to(x.dtype)
+            return _LOCAL_REDUCTIONS[op](self.all_gather(work), 0).to(x.dtype)
         result = self._backend_reduce(work, op)
         if op != "sum" and x.is_floating_point():  # gloo's MIN and MAX drop NaN
             result.masked_fill_(self._backend_reduce(work.isnan().byte(), "max").bool(), torch.nan)

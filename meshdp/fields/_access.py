@@ -37,7 +37,7 @@ def key_name(key: Key) -> str:
 
 def leaves(data: TensorDict) -> list[tuple[Path, Tensor]]:
     """Every tensor with its path, in sorted order, which all ranks share."""
-    found = []
+    found: list[tuple[Path, Tensor]] = []
     for key in sorted(data.keys()):
         value = data.get(key)
         if isinstance(value, Tensor):

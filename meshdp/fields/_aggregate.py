@@ -8,11 +8,7 @@ from torch import Tensor
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import mean_dtype, wide_dtype
 from meshdp.sharded._indexed import check_ids
-from meshdp.sharded._rows import SIGNED
-
-
-def first_column(like: Tensor) -> Tensor:
-    return like[(slice(None), *[0] * (like.ndim - 1))] if like.ndim > 1 else like
+from meshdp.sharded._rows import SIGNED, first_column
 
 
 def to_columns(rows: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,12 +1,15 @@
 """Triangles and tetrahedra in 3D. Arithmetic is float64 for either dtype, so slivers keep their
 area and no scale overflows."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Doubles, DoubleVectors, Longs2, array, kernel, precision
 
 real, vec3 = precision(__name__)
-Reals, Vectors = array(real), array(vec3)
+Reals: Any = array(real)
+Vectors: Any = array(vec3)
 IS_SINGLE = wp.constant(real == wp.float32)
 ZERO, ONE, HALF = (wp.constant(wp.float64(x)) for x in (0, 1, 0.5))
 PI = wp.constant(wp.float64(3.141592653589793))

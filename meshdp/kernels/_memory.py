@@ -18,7 +18,7 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     if device.type != "cpu" or n_bytes < _HUGE_PAGE_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
     storage = torch.from_numpy(np.empty(n_bytes, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage).view(shape)
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -355,7 +355,7 @@ class Mesh(
             lines.append(f"sharded over {len(sizes[0])} ranks: points {sizes[0]}, cells {sizes[1]}")
         for name, skip in (("point_data", 1), ("cell_data", 1), ("global_data", 0)):
             entries = [
-                f"{key_name(key)}: {str(x.dtype).removeprefix('torch.')}{list(x.shape[skip:]) or ''}"
+                f"{key_name(key)}: {str(x.dtype)[len('torch.') :]}{list(x.shape[skip:]) or ''}"
                 for key, x in leaves(getattr(self, name))
             ]
             lines += [f"{name}: {', '.join(entries)}"] if entries else []

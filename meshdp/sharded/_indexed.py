@@ -89,14 +89,14 @@ class _Indexer:
                 f"dimension ({self.dim})"
             )
 
-    def _arguments(self) -> tuple:
+    def _arguments(self, *more: str) -> tuple:
         index: Any = self.index
         if self.writes is not None and index._version != self.writes:
             raise MeshValueError("an index was modified in place before the backward pass used it")
         target = self.layout if self.layout.is_sharded else Layout.dense(self.n_rows)
         token = None if index._token.__dict__.get("is_temporary") else index._token
         groups = target.group.name, index._layout.group.name
-        return index._local, token, view_key(index), target.sizes, *groups, self.negative
+        return index._local, token, view_key(index), target.sizes, *groups, self.negative, *more
 
     def _plain_ids(self) -> Tensor:
         if self.negative:
@@ -114,7 +114,7 @@ class _Indexer:
     def put(self, source: Tensor, reduce: str = "sum") -> Tensor:
         if isinstance(self.index, ShardTensor):
             rows = local_rows(source, *placement_of(self.index)).detach()
-            out = _put(rows, *self._arguments(), reduce)
+            out = _put(rows, *self._arguments(reduce))
         else:
             rows = local_rows(source, self.layout, self.dim + self.index.ndim - 1).detach()
             out = _scattered(rows, self._plain_ids(), self.index.ndim, self.n_rows, reduce)

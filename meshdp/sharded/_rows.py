@@ -49,3 +49,10 @@ class _Reinterpreted:
 def picklable(x: Tensor) -> object:
     """Something that unpickles as `x`. torch's own pickles of unsigned tensors don't load."""
     return _Reinterpreted(x) if x.dtype in SIGNED else x
+
+
+def first_column(x: Tensor) -> Tensor:
+    """`x[:, 0, ..., 0]`."""
+    while x.ndim > 1:
+        x = x[:, 0]
+    return x

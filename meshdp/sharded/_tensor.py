@@ -127,7 +127,7 @@ class ShardTensor(Tensor):
         layout = Layout(Group.named(group), sizes)
         return ShardTensor(inner["_local"], layout, dim, (shape, stride, None), inner.get("_token"))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         gradient = ", requires_grad=True" if self.requires_grad else ""
         return (
             f"ShardTensor(shape={tuple(self.shape)}, shard_dim={self._dim}, "

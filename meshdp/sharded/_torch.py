@@ -96,7 +96,7 @@ def collective_op(fake: Callable[..., Any]) -> Callable[[F], F]:
             result = fn(*args)
             if isinstance(result, tuple):
                 return tuple(y.contiguous() for y in result)
-            aliased = torch._C._is_alias_of(result, args[0])
+            aliased = result.untyped_storage() is args[0].untyped_storage()
             return (result.clone() if aliased else result).contiguous()
 
         op = torch.library.custom_op(

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
+from itertools import pairwise
 from numbers import Number
 from typing import Any
 
@@ -71,7 +72,7 @@ def _is_split(x: Any) -> bool:
 def _uneven(n: int, ranks: int, empty: int) -> list[int]:
     shares = [0 if ranks > 2 and r == empty else r + 1 for r in range(ranks)]
     ends = [n * sum(shares[:r]) // sum(shares) for r in range(ranks + 1)]
-    return [b - a for a, b in zip(ends, ends[1:])]
+    return [b - a for a, b in pairwise(ends)]
 
 
 def _prepared(x: Any, group: Group, split: bool) -> Any:

@@ -134,15 +134,15 @@ def test_plans_are_shared_by_views_and_dropped_on_a_write(mode):
             rows = x[view]
         assert sent.rounds == 1
         mode.check(rows, mode.full(view).float())
-    for write in (lambda: cells[:, 0].fill_(2), lambda: cells[:, 1].to_local().fill_(5)):
-        write()
+    for column in (cells[:, 0], cells[:, 1].to_local()):
+        column.fill_(2)
         mode.check(x[cells], mode.full(cells).float())
     with torch.inference_mode():
         ids = cells[:, 0] + 1
         mode.check(x[ids], [3.0] * 4)
         mode.check(x[ids.add_(1)], [4.0] * 4)
     plan = weakref.ref(next(iter(cells._token.plans.values())))
-    del cells, view, write
+    del cells, view, column
     gc.collect()
     assert plan() is None
 
@@ -216,7 +216,7 @@ def test_random_numbers_do_not_depend_on_the_split(mode):
     uniform, normal, dropped, again = draws(mode.shard(ones, [4000]))
     for a, b in zip(draws(mode.shard(ones)), (uniform, normal, dropped, again)):
         assert torch.equal(a, b)
-    assert 0 <= uniform.min() and uniform.max() < 1 and abs(uniform.mean() - 0.5) < 0.02
+    assert uniform.min() >= 0 and uniform.max() < 1 and abs(uniform.mean() - 0.5) < 0.02
     assert abs(normal.mean()) < 0.05 and abs(normal.std() - 1) < 0.05
     assert abs((dropped == 0).float().mean() - 0.25) < 0.02 and dropped.max() == 1 / 0.75
     assert abs(torch.corrcoef(torch.cat([uniform, again], 1).T) - torch.eye(4)).max() < 0.06

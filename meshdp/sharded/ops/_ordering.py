@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshValueError
+from meshdp.sharded import _torch
 from meshdp.sharded._indexed import take
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import (
@@ -71,7 +72,8 @@ def _topk(
 @dispatch_rule("kthvalue", aten.median.dim)
 def _kth(op: Any, x: ShardTensor, *args: Any) -> Any:
     is_median = op is aten.median.dim
-    dim, keepdim = (*args[not is_median :], *(-1, False)[len(args) - (not is_median) :])
+    named = _torch.named_arguments(op, (x, *args), {})
+    dim, keepdim = named["dim"], named["keepdim"]
     if wrap_dim(dim, x.ndim) != x._dim:
         return NotImplemented
     total = x._layout.total

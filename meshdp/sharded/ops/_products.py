@@ -128,7 +128,7 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         right[wrap_dim(j, b.ndim)] = left[wrap_dim(i, a.ndim)]
     result = [label for label in left + right if (left + right).count(label) == 1]
     return _contract(
-        "tensordot", lambda *xs: torch.tensordot(*xs, dims), [a, b], [left, right], result
+        "tensordot", lambda x, y: torch.tensordot(x, y, dims), [a, b], [left, right], result
     )
 
 

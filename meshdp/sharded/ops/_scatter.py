@@ -9,6 +9,7 @@ from torch import Tensor
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.sharded._indexed import put, take
 from meshdp.sharded._placement import is_sharded, place_like, placement_of, row_ids
+from meshdp.sharded._rows import first_column
 from meshdp.sharded._rules import dispatch_rule, everywhere, function_rule
 from meshdp.sharded.ops._along import wrap_dim
 from meshdp.sharded.ops._indexing import checked, last_writes, require_ids
@@ -119,10 +120,7 @@ class _Elementwise:
         self.shape, columns = rows.shape, ids.shape[1:]
         by_row = all(step == 0 or n == 1 for n, step in zip(columns, ids.stride()[1:]))
         if by_row and columns.numel():
-            self.rows, self.index = (
-                rows,
-                ids[(slice(None), *[0] * len(columns))] if columns else ids,
-            )
+            self.rows, self.index = rows, first_column(ids)
         else:
             offsets = torch.arange(columns.numel(), device=ids.device).view(columns)
             self.rows = rows.reshape(-1)

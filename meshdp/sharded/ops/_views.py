@@ -149,7 +149,7 @@ def _slice(
         return _same_rows(op, x, x._dim, dim, start, end, step)
     dense, old = _dense_view(op, x, dim, start, end, step), x._layout
     rows = range(old.total)[start:end:step]
-    key = old.group.name, old.total, rows
+    key = old.group, old.total, rows
     _sliced.pop(key, None)
     _sliced[key] = old
     if len(_sliced) > _MOST_SLICED:
@@ -173,9 +173,7 @@ def _slice_backward(op: Any, g: ShardTensor, sizes: list[int], dim: int, *bounds
     if wrap_dim(dim, g.ndim) == g._dim:
         total, group = int(sizes[dim]), layout.group
         kept = range(total)[slice(*bounds)]
-        layout = _sliced.get((group.name, total, kept))
-        if layout is None or layout.group is not group:
-            layout = Layout.even(group, total)
+        layout = _sliced.get((group, total, kept)) or Layout.even(group, total)
         part = layout.window(kept.start, kept.stop, kept.step)
         rows, bounds = local_rows(g, part, g._dim), _local_slice(layout, part, kept)
     return ShardTensor(op(rows, _local_sizes(sizes, g._dim, layout), dim, *bounds), layout, g._dim)
