@@ -1,5 +1,7 @@
 """Mesh's repair methods."""
 
+from meshdp.repair import _clean
+
 
 class RepairMethods:
-    pass
+    clean = _clean.clean

@@ -1,8 +1,8 @@
-"""A chained hash table that finds equal rows of floats."""
+"""A chained hash table that finds equal rows of floats, and the keys that cells have in it."""
 
 import warp as wp
 
-from meshdp.kernels._dialect import Ints, Longs, array, kernel, precision
+from meshdp.kernels._dialect import Flags, Ints, Longs, Longs2, array, kernel, precision
 
 real, _ = precision(__name__)
 Rows = array(real, 2)
@@ -62,3 +62,26 @@ def lowest_twins(start: int, twins: Ints, lowest: Longs) -> None:
     i = start + wp.tid()
     j = twins[i]
     lowest[i] = wp.int64(wp.min(j, twins[j]))
+
+
+@kernel
+def sort_cells(start: int, cells: Longs2, keys: Rows, is_odd: Flags, repeats: Flags) -> None:
+    """Each cell's ids in ascending order, and the parity of that permutation.
+
+    A cell that repeats an id gets a NaN key, and so equals no other.
+    """
+    cell = start + wp.tid()
+    inversions = int(0)
+    ties = int(0)
+    for i in range(cells.shape[1]):
+        place = int(0)
+        for j in range(cells.shape[1]):
+            is_lower = wp.where(cells[cell, j] < cells[cell, i], 1, 0)
+            place += is_lower
+            inversions += wp.where(j > i, is_lower, 0)
+            ties += wp.where(cells[cell, j] == cells[cell, i], 1, 0)
+        keys[cell, place] = real(cells[cell, i])
+    is_odd[cell] = inversions % 2 == 1
+    repeats[cell] = ties > cells.shape[1]
+    if ties > cells.shape[1]:
+        keys[cell, 0] = real(wp.nan)

@@ -9,23 +9,47 @@ import torch
 from torch import Tensor
 
 from meshdp.kernels._memory import empty
+from meshdp.neighbors._components import marked
+from meshdp.neighbors._star import halo_of
 from meshdp.sharded._collectives import linear_map
-from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import place, unwrap, wrap
-from meshdp.sharded._rows import take_rows
+from meshdp.sharded._placement import layout_of, place, unwrap, wrap
+from meshdp.sharded._rows import neutral, reduce_rows_, take_rows
 
 
 def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
-    """`table[ids]`, for a local integer vector that has `layout` and valid global ids of any shape.
+    """`table[ids]`, for local rows that have `layout` and valid global ids of any shape.
 
-    A collective. No halo plan is kept.
+    A collective. It has no gradient, and keeps no halo plan.
     """
+    table = table.detach()
     if layout.group.size > 1:
-        halo = Halo._from_local(ids, layout, (0, layout.total - 1))
+        halo = halo_of(ids, layout)
         table, ids = halo._spread(table), halo.local_index
-    out = empty((ids.numel(),), table.dtype, table.device)
-    return torch.index_select(table, 0, ids.reshape(-1), out=out).view(ids.shape)
+    out = empty((ids.numel(), *table.shape[1:]), table.dtype, table.device)
+    return torch.index_select(table, 0, ids.reshape(-1), out=out).view(ids.shape + table.shape[1:])
+
+
+def reduced_at(ids: Tensor, rows: Tensor, layout: Layout, reduce: str = "sum") -> Tensor:
+    """This rank's part of all ranks' `rows[i]`, folded into global row `ids[i]` of `layout`."""
+    halo = halo_of(ids, layout)
+    out = rows.new_full((halo.n_rows, *rows.shape[1:]), neutral(reduce, rows.dtype))
+    return halo._collect(reduce_rows_(out, halo.local_index, rows, reduce), reduce)
+
+
+def referred_to(ids: Tensor, layout: Layout) -> Tensor:
+    """Which of this rank's rows of `layout` are among any rank's global ids. A collective."""
+    return marked(halo_of(ids, layout))
+
+
+def composed(first: Tensor, second: Tensor) -> Any:
+    """The global map from old ids to new that two successive ones make. -1 stays -1."""
+    if len(second) == 0:
+        return first
+    ids = unwrap(first)
+    is_gone = ids < 0
+    found = look_up(unwrap(second), layout_of(second), ids.clamp(min=0))
+    return wrap(found.masked_fill_(is_gone, -1), layout_of(first))
 
 
 class Subset:

@@ -1,0 +1,186 @@
+"""Closing the holes in a triangle mesh."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshValueError
+from meshdp.fields._access import ID_KEYS, Path, map_items, mean_dtype, select_rows
+from meshdp.fields._aggregate import scatter_aggregate
+from meshdp.geometry._polygons import Coordinates, triangulate
+from meshdp.geometry._ragged import Ragged
+from meshdp.geometry._simplex import area_vector, unit
+from meshdp.repair._degenerate import is_flat
+from meshdp.repair._edge_uses import are_new_edges
+from meshdp.repair._reports import HoleReport
+from meshdp.repair._rims import Loops, boundary_loops
+from meshdp.repair._subset import look_up
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import layout_of, place, row_ids, unwrap, wrap, wrap_local
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_COPLANAR = math.cos(math.radians(0.5))
+
+
+class _Caps(NamedTuple):
+    """This rank's new triangles, loop by loop."""
+
+    cells: Tensor  # (n, 3) global ids, with -1 for the loop's centre
+    loop: Tensor  # of each triangle
+    is_filled: Tensor  # for each loop
+    has_centre: Tensor
+
+
+def _count(loop: Tensor, flags: Tensor, n_loops: int) -> Tensor:
+    return torch.bincount(loop[flags], minlength=n_loops)
+
+
+def _clipped_ears(
+    mesh: Mesh, loops: Loops, xyz: Coordinates, chosen: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Triangles on the chosen loops' own points, their loops, and the loops for which they fit."""
+    sizes, n_loops = loops.sizes[chosen], len(chosen)
+    slots = chosen.repeat_interleave(loops.sizes).nonzero()[:, 0]
+    ears = triangulate(xyz, Ragged(sizes, slots))
+    loop = chosen.nonzero()[:, 0].repeat_interleave(sizes - 2)
+    # A diagonal occurs in both directions, and skips at least one slot.
+    step = ears.roll(-1, 1) - ears
+    ear, k = ((step > 1) & (step < loops.sizes[loop, None] - 1)).nonzero(as_tuple=True)
+    cells = loops.points[:, 0][ears]
+    diagonals = torch.stack([cells[ear, k], cells[ear, (k + 1) % 3]], 1)
+    is_new = are_new_edges(diagonals, unwrap(mesh.cells), mesh._point_layout, mesh._cell_layout)
+    faults = _count(loop[ear], ~is_new, n_loops) + _count(loop, is_flat(xyz.xyz[ears]), n_loops)
+    return cells, loop, chosen & (faults == 0)
+
+
+def _caps(mesh: Mesh, loops: Loops) -> _Caps:
+    sizes, n_loops = loops.sizes, len(loops.sizes)
+    loop = torch.repeat_interleave(sizes)
+    corners = look_up(unwrap(mesh.points.detach()), mesh._point_layout, loops.points)
+    tails, heads, apexes = (Coordinates(x) for x in corners.unbind(1))
+
+    def sums(rows: Tensor) -> Tensor:
+        return rows.new_zeros(n_loops, 3).index_add_(0, loop, rows)
+
+    centres = (sums(tails.xyz) / sizes[:, None]).to(corners.dtype).double()
+    fans = torch.stack([tails.xyz, heads.xyz, centres[loop]], 1)
+    blades = area_vector(fans)
+    normals = unit(sums(blades))[loop]
+    neighbours = unit(area_vector(torch.stack([tails.xyz, heads.xyz, apexes.xyz], 1)))
+    is_hole = _count(loop, (neighbours * normals).sum(1) < _COPLANAR, n_loops) > 0
+    fan_fits = _count(loop, is_flat(fans), n_loops) == 0
+    fan_folds = _count(loop, (blades * normals).sum(1) <= 0, n_loops) > 0
+
+    wants_ears = is_hole & ((sizes == 3) | fan_folds | ~fan_fits)
+    ears, ear_loop, has_ears = _clipped_ears(mesh, loops, tails, wants_ears)
+    has_centre = is_hole & fan_fits & ~has_ears & (sizes > 3)
+    blade_cells = torch.cat([loops.points[:, :2], torch.full_like(loop[:, None], -1)], 1)
+    cells = torch.cat([ears[has_ears[ear_loop]], blade_cells[has_centre[loop]]])
+    cap_loop, order = torch.cat([ear_loop[has_ears[ear_loop]], loop[has_centre[loop]]]).sort(
+        stable=True
+    )
+    # A cap crosses each rim edge against its neighbour, or against most of them if they disagree.
+    turned = (2 * _count(loop, loops.is_against, n_loops) <= sizes)[cap_loop, None]
+    cells = torch.where(turned, cells[order][:, [1, 0, 2]], cells[order])
+    return _Caps(cells, cap_loop, has_ears | has_centre, has_centre)
+
+
+def _extender(
+    like: Tensor, rim_ids: Tensor, sizes: Tensor, chosen: Tensor, new_loop: Tensor
+) -> Callable[[Path, Tensor], Tensor]:
+    """A function that appends rows to a field on the rows of `like`, one for each of `new_loop`.
+
+    Each is made from the rows `rim_ids` of its loop, which is among the `chosen` ones.
+    """
+    source = layout_of(like)
+    group, sizes, rim_ids = source.group, sizes[chosen], rim_ids[chosen.repeat_interleave(sizes)]
+    layout, loop = Layout.of_local(group, len(sizes)), torch.repeat_interleave(sizes)
+    new_loop = (chosen.cumsum(0) - 1)[new_loop]
+    lowest = torch.full_like(sizes, source.total).scatter_reduce_(0, loop, rim_ids, "amin")
+    ids, segments, rows, firsts = (
+        wrap_local(x, group)
+        for x in (rim_ids, loop + layout.start, new_loop + layout.start, lowest[new_loop])
+    )
+
+    def extend(path: Path, x: Tensor) -> Tensor:
+        x = place(x, source)
+        if mean_dtype(x.dtype) == x.dtype and path not in ID_KEYS:
+            new = scatter_aggregate(x[ids], segments, wrap(sizes, layout))[rows]
+        else:
+            new = select_rows(x, firsts)
+        is_source = path in ID_KEYS and path != ("patch_id",)
+        return torch.cat([x, torch.full_like(new, -1) if is_source else new])
+
+    return extend if layout.total else lambda _, x: x
+
+
+def check_hole_size(max_hole_edges: int | None, group: Group) -> None:
+    group.require_same(repr(max_hole_edges), "max_hole_edges")
+    is_count = isinstance(max_hole_edges, numbers.Integral) and max_hole_edges >= 0
+    if not (is_count or max_hole_edges is None):
+        raise MeshValueError(
+            f"max_hole_edges must be a non-negative integer or None, got {max_hole_edges!r}"
+        )
+
+
+def can_have_holes(mesh: Mesh) -> bool:
+    return mesh.n_manifold_dims == 2 and mesh.n_spatial_dims <= 3
+
+
+def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleReport]:
+    """Cap the holes of at most `max_hole_edges` edges, or all if it is None. Differentiable.
+
+    For triangles in 2D or 3D. A hole of three edges gets one triangle, and a larger one a fan round
+    a new point at the mean of its rim. Where a fan would fold over, the rim's own points are
+    joined instead. Caps take their neighbours' winding, and follow the old rows, whose ids stay.
+
+    Float fields on new rows are means over the rim's points or cells. Other fields, `patch_id`
+    among them, come from the lowest of those, and `source_point` and `source_cell` are -1.
+
+    The outline of a flat sheet is not a hole, and a slit has no area to fill: both stay open.
+
+    Notes
+    -----
+    Boundary edges travel to one rank for each rim.
+    """
+    group = mesh._group
+    check_hole_size(max_hole_edges, group)
+    if not can_have_holes(mesh):
+        raise MeshValueError(
+            "fill_holes needs triangles in 2D or 3D; "
+            f"this mesh has {mesh.n_manifold_dims}D cells in {mesh.n_spatial_dims}D"
+        )
+    loops = boundary_loops(mesh, math.inf if max_hole_edges is None else max_hole_edges)
+    caps = _caps(mesh, loops)
+    centred = caps.has_centre.nonzero()[:, 0]
+    centres = Layout.of_local(group, len(centred))
+    centre_ids = caps.has_centre.cumsum(0) + (mesh.n_points + centres.start - 1)
+    cells = wrap_local(torch.where(caps.cells < 0, centre_ids[caps.loop, None], caps.cells), group)
+    report = HoleReport(
+        point_map=row_ids(mesh.points),
+        cell_map=row_ids(mesh.cells),
+        n_filled_holes=group.sum(caps.is_filled.sum()),
+        n_open_holes=group.sum((~caps.is_filled).sum() + loops.n_left_out),
+        n_added_points=centres.total,
+        n_added_cells=len(cells),
+    )
+    if not report.n_filled_holes:
+        return mesh.replace(), report
+    on_points = _extender(mesh.points, loops.points[:, 0], loops.sizes, caps.has_centre, centred)
+    on_cells = _extender(mesh.cells, loops.cells, loops.sizes, caps.is_filled, caps.loop)
+    filled = mesh.replace(
+        points=on_points((), mesh.points),
+        cells=torch.cat([mesh.cells, cells]),
+        point_data=map_items(mesh.point_data, on_points),
+        cell_data=map_items(mesh.cell_data, on_cells),
+    )
+    return filled, report

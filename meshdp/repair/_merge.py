@@ -1,0 +1,96 @@
+"""Merging points that lie within a tolerance."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._group import Group
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.repair._equal import is_own_lowest, lowest_equal_anywhere
+from meshdp.repair._near import near_clusters
+from meshdp.repair._reports import MergeReport
+from meshdp.repair._subset import look_up
+from meshdp.repair._weld import collapse_points
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import row_ids, unwrap, wrap
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_DEFAULT_SHARE = 1e-12  # of the bounding diagonal
+
+
+def checked_tolerance(tolerance: Any, group: Group) -> float | None:
+    """A caller's length, which must be valid and the same on all ranks."""
+    with group.agreed():
+        try:
+            length = None if tolerance is None else float(tolerance)
+        except (TypeError, ValueError):
+            raise MeshTypeError(f"tolerance must be a number or None, got {tolerance!r}") from None
+        if length is not None and not 0 <= length < math.inf:
+            raise MeshValueError(f"tolerance must be finite and not negative, got {length}")
+    group.require_same(repr(length), "the tolerance")
+    return length
+
+
+def _diagonal(points: Tensor, group: Group) -> float:
+    ends = points.new_full((2, points.shape[1]), torch.inf)
+    if len(points):
+        low, high = torch.aminmax(points.T.contiguous(), dim=1)
+        ends = torch.stack([low, -high])
+    extent = -group.all_reduce(ends.double(), "min").sum(0)
+    return math.hypot(*extent.clamp_(min=0).tolist())
+
+
+def _lowest_within(points: Tensor, layout: Layout, tolerance: float | None) -> Tensor:
+    group = layout.group
+    lowest = lowest_equal_anywhere(points, layout.start, group)
+    if tolerance == 0:
+        return lowest
+    distinct = is_own_lowest(lowest, layout.start).nonzero()[:, 0]
+    points = points.index_select(0, distinct)
+    if not points.sum().isfinite():
+        is_finite = points.isfinite().all(1)
+        distinct, points = distinct[is_finite], points[is_finite]
+    diagonal = _diagonal(points, group)
+    tolerance = _DEFAULT_SHARE * diagonal if tolerance is None else min(tolerance, 2 * diagonal)
+    if tolerance == 0:
+        return lowest
+    rows, among, first = near_clusters(points, tolerance, group)
+    if not among.total:
+        return lowest
+    rows, leaders = distinct[rows], layout.ids(points.device)
+    leaders[rows] = look_up(rows + layout.start, among, first)
+    return look_up(leaders, layout, lowest)
+
+
+def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, MergeReport]:
+    """Merge points that are within `tolerance` of each other, transitively. Differentiable.
+
+    The lowest id of each cluster survives, with its coordinates and integer data. Float data is
+    averaged. Survivors keep their order, and all cells stay, even those that collapse. A point
+    with a NaN never merges.
+
+    Parameters
+    ----------
+    tolerance : float, optional
+        A Euclidean distance in mesh units, inclusive. 0 merges only equal points. The default is
+        1e-12 of the bounding diagonal, in every dtype.
+
+    Notes
+    -----
+    Each rank sends each of its distinct points once to find copies, and a little more than once
+    for the tolerance. If any points merge, the rest are spread evenly over the ranks.
+    """
+    layout, tolerance = mesh._point_layout, checked_tolerance(tolerance, mesh._group)
+    lowest = _lowest_within(unwrap(mesh.points.detach()), layout, tolerance)
+    merged, point_map = collapse_points(mesh, wrap(lowest, layout), average=True)
+    return merged, MergeReport(
+        point_map=point_map,
+        cell_map=row_ids(mesh.cells),
+        n_merged_points=mesh.n_points - merged.n_points,
+    )

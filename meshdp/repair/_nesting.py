@@ -1,0 +1,134 @@
+"""Counting the closed components that each one lies wholly inside. All tensors are local."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.comm._exchange import start_ring_step
+from meshdp.kernels._launch import launch, load
+from meshdp.neighbors._rows import Rows, offsets_of, runs, spread_rows
+from meshdp.repair._subset import look_up, reduced_at, referred_to
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import unwrap, wrap, wrap_local
+from meshdp.spatial import BVH, signed_distance_field
+from meshdp.spatial._winding import is_enclosed
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_TOUCHING = 1e-6  # of the outer component's size: a point this near its surface is not outside
+_SMALLER = 1 - 1e-9
+
+
+def _boxes(points: Tensor, cells: Tensor, members: Halo) -> Tensor:
+    """Each own component's low corner and negated high corner."""
+    boxes = points.new_full((2 * points.shape[1], members.n_rows), torch.inf)
+    for axis, coordinates in enumerate(points.unbind(1)):
+        low, high = torch.aminmax(coordinates[cells], dim=1)
+        boxes[axis].scatter_reduce_(0, members.local_index, low, "amin")
+        boxes[axis + points.shape[1]].scatter_reduce_(0, members.local_index, -high, "amin")
+    return members._collect(boxes.T.contiguous(), "amin")
+
+
+def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """Pairs of an own component's row and the id of a larger one whose box holds its box.
+
+    The boxes go round the ring, and each is compared with those that start within its x range.
+    """
+    group, n_dims = layout.group, boxes.shape[1] // 2
+    rows = (volumes > 0).nonzero()[:, 0]
+    rows = rows[boxes[rows, 0].argsort()]
+    inner = torch.cat([boxes[rows], -volumes[rows, None]], 1)
+    travelling = torch.cat([inner, rows[:, None].double() + layout.start], 1)
+    travelling[:, -2] *= _SMALLER
+    sizes, lows = Layout.of_local(group, len(rows)).sizes, inner[:, 0].contiguous()
+    kernel, pairs = load("meshdp.repair._orient_kernels").boxes_inside, []
+    for shift in range(group.size):
+        arrived = start_ring_step(group, travelling, sizes[group.rank - shift], shift).wait()
+        outer = arrived[:, :-1].contiguous()
+        firsts = torch.searchsorted(lows, outer[:, 0].contiguous())
+        search = outer, inner, firsts, torch.searchsorted(lows, -outer[:, n_dims], right=True)
+        counts = torch.zeros_like(firsts)
+        launch(kernel, len(outer), *search, counts, rows[:0], grain=256)
+        slots = offsets_of(counts)
+        found = rows.new_empty(int(slots[-1]))
+        launch(kernel, len(outer) if len(found) else 0, *search, slots, found, grain=256)
+        pairs.append(torch.stack([rows[found], arrived[:, -1].long().repeat_interleave(counts)]))
+    inside, around = torch.cat(pairs, 1)
+    inside, order = inside.sort(stable=True)
+    return inside, around[order]
+
+
+def _set_apart(x: Tensor, component: Tensor, boxes: Tensor, layout: Layout) -> Tensor:
+    """Move `(n, k, D)` points by the map that gives each component its own cell of a grid."""
+    n_dims = x.shape[2]
+    box = look_up(boxes, layout, component)[:, None]
+    low, size = box[..., :n_dims], -(box[..., :n_dims] + box[..., n_dims:]).amin(2, keepdim=True)
+    width = math.ceil(layout.total ** (1 / n_dims)) + 1
+    slot = torch.stack([component // width**axis % width for axis in range(n_dims)], 1)
+    return (x - low).div_(size).add_(2 * slot[:, None])
+
+
+def _samples(points: Tensor, cells: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct vertices and the centroids of cells, with the component row of each."""
+    n = max(len(points), 1)
+    vertices = (rows[:, None] * n + cells).unique()
+    return torch.cat([points[vertices % n], points[cells].mean(1)]), torch.cat(
+        [vertices // n, rows]
+    )
+
+
+def nesting_depths(mesh: Mesh, members: Halo, volumes: Tensor, is_inward: Tensor) -> Tensor:
+    """For each own component, the number of others that hold all its vertices and centroids.
+
+    Parameters
+    ----------
+    mesh : Mesh
+        A float64 surface in 3D or curve in 2D.
+    members : Halo
+        Of each cell's component.
+    volumes : Tensor
+        Each own component's: positive if it is closed, and otherwise 0.
+    is_inward : Tensor
+        The own cells that must flip to face out of their component.
+    """
+    layout, group = members._layout, mesh._group
+    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
+    boxes = _boxes(points, cells, members)
+    inside, around = _candidates(boxes, volumes, layout)
+    pairs = Layout.of_local(group, len(inside))
+    if not pairs.total:
+        return torch.zeros_like(volumes, dtype=torch.int64)
+
+    # With the outer components set apart in one mesh, one query tests every pair.
+    row = members.local_index
+    is_outer = members._spread(referred_to(around, layout))[row]
+    shells = points[cells[is_outer]]
+    shells[:, -2:] = torch.where(
+        is_inward[is_outer, None, None], shells[:, -2:].flip(1), shells[:, -2:]
+    )
+    shells = _set_apart(shells, members.global_ids[row[is_outer]], boxes, layout)
+    soup = Layout.of_local(group, len(shells))
+    corners = soup.scaled(shells.shape[1])
+    outer = mesh.replace(
+        points=wrap(shells.flatten(0, 1), corners),
+        cells=wrap(corners.ids(mesh.device).view(shells.shape[:2]), soup),
+    )
+
+    counts = torch.bincount(inside, minlength=layout.n_local)
+    tests = spread_rows(Rows(counts, offsets_of(counts), pairs.ids(mesh.device)), members)
+    is_inner = tests.counts[row] > 0
+    samples, row = _samples(points, cells[is_inner], row[is_inner])
+    pair = tests.values[runs(tests.offsets[row], tests.counts[row])]
+    samples = samples.repeat_interleave(tests.counts[row], 0)[:, None]
+    samples = _set_apart(samples, look_up(around, pairs, pair), boxes, layout)[:, 0]
+
+    is_outside = ~is_enclosed(BVH.from_mesh(outer), samples, torch.ones_like(pair).bool())
+    near = signed_distance_field(outer, wrap_local(samples[is_outside], group), _TOUCHING).cell
+    escapes = reduced_at(pair[is_outside], (unwrap(near) < 0).long(), pairs)
+    return torch.bincount(inside[escapes == 0], minlength=layout.n_local)

@@ -1,0 +1,77 @@
+"""The boundary of a triangle mesh as simple loops, each whole on one rank."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.geometry._simplex import unit
+from meshdp.kernels._launch import launch, load
+from meshdp.neighbors._components import components
+from meshdp.neighbors._faces import faces_of
+from meshdp.neighbors._rows import offsets_of
+from meshdp.neighbors._star import to_global
+from meshdp.repair._subset import look_up
+from meshdp.sharded._placement import unwrap
+from meshdp.sharded._route import Route
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+
+class Loops(NamedTuple):
+    """This rank's loops, with a row for each edge, in the order of a walk round the loop."""
+
+    sizes: Tensor  # of each loop
+    points: Tensor  # (n, 3) global ids: where the edge starts and ends, and its cell's third point
+    cells: Tensor  # the global id of the edge's cell
+    is_against: Tensor  # whether the walk goes against the cell's winding
+    n_left_out: int  # loops that are too long, and rims with edges that are in no loop
+
+
+def _boundary_edges(mesh: Mesh) -> Tensor:
+    """`(n, 4)`: each edge's ends in its cell's winding, that cell's third point, and the cell."""
+    faces = faces_of(mesh, 2)
+    cells, which, _ = faces.describe_uses(faces.offsets[faces.with_count(1, 1)])
+    corners = cells.new_tensor([[0, 1, 2], [2, 0, 1], [1, 2, 0]])[which]
+    points = to_global(faces.star.points, faces.star.vertices[cells[:, None], corners])
+    return torch.cat([points, to_global(faces.star.cells, cells)[:, None]], 1)
+
+
+def _walk(mesh: Mesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+    """For each slot, its dart and the slot at which its loop starts, or -1."""
+    corners = look_up(unwrap(mesh.points.detach()), mesh._point_layout, edges[:, :3]).double()
+    along, inward = unit(corners[:, 1] - corners[:, 0]), corners[:, 2] - corners[:, 0]
+    outward = unit(along * (along * inward).sum(1, keepdim=True) - inward)
+    along = torch.stack([along, -along], 1).flatten(0, 1)
+    _, tails, degrees = edges[:, :2].reshape(-1).unique(return_inverse=True, return_counts=True)
+    graph = tails, offsets_of(degrees), tails.argsort(stable=True), along, outward
+    path, darts, loops = (torch.full_like(edges[:, 0], -1) for _ in range(3))
+    scratch = torch.zeros_like(path, dtype=torch.bool), torch.full_like(degrees, -1), path
+    kernel = load("meshdp.repair._rim_kernels").walk_rims
+    launch(kernel, len(starts) - 1, starts, *graph, *scratch, darts, loops, grain=1024)
+    return darts, loops
+
+
+def boundary_loops(mesh: Mesh, max_edges: float) -> Loops:
+    """The loops of at most `max_edges` edges, in an order that doesn't depend on the ranks.
+
+    A rim is a set of boundary edges that touch. Each goes to the owner of its lowest point.
+    """
+    layout, edges = mesh._point_layout, _boundary_edges(mesh)
+    rim = look_up(components(edges[:, :2], layout).root, layout, edges[:, 0])
+    route = Route(layout.owner(rim), layout.group)
+    rim, route.after = route.send(rim).sort(stable=True)
+    edges = route.send(edges)
+    darts, loops = _walk(mesh, edges, offsets_of(rim.unique_consecutive(return_counts=True)[1]))
+
+    n_broken = len(rim[loops < 0].unique_consecutive())
+    sizes = loops[loops >= 0].unique_consecutive(return_counts=True)[1]
+    is_short = sizes <= max_edges
+    darts = darts[loops >= 0][is_short.repeat_interleave(sizes)]
+    edges, is_against = edges[darts // 2], darts % 2 == 1
+    points = torch.where(is_against[:, None], edges[:, [1, 0, 2]], edges[:, :3])
+    n_left_out = n_broken + int((~is_short).sum())
+    return Loops(sizes[is_short], points, edges[:, 3], is_against, n_left_out)
