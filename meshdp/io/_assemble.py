@@ -179,7 +179,9 @@ def _check_lengths(piece: Piece, n_cells: int) -> None:
     ):
         for key, x in fields.items():
             if x.shape[:1] != (n,):
-                raise MeshFileError(f"field {key_name(key)} has shape {tuple(x.shape)} for {n} {rows}")
+                raise MeshFileError(
+                    f"field {key_name(key)} has shape {tuple(x.shape)} for {n} {rows}"
+                )
 
 
 def _ghost_marks(fields: Fields) -> Tensor | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from meshdp.errors import MeshFileError
 from meshdp.geometry._ragged import Ragged, moved, offsets_of
 from meshdp.io._cell_types import CELL_TYPES, LAGRANGE
-from meshdp.io._piece import POLYHEDRON, Piece
+from meshdp.io._piece import MOST_POLYHEDRON_CORNERS, POLYHEDRON, Piece
 from meshdp.mesh._checks import as_tensor
 from meshdp.sharded._layout import Layout
 
@@ -88,12 +88,17 @@ class Cells:
             refuse(is_kind & is_wrong, f"is a {known.name}, which needs {known.size}")
             if kind == POLYHEDRON:
                 refuse(is_kind & (self.face_counts < 4), "is a polyhedron with under 4 faces")
+                n_corners = self.faces.offsets[offsets_of(self.face_counts)].diff()
+                limit = MOST_POLYHEDRON_CORNERS
+                refuse(n_corners > limit, f"has more than {limit} corners on its faces")
         if len(self.faces) and int(self.faces.sizes.min()) < 3:
             raise MeshFileError("a polyhedron has a face of under 3 points")
         for ids in (self.corners.values, self.faces.values):
             for end in torch.aminmax(ids) if len(ids) else ():
                 if not 0 <= int(end) < n_points:
-                    raise MeshFileError(f"point id {int(end)} is out of range for {n_points} points")
+                    raise MeshFileError(
+                        f"point id {int(end)} is out of range for {n_points} points"
+                    )
 
     def dims(self) -> Tensor:
         table = [CELL_TYPES[kind].dim if kind in CELL_TYPES else -1 for kind in range(256)]
@@ -106,7 +111,10 @@ class Cells:
 
     def with_ids(self, ids: Tensor) -> Cells:
         corners, faces = ids.tensor_split([len(self.corners.values)])
-        corner_rows, face_rows = Ragged(self.corners.sizes, corners), Ragged(self.faces.sizes, faces)
+        corner_rows, face_rows = (
+            Ragged(self.corners.sizes, corners),
+            Ragged(self.faces.sizes, faces),
+        )
         return Cells(self.types, corner_rows, self.face_counts, face_rows)
 
     def take(self, rows: Tensor) -> Cells:

@@ -16,6 +16,7 @@ from meshdp.sharded._layout import Layout
 VERTEX, POLY_VERTEX, LINE, POLY_LINE, TRIANGLE, STRIP, POLYGON, PIXEL, QUAD = range(1, 10)
 TETRAHEDRON, VOXEL, HEXAHEDRON, WEDGE, PYRAMID = range(10, 15)
 POLYHEDRON = 42
+MOST_POLYHEDRON_CORNERS = 1 << 14  # over all its faces; splitting one takes quadratic time
 
 GHOSTS = "vtkGhostType"
 ALWAYS_READ = ((GHOSTS,), ("vtkGhostLevels",), ("patch_id",))

@@ -100,7 +100,12 @@ def wind_alike(triangles: Longs2, first: int, stop: int) -> None:
 
 @wp.func
 def inner_point(
-    points: DoubleVectors, triangles: Longs2, first: int, stop: int, tip: wp.vec3d, total: wp.float64
+    points: DoubleVectors,
+    triangles: Longs2,
+    first: int,
+    stop: int,
+    tip: wp.vec3d,
+    total: wp.float64,
 ) -> wp.vec3d:
     """A point behind every triangle: step across the nearest plane, with a shrinking margin."""
     area = wp.float64(0)

@@ -39,7 +39,9 @@ def _counts_and_ids(polygons: Any, counts: Any, device: torch.device) -> tuple[T
         try:
             counts, polygons = [len(p) for p in polygons], list(chain.from_iterable(polygons))
         except TypeError:
-            raise MeshTypeError("polygons must be lists of point ids, or come with counts") from None
+            raise MeshTypeError(
+                "polygons must be lists of point ids, or come with counts"
+            ) from None
     ids = _integers(polygons, "polygons", device)
     if counts is None:
         if ids.ndim != 2:

@@ -1,0 +1,256 @@
+"""Writing VTK XML with no gather: one file by ranges, or a piece for each rank."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import torch
+from tensordict import TensorDict, is_non_tensor
+from torch import Tensor
+
+from meshdp.comm._group import SOLO, Group
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.fields._access import Path as Key
+from meshdp.fields._access import key_name, leaves
+from meshdp.io import _piece as vtk
+from meshdp.io._ghosts import ghost_cells_of
+from meshdp.io._xml_append import Appender
+from meshdp.io._xml_arrays import STORED_AS, TYPES, dtype_name
+from meshdp.io._xml_parts import KINDS, dataset_of, piece_files
+from meshdp.io._xml_scan import NOTE, scan
+from meshdp.mesh import Mesh
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._layout import Layout
+from meshdp.sharded._placement import unwrap
+from meshdp.sharded._rows import take_rows
+
+PATCH_NAMES, POINT_IDS = "patch_names", "vtkGlobalPointIds"
+SIMPLEX_TYPES = (vtk.VERTEX, vtk.LINE, vtk.TRIANGLE, vtk.TETRAHEDRON)
+
+_TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_MOST_OFFSET = "9" * 20
+
+Rows = Callable[[], Tensor]  # a rank's part of an array. It may communicate
+
+
+class Document:
+    """The XML of one file, and the arrays that go after it."""
+
+    def __init__(self, kind: str, note: dict[str, Any], compress: bool = False) -> None:
+        self.root = Element("VTKFile", type=kind, version="1.0", byte_order="LittleEndian")
+        self.root.set("header_type", "UInt64")
+        if compress:
+            self.root.set("compressor", "vtkZLibDataCompressor")
+        self.dataset = SubElement(self.root, kind, {NOTE: json.dumps(note)})
+        self.compress, self.arrays = compress, list[tuple[Element, Rows, bool]]()
+
+    def add(
+        self, parent: Element, key: Key, dtype: torch.dtype, shape: Sequence[int], rows: Rows
+    ) -> Element:
+        """An array with rows of this shape. A note keeps whatever VTK's attributes can't."""
+        stored = STORED_AS.get(dtype, dtype)
+        width = torch.Size(shape).numel() * (1 + dtype.is_complex)
+        if stored not in _TYPE_NAMES or not width:
+            raise MeshTypeError(f"VTK can't hold {key_name(key)}, of {dtype} and shape {(*shape,)}")
+        name = _NOT_XML.sub("_", "/".join(key)) or "_"
+        while any(other.get("Name") == name for other in parent):
+            name += "_"
+        element = SubElement(parent, "DataArray", type=_TYPE_NAMES[stored], Name=name)
+        element.attrib |= {"NumberOfComponents": str(width), "format": "appended"}
+        _add_note(element, key=key if key != (name,) else None)
+        _add_note(element, dtype=dtype_name(dtype) if dtype != stored else None)
+        _add_note(element, shape=list(shape) if len(shape) > 1 or (*shape,) == (1,) else None)
+
+        def converted() -> Tensor:
+            return rows() if dtype.is_complex else rows().to(stored)
+
+        self.arrays.append((element, converted, parent.tag == "FieldData"))
+        return element
+
+    def text(self) -> bytes:
+        indent(self.root)
+        return b'<?xml version="1.0"?>\n' + tostring(self.root, "unicode").encode() + b"\n"
+
+    def _head(self) -> bytes:
+        return self.text().removesuffix(b"</VTKFile>\n")
+
+    def save(self, path: Path, writers: Group, everyone: Group) -> None:
+        """`writers` share the file. `everyone` is writing some file, and agrees on errors."""
+        for element, _, _ in self.arrays:
+            element.set("offset", _MOST_OFFSET)
+        room, opening = len(self._head()), b'  <AppendedData encoding="raw">\n   _'
+        appender = Appender(path, room + len(opening), self.compress, writers, everyone)
+        for element, rows, is_global in self.arrays:
+            mine = rows()
+            offset = appender.add(mine[:0] if is_global and writers.rank else mine)
+            element.set("offset", str(offset))
+        appender.finish(self._head().ljust(room) + opening, b"\n  </AppendedData>\n</VTKFile>\n")
+
+
+def _add_note(element: Element, **entries: Any) -> None:
+    note = json.loads(element.get(NOTE, "{}")) | {k: x for k, x in entries.items() if x is not None}
+    if note:
+        element.set(NOTE, json.dumps(note))
+
+
+def write(
+    mesh: Mesh, path: Path, *, compress: bool = False, ghost_cells: bool | None = None
+) -> None:
+    suffix, d = path.suffix.lower(), mesh.n_manifold_dims
+    kind = "PolyData" if suffix.endswith("p") else "UnstructuredGrid"
+    if mesh.n_spatial_dims > 3:
+        raise MeshValueError(f"VTK holds points of up to 3 dimensions, not {mesh.n_spatial_dims}")
+    if d == 3 and kind == "PolyData":
+        raise MeshValueError(f"{suffix} can't hold tetrahedra; write {suffix[:-1]}u")
+    note: dict[str, Any] = {"n_spatial_dims": mesh.n_spatial_dims, "n_manifold_dims": d}
+    document = Document(kind, note, compress)
+    _add_global_data(document, mesh)
+    if not suffix.startswith(".p"):
+        rows = unwrap(mesh.cells)
+        _add_piece(document, mesh, rows, mesh.n_points, mesh._cell_layout, unwrap, unwrap)
+        document.save(path, mesh._group, mesh._group)
+        return
+    if (
+        POINT_IDS in mesh.point_data
+        or vtk.GHOSTS in mesh.point_data
+        or vtk.GHOSTS in mesh.cell_data
+    ):
+        raise MeshValueError(f"{suffix} needs the names {POINT_IDS} and {vtk.GHOSTS} for itself")
+    piece = _add_own_piece(document, mesh, d == 3 if ghost_cells is None else ghost_cells)
+    # A new folder each time, so that the old index stays whole until it is replaced.
+    group, stem = mesh._group, _NOT_XML.sub("_", path.stem)[:100]
+    folder = f"{stem}_pieces_{group.broadcast_object(secrets.token_hex(4))}"
+    names = [f"{folder}/{rank}.{suffix[2:]}" for rank in range(group.size)]
+    with group.agreed():
+        (path.parent / folder).mkdir(exist_ok=True)
+    document.save(path.parent / names[group.rank], SOLO, group)
+    if group.rank == 0:
+        note |= {"numbered": True, "sizes": [mesh.n_points, mesh.n_cells]}
+        path.write_bytes(_index(kind, note, piece, names).text())
+
+
+def companions(path: Path) -> list[Path]:
+    """The folder of pieces that meshdp wrote for this index."""
+    dataset = dataset_of(scan(path), tuple("P" + kind for kind in KINDS))
+    folders = {file.parent for file in piece_files(path, dataset)}
+    ours = re.escape(_NOT_XML.sub("_", path.stem)[:100]) + "_pieces_[0-9a-f]{8}"
+    return [f for f in folders if f.parent == path.parent and re.fullmatch(ours, f.name)]
+
+
+def _add_global_data(document: Document, mesh: Mesh) -> None:
+    section = SubElement(document.dataset, "FieldData")
+
+    def add_texts(key: Key, texts: Any) -> Element:
+        if not all(isinstance(text, str) and "\0" not in text for text in texts):
+            raise MeshTypeError(f"VTK can't hold {key_name(key)}: it is not plain text")
+        data = torch.tensor(list("".join(t + "\0" for t in texts).encode()), dtype=torch.uint8)
+        element = document.add(section, key, torch.uint8, (), lambda: data)
+        element.tag = "Array"
+        element.attrib |= {"type": "String", "NumberOfTuples": str(len(texts))}
+        return element
+
+    def add_tensor(key: Key, x: Tensor) -> None:
+        rows = x if x.ndim and x.numel() else x.reshape(-1)
+        element = document.add(section, key, x.dtype, rows.shape[1:], lambda: rows)
+        element.set("NumberOfTuples", str(len(rows)))
+        _add_note(element, whole=None if rows.shape == x.shape else list(x.shape))
+
+    def add_all(data: TensorDict, path: Key) -> None:
+        for name in sorted(data.keys()):
+            key, x = (*path, name), data.get(name)
+            if isinstance(x, Tensor):
+                add_tensor(key, x)
+            elif not is_non_tensor(x):
+                add_all(x, key)
+            elif isinstance(x.data, list):
+                _add_note(add_texts(key, x.data), list=True)
+            else:
+                add_texts(key, [x.data])
+
+    if mesh.patch_names or PATCH_NAMES in mesh.global_data:
+        _add_note(add_texts((PATCH_NAMES,), mesh.patch_names), key=["", PATCH_NAMES])
+    add_all(mesh.global_data, ())
+
+
+def _add_piece(
+    document: Document,
+    mesh: Mesh,
+    cells: Tensor,
+    n_points: int,
+    layout: Layout,
+    point_rows: Callable[[Tensor], Tensor],
+    cell_rows: Callable[[Tensor], Tensor],
+) -> Element:
+    """`layout` is that of `cells` in this file. The functions give a field's rows in it."""
+    d, is_polydata = mesh.n_manifold_dims, document.dataset.tag == "PolyData"
+    section = ("Verts", "Lines", "Polys")[d] if is_polydata else "Cells"
+    piece = SubElement(document.dataset, "Piece", NumberOfPoints=str(n_points))
+    piece.set(f"NumberOf{section}", str(layout.total))
+
+    def add_fields(tag: str, data: TensorDict, rows: Callable[[Tensor], Tensor]) -> None:
+        parent = SubElement(piece, tag)
+        for key, x in leaves(data):
+            document.add(parent, key, x.dtype, x.shape[1:], partial(rows, x))
+
+    def points() -> Tensor:
+        return torch.nn.functional.pad(point_rows(mesh.points), (0, 3 - mesh.n_spatial_dims))
+
+    add_fields("PointData", mesh.point_data, point_rows)
+    add_fields("CellData", mesh.cell_data, cell_rows)
+    document.add(SubElement(piece, "Points"), ("Points",), mesh.points.dtype, (3,), points)
+    parent = SubElement(piece, section)
+    is_small = max(mesh.n_points, mesh.n_cells * (d + 1)) < 1 << 31
+    ids = torch.int32 if is_small else torch.int64
+    document.add(parent, ("connectivity",), ids, (), lambda: cells)
+    document.add(parent, ("offsets",), ids, (), lambda: layout.ids("cpu").add_(1).mul_(d + 1))
+    if not is_polydata:
+        types = torch.tensor(SIMPLEX_TYPES[d], dtype=torch.uint8, device="cpu").expand(len(cells))
+        document.add(parent, ("types",), torch.uint8, (), lambda: types)
+    return piece
+
+
+def _add_own_piece(document: Document, mesh: Mesh, with_ghosts: bool) -> Element:
+    """This rank's cells and any ghost cells after them, with its points and those they use."""
+    halo, ghosts, n_own = mesh._halo, None, mesh._cell_layout.n_local
+    if with_ghosts and mesh._group.size > 1:
+        ghosts = Halo._from_local(ghost_cells_of(mesh), mesh._cell_layout)
+
+    def cell_rows(x: Tensor) -> Tensor:
+        if ghosts is None:
+            return unwrap(x)
+        return torch.cat([unwrap(x), take_rows(ghosts.gather(x), ghosts.local_index)])
+
+    if ghosts is not None:
+        halo = Halo._from_local(cell_rows(mesh.cells), mesh._point_layout)
+    cells, layout = halo.local_index, Layout.dense(len(halo.local_index))
+    piece = _add_piece(document, mesh, cells, halo.n_rows, layout, halo.gather, cell_rows)
+    _add_note(piece, own=[halo.own.start, halo.own.stop])
+    point_data, cell_data = piece[:2]
+    point_data.set("GlobalIds", POINT_IDS)
+    document.add(point_data, (POINT_IDS,), torch.int64, (), lambda: halo.global_ids)
+    point_data[-1].set("IdType", "1")
+    if ghosts is not None:
+        document.add(cell_data, (vtk.GHOSTS,), torch.uint8, (), lambda: layout.ids("cpu") >= n_own)
+    return piece
+
+
+def _index(kind: str, note: dict[str, Any], piece: Element, names: list[str]) -> Document:
+    document = Document("P" + kind, note)
+    has_ghosts = any(array.get("Name") == vtk.GHOSTS for array in piece[1])
+    document.dataset.set("GhostLevel", str(int(has_ghosts)))
+    for section in piece[:3]:
+        listed = SubElement(document.dataset, "P" + section.tag, section.attrib)
+        for array in section:
+            kept = ("type", "Name", "NumberOfComponents", "IdType")
+            SubElement(listed, "PDataArray", {k: x for k, x in array.items() if k in kept})
+    for name in names:
+        SubElement(document.dataset, "Piece", Source=name)
+    return document
