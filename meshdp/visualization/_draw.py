@@ -161,7 +161,7 @@ def draw(
         in_view = mesh.n_cells ** (2 / 3) * 3 if mesh.n_manifold_dims == 3 else mesh.n_cells
         show_edges = in_view <= (size * zoom / 10) ** 2
     spacing = size * zoom / math.sqrt(max(mesh.n_points, 1))
-    radius = max(1.2, min(size / 130, spacing / 2) if cells.shape[1] == 1 else size / 260)
+    radius = max(1.2, min(size / 130, spacing / 2) if cells.shape[1] == 1 else size / 200)
     pixels = rasterize(camera, cells, group, coloring.paint, radius, 1.5 * show_edges)
 
     is_to_scale = mesh.n_spatial_dims < 3 and view is None and up is None

@@ -4,13 +4,14 @@ import io
 import os
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdp.errors import MeshFileExistsError, MeshOSError, MeshValueError
+from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError, MeshValueError
 
 Color = tuple[float, ...]
 
@@ -35,6 +36,8 @@ def check_output(path: str | os.PathLike, overwrite: bool) -> Path:
     path = Path(path)
     if path.suffix[1:].lower() not in _FORMATS:
         raise MeshValueError(f"{path}: a picture's name must end in .{', .'.join(_FORMATS)}")
+    if not path.parent.is_dir():
+        raise MeshFileNotFoundError(f"{path}: the folder {path.parent} doesn't exist")
     if os.path.lexists(path) and not overwrite:
         raise MeshFileExistsError(f"{path} exists: pass overwrite=True to replace it")
     return path
@@ -116,11 +119,10 @@ class Picture:
         data = self._encoded(path.suffix[1:].lower())
         draft = path.with_name(f".meshdp-{uuid.uuid4().hex}")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                draft.write_bytes(data)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+            draft.write_bytes(data)
+            draft.replace(path)
         except OSError as error:
             raise MeshOSError(f"{path}: can't write it: {error.strerror}") from error
+        finally:
+            with suppress(OSError):
+                draft.unlink()

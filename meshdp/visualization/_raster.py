@@ -30,7 +30,7 @@ def _on_triangles(corners: Tensor, edge_width: float) -> tuple[Tensor, Tensor]:
     normal = torch.linalg.cross(sides[:, 0], sides[:, 1])
     light = corners.new_tensor(_TO_LIGHT)
     facing = ((normal * light).sum(1) / normal.norm(dim=1)).nan_to_num(1).abs()
-    brightness = (0.35 + 0.65 * facing / light[2].abs()).clamp(max=1.06)  # face on is exactly 1
+    brightness = (0.5 + 0.5 * facing / light[2].abs()).clamp(max=1.06)  # face on is exactly 1
     if edge_width:
         distance = (areas.abs() / sides[..., :2].norm(dim=2)).amin(1)
         brightness = brightness * (1 - 0.55 * (edge_width / 2 + 0.5 - distance).clamp(0, 1))

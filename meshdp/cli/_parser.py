@@ -1,0 +1,169 @@
+"""The commands' arguments. Each command's own are the keywords of its function."""
+
+import argparse
+import math
+import re
+from typing import Any, NoReturn
+
+from meshdp import __version__
+
+
+class UsageError(Exception):
+    """The arguments don't parse."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)
+        self._negative_number_matcher = re.compile(r"-([xyz]$|\.?\d)")  # values, not flags
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see '{self.prog} --help')")
+
+
+def _count(least: int) -> Any:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected an integer from {least} up, got {text!r}")
+        return int(text)
+
+    return parse
+
+
+def _number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise argparse.ArgumentTypeError(f"expected a finite number, got {text!r}")
+    return value
+
+
+def _direction(text: str) -> str | list[float]:
+    return [_number(part) for part in text.split(",")] if "," in text else text
+
+
+def _command(commands: Any, name: str, summary: str, output: str | None = None) -> Any:
+    parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+    parser.add_argument("source", metavar="IN" if output else "FILE", help="a mesh file")
+    common = parser.add_argument_group("options of every command")
+    if output:
+        parser.add_argument("target", metavar="OUT", help=output)
+        parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+    common.add_argument(
+        "--manifold-dim",
+        type=_count(0),
+        metavar="D",
+        help="which cells to read from a file that mixes dimensions (default: the highest)",
+    )
+    common.add_argument("--ranks", type=_count(1), metavar="N", help="run on N local processes")
+    common.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
+    common.add_argument("--json", action="store_true", help="print one JSON object")
+    common.add_argument("--traceback", action="store_true", help="show where an error arose")
+    return parser
+
+
+def _mesh_writer(commands: Any, name: str, summary: str) -> Any:
+    parser = _command(commands, name, summary, "the mesh to write; its extension gives the format")
+    parser.add_argument("--fields", nargs="*", metavar="KEY", help="keep only these fields")
+    parser.add_argument("--dtype", choices=["float32", "float64"], help="default: the file's")
+    return parser
+
+
+def _add_info(commands: Any) -> None:
+    parser = _command(commands, "info", "show a mesh's fields, size, topology, quality and faults")
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--header", action="store_true", help="only list the counts and fields")
+    depth.add_argument("--ranges", action="store_true", help="read the fields, to show their range")
+
+
+def _add_prep(commands: Any) -> None:
+    summary = "repartition a mesh, add normals and areas, and convert cell fields to points"
+    _mesh_writer(commands, "prep", summary).add_argument(
+        "--labels",
+        nargs="+",
+        default=(),
+        metavar="KEY",
+        help="cell fields that take the commonest value at a point, and not the mean",
+    )
+
+
+def _add_forces(commands: Any) -> None:
+    add = _command(commands, "forces", "integrate pressure and shear over a surface").add_argument
+    add("--pressure", required=True, metavar="KEY", help="a scalar field")
+    add("--shear", metavar="KEY", help="a vector field: the fluid's traction on the wall")
+    add("--on", choices=["points", "cells"], help="default: cells, for a field that is on both")
+    add("--reference-pressure", type=_number, default=0.0, metavar="P", help="default: 0")
+    add("--center", type=_number, nargs="+", metavar="X", help="of moments (default: the origin)")
+    add(
+        "--convention",
+        choices=["body", "openfoam"],
+        default="body",
+        help="openfoam: normals point out of the fluid, and shear has the opposite sign",
+    )
+
+
+def _add_repair(commands: Any) -> None:
+    summary = "merge points, remove bad cells, fill small holes and orient"
+    add = _mesh_writer(commands, "repair", summary).add_argument
+    add(
+        "--tolerance",
+        type=_number,
+        metavar="LENGTH",
+        help="merge points this close (default: 1e-12 of the bounding diagonal)",
+    )
+    add("--max-hole-edges", type=_count(0), default=10, metavar="N", help="default: 10")
+    add(
+        "--opposite-duplicates",
+        choices=["remove", "keep"],
+        default="remove",
+        help="keep: leave both sides of two-sided baffles",
+    )
+    add("--no-nested", dest="nested", action="store_false", help="turn cavities outward too")
+
+
+def _add_render(commands: Any) -> None:
+    parser = _command(commands, "render", "draw a mesh", "the picture: .png, .jpg, .pdf or .svg")
+    color, add = parser.add_mutually_exclusive_group().add_argument, parser.add_argument
+    color("--field", metavar="KEY", help="colour by a field; vectors show their norm")
+    for name, what in (
+        ("patches", "patch"),
+        ("partition", "rank"),
+        ("halo", "rank, and mark the cells that use ghost points"),
+    ):
+        color(
+            f"--{name}", dest="color_by", action="store_const", const=name, help=f"colour by {what}"
+        )
+    add("--on", choices=["points", "cells"], help="default: points, for a field that is on both")
+    add("--component", type=int, metavar="I", help="show this component of the field")
+    add("--parts", type=_count(1), metavar="N", help="show the split over N ranks, not this run's")
+    add("--repartition", action="store_true", help="reorder the mesh first, as prep does")
+    add("--cmap", default="viridis", metavar="NAME", help="a matplotlib colormap")
+    add("--vmin", type=_number, metavar="V", help="the value of the lowest colour")
+    add("--vmax", type=_number, metavar="V", help="the value of the highest colour")
+    add("--edges", dest="show_edges", action=argparse.BooleanOptionalAction, help="default: if few")
+    add("--view", type=_direction, metavar="DIR", help="look from here: x, -y, 1,1,0 and so on")
+    add("--up", type=_direction, metavar="DIR", help="the direction that points up")
+    add("--cut", type=_direction, metavar="DIR", help="hide the cells on this side of the center")
+    add("--center", type=_number, nargs="+", metavar="X", help="of the picture and the cut")
+    add("--zoom", type=_number, default=1.0, metavar="F", help="magnify by this factor")
+    add("--size", type=_count(1), default=1000, metavar="PIXELS", help="default: 1000")
+    add("--title", metavar="TEXT", help="a line above the picture")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="meshdp",
+        description="Mesh geometry on one process, on --ranks N, or under 'torchrun -m meshdp'.",
+    )
+    parser.add_argument("--version", action="version", version=f"meshdp {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    _add_info(commands)
+    _add_prep(commands)
+    _mesh_writer(commands, "convert", "write a mesh in another format")
+    _add_forces(commands)
+    _add_repair(commands)
+    _add_render(commands)
+    return parser

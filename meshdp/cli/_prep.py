@@ -1,0 +1,73 @@
+"""`meshdp prep`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensordict import TensorDict
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp.cli._steps import FileName, keys_in, name_of, progress, read_to_rewrite, sizes, write
+from meshdp.fields._access import ID_KEYS, Key, Path, expand_keys, leaves
+from meshdp.mesh import Mesh
+
+
+def _without_cache(mesh: Mesh) -> Mesh:
+    data = mesh.point_data, mesh.cell_data, mesh.global_data
+    return Mesh(mesh.points, mesh.cells, *data, patch_names=mesh.patch_names)
+
+
+def _is_free(data: TensorDict, path: Path) -> bool:
+    """Whether a field at `path` would replace no field, and no group of them."""
+    return all(taken[: len(path)] != path[: len(taken)] for taken, _ in leaves(data))
+
+
+def _add_geometry(mesh: Mesh) -> None:
+    for rows, data in (("cell", mesh.cell_data), ("point", mesh.point_data)):
+        for name in ("areas", "normals") if mesh.codimension == 1 else ("areas",):
+            if _is_free(data, (name,)):
+                data.set(name, getattr(mesh, f"{rows}_{name}"))
+
+
+def _add_point_fields(mesh: Mesh, labels: Sequence[Key]) -> None:
+    label_paths = expand_keys(mesh.cell_data, labels, "cell_data")
+    for path, x in leaves(mesh.cell_data):
+        if path not in ID_KEYS and _is_free(mesh.point_data, path):
+            alone = mesh.with_data({}, {"field": x})
+            converted = alone.cell_data_to_point_data(labels=["field"] * (path in label_paths))
+            mesh.point_data.set(path, converted.point_data["field"])
+
+
+def _names(data: TensorDict) -> list[str]:
+    return [name_of(path) for path, _ in leaves(data)]
+
+
+def prep(
+    source: FileName,
+    target: FileName,
+    dm: DeviceMesh | None = None,
+    *,
+    overwrite: bool = False,
+    labels: Sequence[str] = (),
+    **reading: Any,
+) -> dict[str, Any]:
+    """Read, repartition, add "areas" and "normals", convert cell fields to points, and write.
+
+    No field of the file is replaced. Each stage's input and cache are freed before the next, so
+    nothing else may refer to the mesh.
+    """
+    label_keys = keys_in(source, dm, labels)
+    mesh = read_to_rewrite(source, target, dm, overwrite, **reading)
+    expand_keys(mesh.cell_data, label_keys, "cell_data")  # a misspelt one fails before the work
+    progress(dm, f"repartitioning {mesh.n_points:,} points and {mesh.n_cells:,} cells")
+    mesh = _without_cache(mesh)
+    mesh = mesh.repartition()
+    result = sizes(mesh)
+    if mesh.n_manifold_dims:
+        progress(dm, "adding areas and normals")
+        _add_geometry(mesh)
+    progress(dm, "converting cell fields to points")
+    mesh = _without_cache(mesh)
+    _add_point_fields(mesh, label_keys)
+    mesh = _without_cache(mesh)
+    result |= {"point_data": _names(mesh.point_data), "cell_data": _names(mesh.cell_data)}
+    return write(mesh, target, overwrite) | result

@@ -1,0 +1,62 @@
+"""A command's result, a nested dict, as text or as JSON."""
+
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+_INLINE_WIDTH = 76
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(x) for key, x in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_plain(x) for x in value]
+    return value
+
+
+def as_json(result: dict[str, Any]) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+
+    def finite(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: finite(x) for key, x in value.items()}
+        if isinstance(value, list):
+            return [finite(x) for x in value]
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    return json.dumps(finite(_plain(result)))
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value + 0:.7g}"
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {_shown(x)}" for key, x in value.items() if x != []) or "none"
+    if isinstance(value, list) and all(isinstance(x, str) for x in value):
+        return ", ".join(map(_shown, value)) or "none"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
+    text = "none" if value is None else str(value)
+    return text if text.isprintable() else repr(text)  # names come from files
+
+
+def _lines(entries: dict[str, Any], indent: str) -> Iterator[str]:
+    width = max(len(_shown(key)) for key in entries)
+    for key, value in entries.items():
+        line = f"{indent}{_shown(key):{width}}  {_shown(value)}"
+        if isinstance(value, dict) and value and (not indent or len(_shown(value)) > _INLINE_WIDTH):
+            yield indent + _shown(key)
+            yield from _lines(value, indent + "  ")
+        else:
+            yield line
+
+
+def as_text(result: dict[str, Any]) -> str:
+    """One entry a line, under the names that the JSON has."""
+    return "\n".join(_lines(_plain(result), ""))

@@ -1,0 +1,91 @@
+"""What the commands share: progress, field names, and reading and writing."""
+
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp import io
+from meshdp.comm._group import group_of
+from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError
+from meshdp.fields._access import Key, as_path, find, resolve_field
+from meshdp.io._failures import agreed_on
+from meshdp.io._formats import format_of
+from meshdp.mesh import Mesh
+
+FileName = str | os.PathLike
+
+
+def progress(dm: DeviceMesh | None, doing: str) -> None:
+    if group_of(dm).rank == 0 and sys.stderr.isatty():
+        print(f"meshdp: {doing}", file=sys.stderr, flush=True)
+
+
+def name_of(key: Key) -> str:
+    """A key as the command line spells it."""
+    return "/".join(as_path(key))
+
+
+def keys_in(source: FileName, dm: DeviceMesh | None, names: Sequence[str]) -> list[Key]:
+    """The keys that these names spell. A slash may be part of a name, or lead into a group."""
+    if not any("/" in name for name in names):
+        return list(names)
+    listed = io.describe(source, dm)
+    paths = [as_path(key) for key in (*listed.cell_data, *listed.point_data)]
+    known = {name_of(path[:n]): path[:n] for path in paths for n in range(1, len(path) + 1)}
+    return [known.get(name, name) for name in names]
+
+
+def field_on(mesh: Mesh, key: Key, on: str | None, preferred: str) -> tuple[Tensor, str]:
+    """A field and where it is. `preferred` settles it if the points and the cells both have it."""
+    is_on_both = all(find(data, key) is not None for data in (mesh.point_data, mesh.cell_data))
+    return resolve_field(mesh, key, on or (preferred if is_on_both else None))
+
+
+def read(
+    source: FileName,
+    dm: DeviceMesh | None,
+    fields: Iterable[Key] | None,
+    manifold_dim: int | None,
+    dtype: str | None = None,
+) -> Mesh:
+    progress(dm, f"reading {source}")
+    precision = None if dtype is None else getattr(torch, dtype)
+    return io.read(source, dm, fields=fields, dtype=precision, manifold_dim=manifold_dim)
+
+
+def read_to_rewrite(
+    source: FileName,
+    target: FileName,
+    dm: DeviceMesh | None,
+    overwrite: bool,
+    fields: Sequence[str] | None = None,
+    manifold_dim: int | None = None,
+    dtype: str | None = None,
+) -> Mesh:
+    """Read `source`, unless it is clear already that `target` will be refused."""
+    path, group = Path(target), group_of(dm)
+    with agreed_on(path, group):
+        format_of(path, writing=True)
+        if not path.parent.is_dir():
+            raise MeshFileNotFoundError(f"the folder {path.parent} doesn't exist")
+        if path.exists() and not overwrite:
+            raise MeshFileExistsError("the output exists; pass overwrite=True to replace it")
+    keys = None if fields is None else keys_in(source, dm, fields)
+    return read(source, dm, keys, manifold_dim, dtype)
+
+
+def sizes(mesh: Mesh) -> dict[str, Any]:
+    measure = float(mesh.cell_areas.sum(dtype=torch.float64)) if mesh.n_cells else 0.0
+    return {"n_points": mesh.n_points, "n_cells": mesh.n_cells, "measure": measure}
+
+
+def write(mesh: Mesh, target: FileName, overwrite: bool) -> dict[str, Any]:
+    progress(mesh.device_mesh, f"writing {target}")
+    io.write(mesh, target, overwrite=overwrite)
+    return {"output": str(target)}
