@@ -109,7 +109,7 @@ def test_field_ranges_and_labels(mode):
     options = {"view": "z", "size": 30, "show_edges": False}
     norm = mesh.draw("u", **options)
     assert norm.colorbar == ("|u|", "viridis", 2.5, 7.5)
-    assert middle(norm) == pytest.approx(colormaps["viridis"](0.5, bytes=True), abs=1)
+    assert middle(norm) == pytest.approx(255 * np.array(colormaps["viridis"](0.5)), abs=1)
     assert mesh.draw("u", component=0, vmin=0, **options).colorbar == ("u[0]", "viridis", 0, 3)
     assert mesh.draw("n", **options).colorbar[2:] == (2, 6)
     assert mesh.draw("on", **options).colorbar[2:] == (0, 1)

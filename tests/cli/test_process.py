@@ -1,0 +1,111 @@
+"""What a shell sees: output, exit status and signals."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import meshdp
+from meshdp.cli import _steps, main
+from meshdp.cli._report import as_json, as_text
+from meshdp.comm._start import use_loopback
+from tests.harness.shapes import square
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def surface(tmp_path):
+    meshdp.write(square(cell_data={"p": [3.0, 5]}), tmp_path / "square.mdp")
+    return str(tmp_path / "square.mdp")
+
+
+def start(*argv):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *argv], cwd=ROOT, start_new_session=True, **pipes)
+
+
+def torchrun(*argv):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    use_loopback()
+    launcher = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
+    process = start("-m", "torch.distributed.run", *launcher, "-m", "meshdp", *argv)
+    return *process.communicate(), process.returncode
+
+
+def test_help_does_not_load_torch():
+    out, imports = start("-X", "importtime", "-m", "meshdp", "--help").communicate()
+    assert all(name in out for name in ("info", "prep", "convert", "forces", "repair", "render"))
+    assert "meshdp.cli" in imports and "torch" not in imports and "numpy" not in imports
+
+
+def test_text_and_json(surface, capsys):
+    assert main(["forces", surface, "--pressure", "p"]) == 0
+    assert capsys.readouterr().out.splitlines()[0].split(None, 1) == ["force", "[0, 0, -4]"]
+    assert main(["forces", surface, "--pressure", "p", "--json", "--ranks", "1"]) == 0
+    assert json.loads(capsys.readouterr().out)["force"] == [0, 0, -4]
+    assert as_json({"a": [float("nan"), 1.5]}) == '{"a": [null, 1.5]}'
+    assert as_text({"group": {"a\x1b\n": True}}) == "group\n  'a\\x1b\\n'  yes"
+
+
+def test_progress_goes_to_a_terminal_alone(surface, tmp_path, capsys, monkeypatch):
+    argv = ["convert", surface, str(tmp_path / "out.mdp"), "--overwrite"]
+    assert main(argv) == 0 and "reading" not in capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(argv) == 0 and "meshdp: reading" in capsys.readouterr().err
+
+
+def test_bad_input_is_one_line(surface, capsys, monkeypatch):
+    def fails(argv, status, words):
+        assert main(argv) == status
+        out, err = capsys.readouterr()
+        assert out == "" and err.count("\n") == 1 and err.startswith("meshdp: error: ")
+        assert words in err
+
+    fails([], 2, "COMMAND")
+    fails(["forces", surface], 2, "--pressure")
+    fails(["info", surface, "--ranks", "0"], 2, "from 1 up")
+    fails(["render", surface, "a.png", "--halo", "--field", "p"], 2, "not allowed")
+    fails(["info", "two\nlines.vtp"], 1, "no such file")
+    fails(["convert", surface, surface], 1, "pass --overwrite")
+    monkeypatch.setattr(_steps.io, "read", lambda *_, **__: bytes(1 << 60))
+    fails(["forces", surface, "--pressure", "p"], 1, "out of memory")
+    assert main(["forces", surface, "--pressure", "p", "--traceback"]) == 1
+    assert "Traceback" in capsys.readouterr().err
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    fails(["info", surface, "--ranks", "2"], 2, "started 4")
+
+
+def test_an_error_on_several_ranks_is_printed_once(surface, capfd):
+    assert main(["forces", surface, "--pressure", "q", "--ranks", "2"]) == 1
+    out, err = capfd.readouterr()
+    assert out == "" and err.count("\n") == 1 and "no field 'q'" in err
+
+
+def test_under_torchrun(surface):
+    out, _, status = torchrun("forces", surface, "--pressure", "p", "--json")
+    assert status == 0 and json.loads(out)["force"] == [0, 0, -4]
+    out, err, status = torchrun("forces", surface, "--pressure", "q")
+    assert status != 0 and out == "" and err.count("no field 'q'") == 1
+    assert "meshdp/cli" not in err  # the only traceback is torchrun's own
+
+
+def test_ctrl_c_is_quiet(surface):
+    """The signal comes while the command waits for its ranks."""
+    script = (
+        "import sys, time, meshdp.cli, meshdp;"
+        "meshdp.launch = lambda *a, **k: (print('waiting', flush=True), time.sleep(100));"
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "sys.exit(meshdp.cli.main(sys.argv[1:]))"
+    )
+    process = start("-c", script, "info", surface, "--ranks", "2")
+    assert process.stdout.readline() == "waiting\n"
+    os.kill(process.pid, signal.SIGINT)
+    assert process.communicate() == ("", "") and process.returncode == 130
