@@ -31,7 +31,9 @@ def test_prep_then_forces_gives_stokes_drag(mode, tmp_path):
     for data in (mesh.point_data, mesh.cell_data):
         mode.check(data["areas"].sum(), result["measure"])
     for extra, rows in (([], "cells"), (["--on", "points"], "points")):
-        loads = command(mode, "forces", target, "--pressure", "pressure", "--shear", "shear", *extra)
+        loads = command(
+            mode, "forces", target, "--pressure", "pressure", "--shear", "shear", *extra
+        )
         assert loads["force"] == pytest.approx([6 * math.pi, 0, 0], rel=0.015, abs=1e-9)
         assert loads["pressure_on"] == loads["shear_on"] == rows
 
@@ -60,7 +62,9 @@ def test_prep_of_volumes_curves_clouds_and_nothing(mode, tmp_path):
             (nothing, 0, ["areas", "normals"]),
         ]
     ):
-        result = command(mode, "prep", saved(mode, mesh, tmp_path / f"{k}.mdp"), tmp_path / f"o{k}.mdp")
+        result = command(
+            mode, "prep", saved(mode, mesh, tmp_path / f"{k}.mdp"), tmp_path / f"o{k}.mdp"
+        )
         assert result["measure"] == pytest.approx(measure)
         assert result["point_data"] == [*added, "source_point"]
 
@@ -76,7 +80,9 @@ def test_forces_options_and_patches(mode, tmp_path):
     assert loads["force"] == pytest.approx([2, 0, -5])
     assert (loads["pressure_on"], loads["shear_on"]) == ("cells", "points")
     assert loads["patches"]["upper"]["force"] == pytest.approx([1, 0, -3])
-    loads = command(mode, *start, "--on", "points", "--center", 0.5, -0.5, 0, "--convention", "openfoam")
+    loads = command(
+        mode, *start, "--on", "points", "--center", 0.5, -0.5, 0, "--convention", "openfoam"
+    )
     assert loads["force"] + loads["moment"] == pytest.approx([0, 0, 100, 100, 0, 0])
 
 
@@ -100,7 +106,10 @@ def test_repair_reports_what_it_changed(mode, tmp_path):
     assert [result[name] for name in counts] == [8, 1, 1, 1]
     assert result["measure"] == pytest.approx(TETRAHEDRON_AREA)
     mode.check(meshdp.read(target).enclosed_volume, 4.0)
-    assert command(mode, "repair", source, target, "--overwrite", "--max-hole-edges", 0)["n_cells"] == 3
+    assert (
+        command(mode, "repair", source, target, "--overwrite", "--max-hole-edges", 0)["n_cells"]
+        == 3
+    )
 
 
 def test_render(mode, tmp_path):

@@ -43,7 +43,11 @@ def test_the_picture_is_the_dense_one(mode):
         ours, dense = mode.shard(mesh).draw(size=60, **options), mesh.draw(size=60, **options)
         assert coverage(dense) > 50
         assert np.array_equal(ours.pixels, dense.pixels), options
-        assert (ours.title, ours.legend, ours.colorbar) == (dense.title, dense.legend, dense.colorbar)
+        assert (ours.title, ours.legend, ours.colorbar) == (
+            dense.title,
+            dense.legend,
+            dense.colorbar,
+        )
 
 
 def test_the_nearest_surface_wins_at_each_pixel(mode):
@@ -92,7 +96,9 @@ def test_a_volume_shows_its_boundary_and_a_cut_its_inside(mode):
 def test_curves_points_and_nothing(mode):
     ring = mode.shard(primitives.circle(40)).draw(size=100)
     assert coverage(ring) == pytest.approx(math.tau * 46 * 1.2, 0.05) and middle(ring)[3] == 0
-    cloud = mesh_of([[0, 0, 0], [0, 0, 1], [1, 1, 0], [-1, -1, 0]], point_data={"v": [0.0, 1, 0, 0]})
+    cloud = mesh_of(
+        [[0, 0, 0], [0, 0, 1], [1, 1, 0], [-1, -1, 0]], point_data={"v": [0.0, 1, 0, 0]}
+    )
     for view, is_bright in (("z", True), ("-z", False)):
         dot = middle(mode.shard(cloud).draw("v", view=view, cmap="gray", size=300))
         assert dot[3] == 255 and (dot[0] > 200) == is_bright

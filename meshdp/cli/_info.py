@@ -1,0 +1,92 @@
+"""`meshdp info`."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp import io, validation
+from meshdp.cli._steps import FileName, name_of, progress, read, sizes
+from meshdp.comm._group import Group, group_of
+from meshdp.fields._access import find
+from meshdp.io._failures import agreed_on
+from meshdp.io._read import _describe_mesh, _existing_format
+from meshdp.mesh import Mesh
+from meshdp.sharded._placement import unwrap
+from meshdp.visualization._camera import value_range
+
+_GROUPS = ("point_data", "cell_data", "global_data")
+
+
+def _header(path: Path, group: Group) -> io.FileInfo | None:
+    """The file's contents, if they can be told without reading it."""
+    listed = None
+    with agreed_on(path, group):
+        kind = _existing_format(path)
+        if group.rank == 0 and hasattr(kind.module, "describe") and not kind.gzipped:
+            listed = kind.module.describe(path)
+    return group.broadcast_object(listed)
+
+
+def _contents(listed: io.FileInfo) -> dict[str, Any]:
+    def entry(field: io.FieldInfo) -> dict[str, Any]:
+        dtype = "text" if field.dtype is None else str(field.dtype).removeprefix("torch.")
+        return {"dtype": dtype, "shape": list(field.shape)}
+
+    groups = {name: getattr(listed, name).items() for name in _GROUPS}
+    fields = {name: {name_of(key): entry(x) for key, x in items} for name, items in groups.items()}
+    return fields | {"patch_names": listed.patch_names}
+
+
+def _range(field: Tensor, group: Group) -> dict[str, Any]:
+    values = unwrap(field)
+    values = (values.abs() if values.is_complex() else values).double()
+    finite = values[values.isfinite()]
+    n_finite = group.sum(len(finite))
+    low, high = map(float, value_range(finite, group)) if n_finite else (math.nan, math.nan)
+    return {"min": low, "max": high, "n_nonfinite": field.numel() - n_finite}
+
+
+def _geometry(mesh: Mesh) -> dict[str, Any]:
+    topology, faults = validation.topology_summary(mesh), mesh.validate()
+    result = sizes(mesh)
+    if mesh.codimension == 1 and mesh.n_cells and not topology.n_boundary_facets:
+        is_oriented = not topology.n_misoriented_facets
+        result |= {"enclosed_volume": float(mesh.enclosed_volume)} if is_oriented else {}
+    spreads = {name: x for name, x in mesh.statistics.items() if name.endswith("_stats")}
+    return result | {
+        "n_manifold_dims": mesh.n_manifold_dims,
+        "n_spatial_dims": mesh.n_spatial_dims,
+        "dtype": str(mesh.points.dtype).removeprefix("torch."),
+        "bounds": mesh.bounds.tolist(),
+        "topology": asdict(topology),
+        "quality": {name.removesuffix("_stats"): x._asdict() for name, x in spreads.items()},
+        "validation": {"is_valid": faults.is_valid} | faults.counts(),
+    }
+
+
+def info(
+    source: FileName,
+    dm: DeviceMesh | None = None,
+    *,
+    header: bool = False,
+    ranges: bool = False,
+    manifold_dim: int | None = None,
+) -> dict[str, Any]:
+    """A mesh's size, topology, quality, faults and fields. Fields stay unread if they can."""
+    if header:
+        described = io.describe(source, dm)
+        return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
+    listed = None if ranges else _header(Path(source), group_of(dm))
+    mesh = read(source, dm, None if listed is None else [], manifold_dim)
+    listed = listed or _describe_mesh(mesh)
+    contents = _contents(listed) | {"patch_names": mesh.patch_names}
+    for name in _GROUPS[:2] if ranges else ():
+        for key in getattr(listed, name):
+            contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), mesh._group)
+    mesh = mesh.with_data({}, {})
+    progress(dm, f"checking {mesh.n_cells:,} cells")
+    return _geometry(mesh) | contents
