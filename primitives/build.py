@@ -5,8 +5,8 @@ The answers come from formulas, never from the meshes, so they can test any mesh
 
 import argparse
 import json
-from math import cos, hypot, pi, radians, sin, tau
 from itertools import pairwise
+from math import cos, hypot, pi, radians, sin, tau
 from pathlib import Path
 
 import torch

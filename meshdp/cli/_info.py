@@ -83,7 +83,7 @@ def info(
     listed = None if ranges else _header(Path(source), group_of(dm))
     mesh = read(source, dm, None if listed is None else [], manifold_dim)
     listed = listed or _describe_mesh(mesh)
-    contents = _contents(listed) | {"patch_names": mesh.patch_names}
+    contents = _contents(listed._replace(patch_names=mesh.patch_names))
     for name in _GROUPS[:2] if ranges else ():
         for key in getattr(listed, name):
             contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), mesh._group)

@@ -11,6 +11,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm._group import group_of
 from meshdp.errors import MeshMemoryError, MeshTypeError, MeshValueError
+from meshdp.kernels._memory import empty
 from meshdp.mesh import Mesh
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import wrap
@@ -21,9 +22,9 @@ _CHUNK_ROWS = 1 << 16  # temporaries of this size stay in cache
 
 
 class Blocks(NamedTuple):
-    """`count` runs of `size` rows. `rows(ids)` gives the rows of those runs, in any shape."""
+    """`n_runs` runs of `size` rows. `rows(ids)` gives the rows of those runs, in any shape."""
 
-    count: int
+    n_runs: int
     size: int
     rows: Callable[[Tensor], Tensor]
 
@@ -57,15 +58,15 @@ class Target:
 
     def rows(self, parts: Sequence[Blocks], shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
         """The parts' rows, one after another, in even shards."""
-        layout = Layout.even(self.group, sum(part.count * part.size for part in parts))
+        layout = Layout.even(self.group, sum(part.n_runs * part.size for part in parts))
         with self.group.agreed():
             try:
-                out = torch.empty((layout.n_local, *shape), dtype=dtype, device=self.device)
-            except (RuntimeError, TypeError):
+                out = empty((layout.n_local, *shape), dtype, self.device)
+            except (MemoryError, RuntimeError, TypeError, ValueError):
                 raise MeshMemoryError(f"{layout.total:,} rows don't fit in memory") from None
         offset = -layout.start  # of the part, from this rank's first row
-        for count, size, rows in parts:
-            start, stop = max(-offset, 0), min(layout.n_local - offset, count * size)
+        for n_runs, size, rows in parts:
+            start, stop = max(-offset, 0), min(layout.n_local - offset, n_runs * size)
             if start < stop:
                 last, step = -(-stop // size), max(_CHUNK_ROWS // size, 1)
                 for run in range(start // size, last, step):
@@ -73,7 +74,7 @@ class Target:
                     chunk, base = rows(ids).reshape(-1, *shape), run * size
                     low, high = max(base, start), min(base + len(chunk), stop)
                     out[offset + low : offset + high] = chunk[low - base : high - base]
-            offset += count * size
+            offset += n_runs * size
         return wrap(out, layout)
 
     def mesh(

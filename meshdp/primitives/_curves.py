@@ -60,7 +60,7 @@ def circle(
     device: Device = None,
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
-    """A regular `n`-gon in 2D, anticlockwise from (radius, 0), so that its normals point outward."""
+    """A regular `n`-gon in 2D, anticlockwise from (radius, 0), so its normals point outward."""
     radius = length("radius", radius)
 
     def at(t: Tensor) -> Tensor:

@@ -164,5 +164,5 @@ def stokes_sphere(
     pressure, shear = map_rows(stresses, mesh.cell_centroids if on_cells else mesh.points)
     data = {"pressure": pressure, "shear": shear}
     constants = {name: target.floats(value) for name, value in given.items()}
-    fields = (None, data) if on_cells else (data, None)
-    return Mesh(mesh.points, mesh.cells, *fields, constants).to(target.dtype)
+    point_data, cell_data = (None, data) if on_cells else (data, None)
+    return Mesh(mesh.points, mesh.cells, point_data, cell_data, constants).to(target.dtype)

@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from torch.distributed import TCPStore
 
 import meshdp
 from meshdp.cli import _steps, main
 from meshdp.cli._report import as_json, as_text
-from meshdp.comm._start import use_loopback
 from tests.harness.shapes import square
 
 ROOT = Path(__file__).parents[2]
@@ -25,18 +25,29 @@ def surface(tmp_path):
     return str(tmp_path / "square.mdp")
 
 
-def start(*argv):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, *argv], cwd=ROOT, start_new_session=True, **pipes)
+def start(*argv, **environment):
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": ROOT}
+    return subprocess.Popen([sys.executable, *argv], env=os.environ | environment, **options)
 
 
-def torchrun(*argv):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    use_loopback()
-    launcher = "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"
-    process = start("-m", "torch.distributed.run", *launcher, "-m", "meshdp", *argv)
-    return *process.communicate(), process.returncode
+def as_torchrun_would(*argv):
+    """Two ranks' joined stdout and stderr, and their statuses.
+
+    torchrun's own store listens on every interface, so this one stands in for it, on loopback.
+    """
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
+    shared["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    shared["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+    ranks = [start("-m", "meshdp", *argv, RANK=r, LOCAL_RANK=r, **shared) for r in "01"]
+    try:
+        out, err = map("".join, zip(*(rank.communicate() for rank in ranks)))
+    finally:
+        for rank in ranks:
+            rank.kill()
+    return out, err, [rank.returncode for rank in ranks]
 
 
 def test_help_does_not_load_torch():
@@ -89,12 +100,11 @@ def test_an_error_on_several_ranks_is_printed_once(surface, capfd):
     assert out == "" and err.count("\n") == 1 and "no field 'q'" in err
 
 
-def test_under_torchrun(surface):
-    out, _, status = torchrun("forces", surface, "--pressure", "p", "--json")
-    assert status == 0 and json.loads(out)["force"] == [0, 0, -4]
-    out, err, status = torchrun("forces", surface, "--pressure", "q")
-    assert status != 0 and out == "" and err.count("no field 'q'") == 1
-    assert "meshdp/cli" not in err  # the only traceback is torchrun's own
+def test_under_a_launcher(surface):
+    out, _, statuses = as_torchrun_would("forces", surface, "--pressure", "p", "--json")
+    assert statuses == [0, 0] and json.loads(out)["force"] == [0, 0, -4]
+    out, err, statuses = as_torchrun_would("forces", surface, "--pressure", "q")
+    assert statuses == [1, 1] and out == "" and err.count("\n") == 1 and "no field 'q'" in err
 
 
 def test_ctrl_c_is_quiet(surface):
