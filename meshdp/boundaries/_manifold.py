@@ -27,7 +27,7 @@ def _pinched(facets: Faces, faces: Faces) -> Tensor:
     """
     width, per_cell = len(faces.corners[0]), len(faces.corners)
     within = [[faces.corners.index(c) for c in combinations(f, width)] for f in facets.corners]
-    table = facets.keys.new_tensor(within)
+    table = facets.words.new_tensor(within)
     later = (facets.use_faces[1:] == facets.use_faces[:-1]).nonzero()[:, 0] + 1
     ends = [
         facets.use_cells[use, None] * per_cell + table[facets.slots[use] % len(table)]

@@ -1,6 +1,6 @@
 """Mesh's topology methods."""
 
-from meshdp import boundaries, neighbors
+from meshdp import boundaries, neighbors, validation
 
 
 class TopologyMethods:
@@ -18,3 +18,7 @@ class TopologyMethods:
     get_boundary_mesh = boundaries.get_boundary_mesh
     is_watertight = boundaries.is_watertight
     is_manifold = boundaries.is_manifold
+
+    quality_metrics = property(validation.quality_metrics)
+    statistics = property(validation.statistics)
+    validate = validation.validate

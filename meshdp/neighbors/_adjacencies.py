@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.kernels._launch import launch, launch_scatter
+from meshdp.kernels._launch import launch, launch_scatter, load
 from meshdp.kernels._memory import empty, zeros
 from meshdp.neighbors._adjacency import Adjacency
-from meshdp.neighbors._faces import Faces, face_kernels, faces_of
+from meshdp.neighbors._faces import Faces, faces_of
 from meshdp.neighbors._rows import (
     Rows,
     copy_runs,
@@ -20,11 +20,12 @@ from meshdp.neighbors._rows import (
     distinct_local,
     longs,
     offsets_of,
+    packed,
     row_kernels,
     runs,
     spread_rows,
 )
-from meshdp.neighbors._star import ghost_rows, halo_of, id_table, narrowed, require_room, star_of
+from meshdp.neighbors._star import halo_of, id_table, narrowed, require_room, star_of
 from meshdp.sharded._placement import unwrap
 from meshdp.sharded._route import Route
 
@@ -96,35 +97,42 @@ def get_cell_to_points_adjacency(mesh: Mesh) -> Adjacency:
 
 def _cells_across(faces: Faces) -> Rows:
     """For each own cell, the other cells that use one of its faces."""
-    kernels, halo, slots = face_kernels(), faces.star.cells, faces.slots
+    kernels, halo, words = load("meshdp.neighbors._partner_kernels"), faces.star.cells, faces.words
     layout, ids = halo._layout, id_table(halo)
-    partners = empty((halo.n_rows, len(faces.corners)), torch.int32, slots.device)
-    if len(slots) < partners.numel():
+    partners = empty((halo.n_rows, len(faces.corners)), torch.int32, words.device)
+    if len(words) < partners.numel():
         partners.fill_(-1)
-    ends = torch.empty_like(slots)
-    buckets = faces.bucket_offsets, faces.keys, slots, len(faces.corners)
+    ends = torch.empty_like(words, dtype=torch.int32)
+    buckets = faces.bucket_offsets, words, len(faces.corners)
     launch(kernels.slot_partners, len(faces.bucket_offsets) - 1, *buckets, partners.view(-1), ends)
-    counts = longs(halo.n_rows, slots)
-    launch(kernels.count_partners, len(counts), partners, ends, counts)
-    totals = halo._collect(counts)
-    require_room(max(int(counts.sum()), int(totals.sum())), layout.group, "the cell adjacency")
+    room = longs(halo.n_rows, words)
+    launch(kernels.count_partners, len(room), partners, ends, room)
+    require_room(int(room.sum()), layout.group, "the cell adjacency")
 
-    def filled(rows: Tensor | slice, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        offsets = offsets_of(lengths)
-        out = longs(int(offsets[-1]), slots)
-        launch(kernels.fill_partners, len(lengths), partners[rows], ends, slots, ids, offsets, out)
-        return offsets, out
+    def rows_from(first: int, counts: Tensor, arrived: Tensor | None = None) -> Rows:
+        """The rows of consecutive cells, joined by pairs from other ranks. Overwrites `counts`."""
+        if arrived is not None:
+            sources, order = arrived[:, 0].long().sort()
+            rows, extra = (sources - layout.start).unique_consecutive(return_counts=True)
+            counts[rows] += extra
+            require_room(int(counts.sum()), layout.group, "the cell adjacency")
+        offsets = offsets_of(counts)
+        out = longs(int(offsets[-1]), words)
+        if arrived is not None:
+            out[runs(offsets[rows + 1] - extra, extra)] = arrived[order, 1].long()
+        tables = partners, ends, words, ids, first
+        launch(kernels.fill_partners, len(counts), *tables, offsets, out, counts)
+        return packed(offsets, out, counts)
 
-    offsets, values = filled(halo.own, totals)
-    if layout.group.size > 1:  # what was found here for other ranks' cells goes to their rows' ends
-        ghosts = ghost_rows(halo)
-        sources = ids[ghosts].repeat_interleave(counts[ghosts])
-        pairs = torch.stack([sources, filled(ghosts, counts[ghosts])[1]], 1)
-        pairs = Route(layout.owner(sources), layout.group).send(narrowed(pairs, layout.total))
-        sources, order = pairs[:, 0].long().sort()
-        rows, extra = (sources - layout.start).unique_consecutive(return_counts=True)
-        values[runs(offsets[rows + 1] - extra, extra)] = pairs[order, 1].long()
-    return distinct_global(offsets, values, layout.start)
+    if layout.group.size == 1:
+        return rows_from(0, room)
+    found = []
+    for ghosts in (slice(0, halo.own.start), slice(halo.own.stop, None)):
+        rows = rows_from(ghosts.start, room[ghosts])
+        found.append(torch.stack([ids[ghosts].repeat_interleave(rows.counts), rows.values], 1))
+    pairs = torch.cat(found)
+    arrived = Route(layout.owner(pairs[:, 0]), layout.group).send(narrowed(pairs, layout.total))
+    return rows_from(halo.own.start, room[halo.own].clone(), arrived)
 
 
 def get_cell_to_cells_adjacency(mesh: Mesh, adjacency_codimension: int = 1) -> Adjacency:

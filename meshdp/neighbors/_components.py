@@ -142,8 +142,8 @@ def cell_roots(mesh: Mesh) -> Tensor:
     """For each own cell, the lowest cell that shared facets lead to."""
     faces = faces_of(mesh, mesh.n_manifold_dims)
     halo, n_buckets = faces.star.cells, len(faces.bucket_offsets) - 1
-    buckets = faces.bucket_offsets, faces.keys, faces.slots, len(faces.corners)
-    local = _forest(halo.n_rows, faces.keys, _kernels().unite_uses, n_buckets, *buckets)
+    buckets = faces.bucket_offsets, faces.words, len(faces.corners)
+    local = _forest(halo.n_rows, faces.words, _kernels().unite_uses, n_buckets, *buckets)
     return _across_ranks(local, halo).bitwise_right_shift_(1)
 
 

@@ -1,38 +1,47 @@
 """Bucketing the faces of cells by their lowest vertex, and reading the sorted buckets.
 
-A slot is `cell * S + s`, for face s of the S in a cell. A face's key holds its other vertices,
-and in its lowest bit whether a vertex is repeated. All ids are local.
+Each use of a face is one word, `key << 32 | slot`, and all ids are local. The slot is
+`cell * S + s`, for face s of the S in a cell. Keys order the faces of a bucket, and are odd where
+a vertex repeats. An edge's key is twice its higher vertex.
 """
 
 import warp as wp
 
 from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
-from meshdp.neighbors._row_kernels import global_id, next_gap
+from meshdp.neighbors._row_kernels import count, insertion_pass, next_gap
 
 ONE = wp.constant(wp.int64(1))
-HALF_WORD = wp.constant(wp.int64(32))
-LOW_HALF = wp.constant(wp.int64((1 << 32) - 1))
-ALONE = wp.constant(-1)
+HALF = wp.constant(wp.int64(32))
+LONG_BUCKET = wp.constant(48)
 
 
 @wp.func
-def sorted_face(cells: Longs2, corners: Ints2, cell: int, s: int) -> wp.vec3i:
-    """Up to three vertices, ascending. A shorter face repeats its highest."""
-    a = int(cells[cell, corners[s, 0]])
-    if corners.shape[1] == 1:
-        return wp.vec3i(a, a, a)
-    b = int(cells[cell, corners[s, 1]])
+def word_of(key: int, slot: int) -> wp.int64:
+    return (wp.int64(key) << HALF) | wp.int64(slot)
+
+
+@wp.func
+def key_of(word: wp.int64) -> int:
+    return int(word >> HALF)
+
+
+@wp.func
+def slot_of(word: wp.int64) -> int:
+    return int(word)
+
+
+@wp.func
+def cell_of(word: wp.int64, per_cell: int) -> int:
+    """Dividing by a constant is several times quicker."""
+    if per_cell == 3:
+        return slot_of(word) // 3
+    return slot_of(word) // per_cell
+
+
+@wp.func
+def ordered(a: int, b: int, c: int) -> wp.vec3i:
     low, high = wp.min(a, b), wp.max(a, b)
-    if corners.shape[1] == 2:
-        return wp.vec3i(low, high, high)
-    c = int(cells[cell, corners[s, 2]])
     return wp.vec3i(wp.min(low, c), wp.max(low, wp.min(high, c)), wp.max(high, c))
-
-
-@wp.func
-def count(counts: Longs, bucket: int, low: int, high: int) -> None:
-    if bucket >= low and bucket < high:
-        wp.atomic_add(counts, bucket, ONE)
 
 
 @kernel
@@ -40,196 +49,202 @@ def count_faces(
     low: int, high: int, cells: Longs2, corners: Ints2, first: int, counts: Longs
 ) -> None:
     cell = wp.tid()
-    if cells.shape[1] == 3 and corners.shape[1] == 2:
-        a, b, c = int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2])
-        count(counts, wp.min(a, b) - first, low, high)
-        count(counts, wp.min(a, c) - first, low, high)
-        count(counts, wp.min(b, c) - first, low, high)
+    n, width = cells.shape[1], corners.shape[1]
+    if (n == 3 or n == 4) and width == n - 1:  # all facets but one have the lowest vertex
+        v = ordered(int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2]))
+        if n == 4:
+            v = ordered(v[0], v[1], int(cells[cell, 3]))
+        count(counts, v[0] - first, low, high, width)
+        count(counts, v[1] - first, low, high, 1)
         return
     for s in range(corners.shape[0]):
-        count(counts, sorted_face(cells, corners, cell, s)[0] - first, low, high)
+        a = wp.min(cells[cell, corners[s, 0]], cells[cell, corners[s, width - 1]])
+        count(counts, int(wp.min(a, cells[cell, corners[s, width // 2]])) - first, low, high, 1)
 
 
 @wp.func
 def put_edge(
-    a: int,
-    b: int,
-    slot: int,
-    first: int,
-    low: int,
-    high: int,
-    cursors: Longs,
-    keys: Longs,
-    slots: Ints,
+    a: int, b: int, slot: int, first: int, low: int, high: int, cursors: Longs, words: Longs
 ) -> None:
     bucket = wp.min(a, b) - first
     if bucket >= low and bucket < high:
+        key = 2 * wp.max(a, b) + wp.where(a == b, 1, 0)
+        words[int(wp.atomic_add(cursors, bucket, ONE))] = word_of(key, slot)
+
+
+@kernel
+def fill_edges(
+    low: int, high: int, cells: Longs2, corners: Ints2, first: int, cursors: Longs, words: Longs
+) -> None:
+    """Also for faces of one vertex, which are given an even key."""
+    cell = wp.tid()
+    if cells.shape[1] == 3 and corners.shape[1] == 2:
+        a, b, c = int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2])
+        put_edge(a, b, 3 * cell, first, low, high, cursors, words)
+        put_edge(a, c, 3 * cell + 1, first, low, high, cursors, words)
+        put_edge(b, c, 3 * cell + 2, first, low, high, cursors, words)
+        return
+    for s in range(corners.shape[0]):
+        p = int(cells[cell, corners[s, 0]])
+        q = p + 1
+        if corners.shape[1] == 2:
+            q = int(cells[cell, corners[s, 1]])
+        put_edge(p, q, cell * corners.shape[0] + s, first, low, high, cursors, words)
+
+
+@wp.func
+def put_triangle(
+    v: wp.vec3i, slot: int, span: wp.vec3i, cursors: Longs, words: Longs, slots: Ints
+) -> None:
+    bucket = v[0] - span[0]
+    if bucket >= span[1] and bucket < span[2]:
         at = int(wp.atomic_add(cursors, bucket, ONE))
-        keys[at] = (wp.int64(wp.max(a, b)) << HALF_WORD) | wp.int64(wp.where(a == b, 1, 0))
+        words[at] = word_of(v[1], 2 * v[2] + wp.where(v[0] == v[1] or v[1] == v[2], 1, 0))
         slots[at] = slot
 
 
 @kernel
-def fill_faces(
+def fill_triangles(
     low: int,
     high: int,
     cells: Longs2,
     corners: Ints2,
     first: int,
     cursors: Longs,
-    keys: Longs,
+    words: Longs,
     slots: Ints,
 ) -> None:
+    """Two vertices fill a word, so the slots stand apart until `sort_triangles`."""
     cell = wp.tid()
-    width = corners.shape[1]
-    if cells.shape[1] == 3 and width == 2:
-        a, b, c = int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2])
-        put_edge(a, b, 3 * cell, first, low, high, cursors, keys, slots)
-        put_edge(a, c, 3 * cell + 1, first, low, high, cursors, keys, slots)
-        put_edge(b, c, 3 * cell + 2, first, low, high, cursors, keys, slots)
+    span = wp.vec3i(first, low, high)
+    if cells.shape[1] == 4:
+        a, b = int(cells[cell, 0]), int(cells[cell, 1])
+        c, d = int(cells[cell, 2]), int(cells[cell, 3])
+        put_triangle(ordered(a, b, c), 4 * cell, span, cursors, words, slots)
+        put_triangle(ordered(a, b, d), 4 * cell + 1, span, cursors, words, slots)
+        put_triangle(ordered(a, c, d), 4 * cell + 2, span, cursors, words, slots)
+        put_triangle(ordered(b, c, d), 4 * cell + 3, span, cursors, words, slots)
         return
     for s in range(corners.shape[0]):
-        face = sorted_face(cells, corners, cell, s)
-        bucket = face[0] - first
-        if bucket >= low and bucket < high:
-            key = (wp.int64(face[1]) << HALF_WORD) | (wp.int64(face[2]) << ONE)
-            if (width > 1 and face[0] == face[1]) or (width > 2 and face[1] == face[2]):
-                key = key | ONE
-            at = int(wp.atomic_add(cursors, bucket, ONE))
-            keys[at] = key
-            slots[at] = cell * corners.shape[0] + s
+        p, q = int(cells[cell, corners[s, 0]]), int(cells[cell, corners[s, 1]])
+        v = ordered(p, q, int(cells[cell, corners[s, 2]]))
+        put_triangle(v, cell * corners.shape[0] + s, span, cursors, words, slots)
 
 
 @wp.func
-def run_end(keys: Longs, begin: int, end: int) -> int:
-    key = keys[begin]
+def run_end(words: Longs, begin: int, end: int) -> int:
+    key = key_of(words[begin])
     stop = begin + 1
     while stop < end:
-        if keys[stop] != key:
+        if key_of(words[stop]) != key:
             break
         stop += 1
     return stop
 
 
+@wp.func
+def is_proper(word: wp.int64) -> bool:
+    return (key_of(word) & 1) == 0
+
+
+@wp.func
+def tally(words: Longs, begin: int, end: int) -> wp.vec2i:
+    """The faces in a sorted bucket, and the proper ones among them that don't have two uses."""
+    at, faces, unpaired = int(begin), int(0), int(0)
+    while at < end:
+        stop = run_end(words, at, end)
+        faces += 1
+        if stop - at != 2 and is_proper(words[at]):
+            unpaired += 1
+        at = stop
+    return wp.vec2i(faces, unpaired)
+
+
 @kernel
-def sort_buckets(
-    start: int, offsets: Longs, keys: Longs, slots: Ints, n_faces: Longs, n_unpaired: Ints
+def sort_words(start: int, offsets: Longs, words: Longs, n_faces: Longs, n_unpaired: Ints) -> None:
+    """A Shell sort: plain insertion in a short bucket, and quick at the hub of a fan too."""
+    bucket = start + wp.tid()
+    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
+    gap = next_gap(end - begin, end - begin > LONG_BUCKET)
+    while gap > 1:
+        insertion_pass(words, begin, end, gap)
+        gap = next_gap(gap, True)
+    insertion_pass(words, begin, end, 1)
+    found = tally(words, begin, end)
+    n_faces[bucket] = wp.int64(found[0])
+    n_unpaired[bucket] = found[1]
+
+
+@kernel
+def sort_triangles(
+    start: int, offsets: Longs, words: Longs, slots: Ints, n_faces: Longs, n_unpaired: Ints
 ) -> None:
-    """A Shell sort by (key, slot): plain insertion when short, and fast at a fan's hub too."""
+    """Sort by (vertices, slot), then make words whose key is the face's rank in the bucket."""
     bucket = start + wp.tid()
     begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
     gap = end - begin
     while gap > 1:
-        gap = next_gap(gap, end - begin > 48)
+        gap = next_gap(gap, end - begin > LONG_BUCKET)
         for i in range(begin + gap, end):
-            key = keys[i]
+            pair = words[i]
             slot = slots[i]
             at = int(i)
             while at - gap >= begin:
-                other = keys[at - gap]
-                if other < key or (other == key and slots[at - gap] < slot):
+                other = words[at - gap]
+                if other < pair or (other == pair and slots[at - gap] < slot):
                     break
-                keys[at] = other
+                words[at] = other
                 slots[at] = slots[at - gap]
                 at -= gap
-            keys[at] = key
+            words[at] = pair
             slots[at] = slot
-    faces, unpaired = int(0), int(0)
-    while begin < end:
-        stop = run_end(keys, begin, end)
-        faces += 1
-        if stop - begin != 2 and (keys[begin] & ONE) != ONE:
-            unpaired += 1
-        begin = stop
-    n_faces[bucket] = wp.int64(faces)
-    n_unpaired[bucket] = unpaired
+    rank, previous = int(0), wp.int64(-1)
+    for i in range(begin, end):
+        pair = words[i]
+        rank += wp.where(pair == previous, 0, 1)
+        words[i] = word_of(2 * rank + int(pair & ONE), slots[i])
+        previous = pair
+    n_faces[bucket] = wp.int64(rank)
+    n_unpaired[bucket] = tally(words, begin, end)[1]
 
 
 @kernel
-def face_starts(start: int, offsets: Longs, keys: Longs, first_faces: Longs, starts: Longs) -> None:
+def face_starts(
+    start: int, offsets: Longs, words: Longs, first_faces: Longs, starts: Longs
+) -> None:
     bucket = start + wp.tid()
     begin, end, face = int(offsets[bucket]), int(offsets[bucket + 1]), int(first_faces[bucket])
     while begin < end:
         starts[face] = wp.int64(begin)
         face += 1
-        begin = run_end(keys, begin, end)
+        begin = run_end(words, begin, end)
 
 
 @kernel
-def face_vertices(
-    start: int, first_faces: Longs, starts: Longs, keys: Longs, first: int, vertices: Longs2
+def edge_vertices(
+    start: int, first_faces: Longs, starts: Longs, words: Longs, first: int, vertices: Longs2
 ) -> None:
     bucket = start + wp.tid()
     for face in range(int(first_faces[bucket]), int(first_faces[bucket + 1])):
-        key = keys[int(starts[face])]
         vertices[face, 0] = wp.int64(bucket + first)
-        if vertices.shape[1] > 1:
-            vertices[face, 1] = key >> HALF_WORD
-        if vertices.shape[1] > 2:
-            vertices[face, 2] = (key & LOW_HALF) >> ONE
+        vertices[face, 1] = wp.int64(key_of(words[int(starts[face])]) >> 1)
 
 
 @kernel
-def slot_faces(start: int, starts: Longs, slots: Ints, first_id: wp.int64, faces: Longs) -> None:
+def triangle_vertices(
+    start: int, starts: Longs, words: Longs, cells: Longs2, corners: Ints2, vertices: Longs2
+) -> None:
+    face = start + wp.tid()
+    slot = slot_of(words[int(starts[face])])
+    cell, s = slot // corners.shape[0], slot % corners.shape[0]
+    a, b = int(cells[cell, corners[s, 0]]), int(cells[cell, corners[s, 1]])
+    v = ordered(a, b, int(cells[cell, corners[s, 2]]))
+    for i in range(3):
+        vertices[face, i] = wp.int64(v[i])
+
+
+@kernel
+def slot_faces(start: int, starts: Longs, words: Longs, first_id: wp.int64, faces: Longs) -> None:
     face = start + wp.tid()
     for use in range(int(starts[face]), int(starts[face + 1])):
-        faces[slots[use]] = first_id + wp.int64(face)
-
-
-@kernel
-def slot_partners(
-    start: int, offsets: Longs, keys: Longs, slots: Ints, per_cell: int, partners: Ints, ends: Ints
-) -> None:
-    """For each slot: the other cell, ALONE, or -2 - (its first use) for a face of three or more.
-
-    `ends` is written only at such a first use.
-    """
-    bucket = start + wp.tid()
-    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
-    while begin < end:
-        stop = run_end(keys, begin, end)
-        is_proper = (keys[begin] & ONE) != ONE
-        if stop - begin == 2 and is_proper:
-            a = slots[begin]
-            b = slots[begin + 1]
-            partners[a] = b // per_cell
-            partners[b] = a // per_cell
-        else:
-            mark = int(ALONE)
-            if stop - begin > 2 and is_proper:
-                mark = -2 - begin
-                ends[begin] = stop
-            for use in range(begin, stop):
-                partners[slots[use]] = mark
-        begin = stop
-
-
-@kernel
-def count_partners(start: int, partners: Ints2, ends: Ints, counts: Longs) -> None:
-    """At a face of three or more, a cell counts itself too."""
-    cell = start + wp.tid()
-    n = wp.int64(0)
-    for s in range(partners.shape[1]):
-        partner = partners[cell, s]
-        if partner >= 0:
-            n += ONE
-        elif partner != ALONE:
-            n += wp.int64(ends[-2 - partner] + 2 + partner)
-    counts[cell] = n
-
-
-@kernel
-def fill_partners(
-    start: int, partners: Ints2, ends: Ints, slots: Ints, ids: Longs, offsets: Longs, out: Longs
-) -> None:
-    cell = start + wp.tid()
-    at = int(offsets[cell])
-    for s in range(partners.shape[1]):
-        partner = partners[cell, s]
-        if partner >= 0:
-            out[at] = global_id(ids, partner)
-            at += 1
-        elif partner != ALONE:
-            for use in range(-2 - partner, ends[-2 - partner]):
-                out[at] = global_id(ids, slots[use] // partners.shape[1])
-                at += 1
+        faces[slot_of(words[use])] = first_id + wp.int64(face)

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_WIDEST_KEY = 3  # a key holds two 31-bit vertices, and the bucket is the third
-
 
 def face_kernels() -> Any:
     return load("meshdp.neighbors._face_kernels")
@@ -84,6 +82,8 @@ class Faces:
         The faces whose lowest vertex is own point i are `point_offsets[i] : point_offsets[i + 1]`.
     n_unpaired : int
         This rank's proper faces that don't have exactly two uses.
+    words, bucket_offsets : (U,) and (own points + 1,)
+        The uses in order, as the kernels pack them, and where each own point's begin.
     """
 
     # With no `__dict__`, the mesh's cache doesn't take a newly built property for a write.
@@ -91,12 +91,11 @@ class Faces:
         "_built",
         "bucket_offsets",
         "corners",
-        "keys",
         "layout",
         "n_unpaired",
         "point_offsets",
-        "slots",
         "star",
+        "words",
     )
 
     def __init__(self, star: Star, n_vertices: int) -> None:
@@ -104,49 +103,61 @@ class Faces:
         self._built: dict[Any, Any] = {}
         self.star = star
         self.corners = list(combinations(range(cells.shape[1]), n_vertices))
-        longest = max(len(cells) * len(self.corners) * n_vertices, star.points.n_rows)
+        longest = max(len(cells) * len(self.corners) * n_vertices, 2 * star.points.n_rows)
         require_room(longest, points.group, "the table of faces")
-        fill = self._fill if n_vertices <= _WIDEST_KEY else self._fill_wide
-        self.bucket_offsets, self.keys, self.slots = fill()
         n_faces = longs(points.n_local, cells)
         unpaired = empty((points.n_local,), torch.int32, cells.device)
-        buckets = self.bucket_offsets, self.keys, self.slots
-        launch(face_kernels().sort_buckets, points.n_local, *buckets, n_faces, unpaired)
+        sort, buckets = self._bucket() if n_vertices <= 3 else self._bucket_wide()
+        launch(sort, points.n_local, *buckets, n_faces, unpaired)
+        self.bucket_offsets, self.words = buckets[:2]
         self.n_unpaired = int(unpaired.sum())
         self.point_offsets = offsets_of(n_faces)
         self.layout = Layout.of_local(points.group, int(self.point_offsets[-1]))
 
-    def _fill(self) -> tuple[Tensor, Tensor, Tensor]:
-        """A counting sort of the uses by lowest vertex."""
-        cells, own = self.star.vertices, self.star.points.own
-        corners = torch.tensor(self.corners, dtype=torch.int32, device=cells.device)
-        counts = zeros((own.stop - own.start,), torch.int64, cells.device)
-        shared = len(cells), len(counts), cells, corners, own.start
-        launch_scatter(face_kernels().count_faces, *shared, counts)
-        offsets = offsets_of(counts)
-        keys = longs(int(offsets[-1]), cells)
-        slots = empty((len(keys),), torch.int32, cells.device)
-        launch_scatter(face_kernels().fill_faces, *shared, counts.copy_(offsets[:-1]), keys, slots)
-        return offsets, keys, slots
+    def _corner_table(self) -> Tensor:
+        return self.star.vertices.new_tensor(self.corners, dtype=torch.int32)
 
-    def _fill_wide(self) -> tuple[Tensor, Tensor, Tensor]:
-        """`_fill` for any width, where a key holds the face's rank in place of its vertices."""
+    def _bucket(self) -> tuple[Any, list[Tensor]]:
+        """Counting-sort the uses by lowest vertex. Returns the kernel that finishes, with input."""
+        kernels, cells, own = face_kernels(), self.star.vertices, self.star.points.own
+        counts = zeros((own.stop - own.start,), torch.int64, cells.device)
+        shared = len(cells), len(counts), cells, self._corner_table(), own.start
+        launch_scatter(kernels.count_faces, *shared, counts)
+        offsets = offsets_of(counts)
+        cursors, words = counts.copy_(offsets[:-1]), longs(int(offsets[-1]), cells)
+        if len(self.corners[0]) < 3:
+            launch_scatter(kernels.fill_edges, *shared, cursors, words)
+            return kernels.sort_words, [offsets, words]
+        slots = empty((len(words),), torch.int32, cells.device)
+        launch_scatter(kernels.fill_triangles, *shared, cursors, words, slots)
+        return kernels.sort_triangles, [offsets, words, slots]
+
+    def _bucket_wide(self) -> tuple[Any, list[Tensor]]:
+        """`_bucket` for any number of vertices, with a face's rank as its key."""
         cells, own = self.star.vertices, self.star.points.own
-        uses = cells[:, cells.new_tensor(self.corners)].flatten(0, 1).sort(1).values
+        uses = cells[:, self._corner_table()].flatten(0, 1).sort(1).values
         slots = ((uses[:, 0] >= own.start) & (uses[:, 0] < own.stop)).nonzero()[:, 0]
         slots = slots[lexsort(uses[slots])]
         uses = uses[slots]
         keys = (uses != uses.roll(1, 0)).any(1).cumsum(0) * 2 + has_repeat(uses)
         counts = torch.bincount(uses[:, 0] - own.start, minlength=own.stop - own.start)
-        return offsets_of(counts), keys, slots.int()
+        return face_kernels().sort_words, [offsets_of(counts), keys << 32 | slots]
+
+    @property
+    def slots(self) -> Tensor:
+        """(U,) int32: `cell * S + s` for each use, where the cell is a row of `star.cells`."""
+        return self.words.view(torch.int32)[::2]
+
+    def _is_proper_at(self, uses: Tensor) -> Tensor:
+        return self.words.view(torch.int32)[1::2][uses] & 1 == 0
 
     @_lazy
     def offsets(self) -> Tensor:
         """(F + 1,): face f has the uses `offsets[f] : offsets[f + 1]`, by ascending cell."""
-        starts = longs(self.layout.n_local + 1, self.keys)
-        starts[-1] = len(self.keys)
+        starts = longs(self.layout.n_local + 1, self.words)
+        starts[-1] = len(self.words)
         n, kernel = len(self.point_offsets) - 1, face_kernels().face_starts
-        launch(kernel, n, self.bucket_offsets, self.keys, self.point_offsets, starts)
+        launch(kernel, n, self.bucket_offsets, self.words, self.point_offsets, starts)
         return starts
 
     @_lazy
@@ -157,13 +168,13 @@ class Faces:
     @_lazy
     def is_proper(self) -> Tensor:
         """(F,): whether the vertices are distinct."""
-        return (self.keys[self.offsets[:-1]] & 1) == 0
+        return self._is_proper_at(self.offsets[:-1])
 
     def with_count(self, low: int, high: int | None = None) -> Tensor:
         """The positions of this rank's proper faces that have `low` to `high` uses."""
         fits = self.counts >= low if high is None else (self.counts >= low) & (self.counts <= high)
         found = fits.nonzero()[:, 0]
-        return found[(self.keys[self.offsets[found]] & 1) == 0]
+        return found[self._is_proper_at(self.offsets[found])]
 
     def describe_uses(self, uses: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """For some uses: the star's cell, which of its faces, and its vertices in cell order."""
@@ -178,12 +189,25 @@ class Faces:
     @_lazy
     def local_vertices(self) -> Tensor:
         """(F, k): ascending rows of `star.points`."""
-        width, device = len(self.corners[0]), self.keys.device
-        if width > _WIDEST_KEY:
-            return self.local_vertices_of(torch.arange(self.layout.n_local, device=device))
-        out = empty((self.layout.n_local, width), torch.int64, device)
-        tables = self.point_offsets, self.offsets, self.keys, self.star.points.own.start
-        launch(face_kernels().face_vertices, len(self.point_offsets) - 1, *tables, out)
+        n, width, device = self.layout.n_local, len(self.corners[0]), self.words.device
+        if width not in (2, 3):
+            return self.local_vertices_of(torch.arange(n, device=device))
+        kernels, uses = face_kernels(), (self.offsets, self.words)
+        out = empty((n, width), torch.int64, device)
+        if width == 2:
+            own = self.star.points.own
+            launch(
+                kernels.edge_vertices,
+                own.stop - own.start,
+                self.point_offsets,
+                *uses,
+                own.start,
+                out,
+            )
+        else:
+            launch(
+                kernels.triangle_vertices, n, *uses, self.star.vertices, self._corner_table(), out
+            )
         return out
 
     @_lazy
@@ -194,7 +218,7 @@ class Faces:
     @_lazy
     def use_faces(self) -> Tensor:
         """(U,): each use's face, as a position among this rank's."""
-        return torch.repeat_interleave(self.counts, output_size=len(self.slots))
+        return torch.repeat_interleave(self.counts, output_size=len(self.words))
 
     @_lazy
     def use_cells(self) -> Tensor:
@@ -210,10 +234,10 @@ class Faces:
     def cell_faces(self) -> Tensor:
         """(M, S): the global ids of each own cell's faces. A collective."""
         cells = self.star.cells
-        out = empty((cells.n_rows, len(self.corners)), torch.int64, self.keys.device)
-        if len(self.slots) < out.numel():
+        out = empty((cells.n_rows, len(self.corners)), torch.int64, self.words.device)
+        if len(self.words) < out.numel():
             out.fill_(-1)
-        tables = self.offsets, self.slots, self.layout.start
+        tables = self.offsets, self.words, self.layout.start
         launch(face_kernels().slot_faces, self.layout.n_local, *tables, out.view(-1))
         return cells._collect(out, "amax")
 

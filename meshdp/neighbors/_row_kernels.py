@@ -24,19 +24,25 @@ def next_gap(gap: int, is_long: bool) -> int:
 
 
 @wp.func
+def insertion_pass(values: Values, begin: int, end: int, gap: int) -> None:
+    for i in range(begin + gap, end):
+        moving = values[i]
+        to = int(i)
+        while to - gap >= begin:
+            other = values[to - gap]
+            if other <= moving:
+                break
+            values[to] = other
+            to -= gap
+        values[to] = moving
+
+
+@wp.func
 def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
     """Put the distinct values of a row, but for one, at its front in order, and count them."""
     gap = next_gap(end - begin, end - begin > 256)
     while gap > 1:
-        for i in range(begin + gap, end):
-            moving = values[i]
-            to = int(i)
-            while to - gap >= begin:
-                if values[to - gap] <= moving:
-                    break
-                values[to] = values[to - gap]
-                to -= gap
-            values[to] = moving
+        insertion_pass(values, begin, end, gap)
         gap = next_gap(gap, True)
     stop = int(begin)
     for i in range(begin, end):
@@ -94,13 +100,21 @@ def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, o
         out[i] = values[i + shift]
 
 
+@wp.func
+def count(counts: Longs, row: int, low: int, high: int, n: int) -> None:
+    if row >= low and row < high:
+        wp.atomic_add(counts, row, wp.int64(n))
+
+
 @kernel
 def count_corners(low: int, high: int, cells: Longs2, first: int, each: int, counts: Longs) -> None:
     cell = wp.tid()
-    for i in range(cells.shape[1]):
-        row = int(cells[cell, i]) - first
-        if row >= low and row < high:
-            wp.atomic_add(counts, row, wp.int64(each))
+    if cells.shape[1] == 3:  # a loop of known length is unrolled
+        for i in range(3):
+            count(counts, int(cells[cell, i]) - first, low, high, each)
+        return
+    for j in range(cells.shape[1]):
+        count(counts, int(cells[cell, j]) - first, low, high, each)
 
 
 @kernel
@@ -116,13 +130,17 @@ def fill_cells(low: int, high: int, cells: Longs2, first: int, cursors: Longs, o
 def fill_points(low: int, high: int, cells: Longs2, first: int, cursors: Longs, out: Ints) -> None:
     cell = wp.tid()
     n = cells.shape[1]
+    if n == 3:
+        v = wp.vec3i(int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2]))
+        for k in range(3):
+            if v[k] - first >= low and v[k] - first < high:
+                to = int(wp.atomic_add(cursors, v[k] - first, wp.int64(2)))
+                out[to] = v[(k + 1) % 3]
+                out[to + 1] = v[(k + 2) % 3]
+        return
     for i in range(n):
         row = int(cells[cell, i]) - first
         if row >= low and row < high:
             at = int(wp.atomic_add(cursors, row, wp.int64(n - 1)))
-            if n == 3:
-                out[at] = int(cells[cell, wp.where(i == 0, 1, 0)])
-                out[at + 1] = int(cells[cell, wp.where(i == 2, 1, 2)])
-            else:
-                for j in range(n - 1):
-                    out[at + j] = int(cells[cell, wp.where(j < i, j, j + 1)])
+            for j in range(n - 1):
+                out[at + j] = int(cells[cell, wp.where(j < i, j, j + 1)])

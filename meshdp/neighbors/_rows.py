@@ -53,11 +53,15 @@ def copy_runs(values: Tensor, starts: Tensor, counts: Tensor) -> Rows:
     return Rows(counts, offsets, out)
 
 
-def distinct_global(offsets: Tensor, values: Tensor, first: int | None = None) -> Rows:
+def distinct_global(offsets: Tensor, values: Tensor, first: int) -> Rows:
     """Sort each row of int64 ids and drop repeats; row i drops `first + i` too. Reuses `values`."""
     counts = longs(len(offsets) - 1, values)
-    first = _KEEP_ALL if first is None else first
     launch(row_kernels().sort_global_rows, len(counts), offsets, values, first, counts)
+    return packed(offsets, values, counts)
+
+
+def packed(offsets: Tensor, values: Tensor, counts: Tensor) -> Rows:
+    """The first `counts[i]` values of each row, with the gaps closed."""
     if int(counts.sum()) == len(values):
         return Rows(counts, offsets, values)
     return copy_runs(values, offsets, counts)
@@ -68,10 +72,10 @@ def distinct_local(offsets: Tensor, values: Tensor, ids: Tensor, first: int | No
     counts = longs(len(offsets) - 1, values)
     first = _KEEP_ALL if first is None else first
     launch(row_kernels().sort_local_rows, len(counts), offsets, values, first, counts)
-    packed = offsets_of(counts)
-    out = longs(int(packed[-1]), values)
-    launch(row_kernels().copy_local_rows, len(counts), offsets, values, ids, packed, out)
-    return Rows(counts, packed, out)
+    kept = offsets_of(counts)
+    out = longs(int(kept[-1]), values)
+    launch(row_kernels().copy_local_rows, len(counts), offsets, values, ids, kept, out)
+    return Rows(counts, kept, out)
 
 
 def spread_rows(own: Rows, halo: Halo) -> Rows:

@@ -5,7 +5,8 @@ A root only ever hooks to a lower one, by compare-and-swap, so CUDA threads may 
 
 import warp as wp
 
-from meshdp.kernels._dialect import Flags, Ints, Longs, kernel
+from meshdp.kernels._dialect import Flags, Longs, kernel
+from meshdp.neighbors._face_kernels import cell_of, is_proper, key_of
 
 ONE = wp.constant(wp.int64(1))
 
@@ -48,14 +49,14 @@ def unite_edges(start: int, first: Longs, second: Longs, parity: Flags, words: L
 
 
 @kernel
-def unite_uses(
-    start: int, offsets: Longs, keys: Longs, slots: Ints, per_cell: int, words: Longs
-) -> None:
+def unite_uses(start: int, offsets: Longs, uses: Longs, per_cell: int, words: Longs) -> None:
     """Unite the cells of each proper face in a sorted bucket."""
     bucket = start + wp.tid()
-    for use in range(int(offsets[bucket]) + 1, int(offsets[bucket + 1])):
-        if keys[use] == keys[use - 1] and (keys[use] & ONE) != ONE:
-            unite(words, slots[use - 1] // per_cell, slots[use] // per_cell, wp.int64(0))
+    for i in range(int(offsets[bucket]) + 1, int(offsets[bucket + 1])):
+        a = uses[i - 1]
+        b = uses[i]
+        if key_of(a) == key_of(b) and is_proper(a):
+            unite(words, cell_of(a, per_cell), cell_of(b, per_cell), wp.int64(0))
 
 
 @kernel

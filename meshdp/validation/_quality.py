@@ -1,0 +1,170 @@
+"""The shape of each cell, and statistics of the whole mesh."""
+
+from __future__ import annotations
+
+import math
+from itertools import combinations
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from meshdp.boundaries._angles import hinge_angle
+from meshdp.comm._group import Group
+from meshdp.errors import MeshValueError
+from meshdp.geometry._evaluate import per_cell
+from meshdp.geometry._simplex import length, measure, safe_divide
+from meshdp.neighbors._faces import faces_of
+from meshdp.repair._degenerate import degenerate_cells
+from meshdp.sharded._placement import unwrap
+from meshdp.validation._topology import count_isolated_points
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_CHUNK = 1 << 14  # rows at a time, so that the float64 temporaries stay in cache
+_FLAT_ASPECT = 1e30
+_NAMES = (
+    "min_edge_length",
+    "max_edge_length",
+    "edge_length_ratio",
+    "aspect_ratio",
+    "quality_score",
+)
+_ANGLE_NAMES = ("min_angle", "max_angle")
+
+
+def _capped_ratio(a: Tensor, b: Tensor, cap: float) -> Tensor:
+    is_over = a >= b * cap
+    return (a / b.masked_fill(is_over, 1)).masked_fill(is_over, cap)
+
+
+def _sizes_and_shapes(corners: Tensor, cap: float) -> list[Tensor]:
+    """The metrics in `_NAMES`."""
+    d = corners.shape[1] - 1
+    edges = torch.stack([length(a - b) for a, b in combinations(corners.unbind(1), 2)], 1)
+    shortest, longest = edges.amin(1), edges.amax(1)
+    scaled = safe_divide(corners - corners[:, :1], longest[:, None, None])
+    volume = measure(scaled)
+    surface = sum(measure(scaled[:, list(facet)]) for facet in combinations(range(d + 1), d))
+    # The inradius is d * volume / surface, and 1 / sqrt(2 d (d + 1)) in the regular cell.
+    aspect = _capped_ratio(surface, volume * d * math.sqrt(2 * d * (d + 1)), cap)  # type: ignore[arg-type]
+    regular_volume = math.sqrt((d + 1) / 2**d) / math.factorial(d)
+    is_flat = volume == 0
+    score = (volume.masked_fill(is_flat, 1) / regular_volume).pow(2 / d).masked_fill(is_flat, 0)
+    score = safe_divide(score, safe_divide(edges, longest[:, None]).square().mean(1))
+    return [shortest, longest, _capped_ratio(longest, shortest, cap), aspect, score.clamp(max=1)]
+
+
+def _angle_range(corners: Tensor) -> list[Tensor]:
+    """The least and the greatest angle between two facets."""
+    vertices = corners.unbind(1)
+    angles = [
+        hinge_angle(
+            [v for k, v in enumerate(vertices) if k not in (i, j)], vertices[i], vertices[j]
+        )
+        for i, j in combinations(range(len(vertices)), 2)
+    ]
+    stacked = torch.stack([angle for angle, _ in angles], 1)
+    return [stacked.amin(1), stacked.amax(1)]
+
+
+def _metrics(mesh: Mesh, with_angles: bool) -> dict[str, Tensor]:
+    cap = min(_FLAT_ASPECT, torch.finfo(mesh.points.dtype).max)
+
+    def formula(corners: Tensor) -> Tensor:
+        angles = _angle_range(corners) if with_angles else []
+        return torch.stack(_sizes_and_shapes(corners, cap) + angles, 1)
+
+    def in_chunks(points: Tensor, cells: Tensor) -> Tensor:
+        parts = (formula(points[part].double()).to(points.dtype) for part in cells.split(_CHUNK))
+        return torch.cat(list(parts))
+
+    table = mesh._geometry(("quality", with_angles), lambda: per_cell(mesh, formula, in_chunks))
+    return {name: table[:, i].clone() for i, name in enumerate(_NAMES + _ANGLE_NAMES * with_angles)}
+
+
+def quality_metrics(mesh: Mesh) -> TensorDict:
+    """The shape of each cell: a TensorDict of `(M,)` tensors, laid out like the cells.
+
+    Returns
+    -------
+    min_edge_length, max_edge_length, edge_length_ratio
+        The last is the longest over the shortest.
+    aspect_ratio
+        The longest edge over the inradius, scaled to 1 for a regular cell.
+    quality_score
+        The mean ratio: 1 for a regular cell, falling to 0 for a flat one.
+    min_angle, max_angle
+        In radians: the corner angles of triangles, the dihedral angles of tetrahedra. Segments
+        have neither.
+
+    Notes
+    -----
+    Differentiable. The two ratios stop at 1e30, which a cell with no measure gets, so that all
+    values are finite. Only ghost points are sent.
+    """
+    if mesh.n_manifold_dims == 0:
+        raise MeshValueError("quality metrics need cells with edges, but this is a point cloud")
+    return TensorDict(_metrics(mesh, mesh.n_manifold_dims > 1), batch_size=[mesh.n_cells])
+
+
+class Spread(NamedTuple):
+    """The distribution of some values. All are 0 if there are none."""
+
+    min: float
+    mean: float
+    max: float
+    std: float
+
+
+def _spread(values: Tensor, group: Group) -> Spread:
+    values = values.double()
+    n = group.sum(len(values))
+    if n == 0:
+        return Spread(0.0, 0.0, 0.0, 0.0)
+    ends = values.new_full((2,), torch.inf)
+    if len(values):
+        ends = torch.stack([values.min(), -values.max()])
+    low, negated_high = group.all_reduce(ends, "min").tolist()
+    mean = float(group.all_reduce(values.sum())) / n
+    variance = float(group.all_reduce((values - mean).square_().sum())) / n
+    return Spread(low, mean, -negated_high, math.sqrt(variance))
+
+
+def _edge_lengths(mesh: Mesh) -> Tensor:
+    edges = faces_of(mesh, 2)
+    points = edges.star.points.gather(mesh.points)
+    parts = (points[part].double() for part in edges.local_vertices.split(_CHUNK))
+    return torch.cat([length(ends[:, 1] - ends[:, 0]) for ends in parts])[edges.is_proper]
+
+
+@torch.no_grad()
+def statistics(mesh: Mesh) -> dict[str, Any]:
+    """Counts and distributions, as Python values that are the same on every rank.
+
+    Returns
+    -------
+    n_points, n_cells, n_manifold_dims, n_spatial_dims, n_degenerate_cells, n_isolated_points : int
+        The last two are those of `validate`.
+    edge_length_stats, cell_area_stats, aspect_ratio_stats, quality_score_stats : named tuples
+        `(min, mean, max, std)` over the distinct edges or the cells. The last two leave out the
+        degenerate cells, one of which would swamp them. All are 0 for a point cloud.
+    """
+    group, is_flat = mesh._group, degenerate_cells(mesh)
+    names = ("edge_length", "cell_area", "aspect_ratio", "quality_score")
+    values = dict.fromkeys(names, torch.empty(0, device=mesh.device))
+    if mesh.n_manifold_dims > 0:
+        metrics = _metrics(mesh, with_angles=False)
+        values.update(edge_length=_edge_lengths(mesh), cell_area=unwrap(mesh.cell_areas))
+        values.update({name: unwrap(metrics[name])[~is_flat] for name in names[2:]})
+    return {
+        "n_points": mesh.n_points,
+        "n_cells": mesh.n_cells,
+        "n_manifold_dims": mesh.n_manifold_dims,
+        "n_spatial_dims": mesh.n_spatial_dims,
+        "n_degenerate_cells": group.sum(is_flat.sum()),
+        "n_isolated_points": count_isolated_points(mesh),
+        **{f"{name}_stats": _spread(x, group) for name, x in values.items()},
+    }
