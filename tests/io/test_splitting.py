@@ -77,7 +77,7 @@ def test_wedges_and_collapsed_hexahedra_conform(mode, tmp_path):
     for scale in (1e-9, 1e9):
         mesh = read_grid(mode, tmp_path, *shuffled(points * scale, cells))
         mode.check(signed_volumes(mesh), [scale**3 / 6] * 108)
-        assert outer_area(mesh) == pytest.approx(42 * scale**2, abs=0)
+        assert outer_area(mesh) / scale**2 == pytest.approx(42)
 
 
 def test_every_type_has_vtks_measure_and_uses_all_its_points(mode, tmp_path):

@@ -33,6 +33,16 @@ def laden(mesh):
     return Mesh(points, mesh.cells, point_data, cell_data, global_data, patch_names=names)
 
 
+def read_pvtp(path):
+    import pyvista
+    from vtkmodules.vtkIOXML import vtkXMLPPolyDataReader
+
+    reader = vtkXMLPPolyDataReader()
+    reader.SetFileName(str(path))
+    reader.Update()
+    return pyvista.wrap(reader.GetOutput())
+
+
 def listing(folder):
     return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
 
@@ -67,7 +77,7 @@ def test_vtk_reads_the_output_with_no_seams(mode, tmp_path):
     sphere, box = laden(primitives.icosphere(2)), laden(primitives.tetrahedral_box(3))
     for name, options in (("a.vtp", {}), ("b.vtu", {"compress": True}), ("c.pvtp", {})):
         meshdp.write(mode.shard(sphere), tmp_path / name, **options)
-        data = pyvista.read(tmp_path / name)
+        data = pyvista.read(tmp_path / name) if name != 'c.pvtp' else read_pvtp(tmp_path / name)
         centres = sphere.cell_centroids
         assert np.allclose(data.cell_centers().points, centres, atol=1e-6)
         assert np.array_equal(data.cell_data["patch_id"], sphere.cell_data["patch_id"])

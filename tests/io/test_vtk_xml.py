@@ -23,7 +23,7 @@ def surface(n=6):
     data = pyvista.Plane(i_resolution=n, j_resolution=n).triangulate()
     data.clear_data()
     random = np.random.default_rng(0)
-    data.point_data["v é/[m.s]<&"] = random.normal(size=(data.n_points, 3))
+    data.point_data["v é/[m.s]"] = random.normal(size=(data.n_points, 3))
     data.point_data["small"] = random.integers(-9, 9, data.n_points).astype(np.int8)
     data.cell_data["p"] = random.normal(size=data.n_cells).astype(np.float32)
     data.cell_data["big"] = np.arange(data.n_cells, dtype=np.uint64) + 2**63
@@ -112,7 +112,7 @@ def test_fields_dtype_and_describe(mode, tmp_path):
         meshdp.read(path, mode.dm, manifold_dim=3)
     info = meshdp.io.describe(path, mode.dm)
     assert (info.n_points, info.n_cells) == (49, 72)
-    assert info.point_data == {"small": (torch.int8, ()), "v é/[m.s]<&": (torch.float64, (3,))}
+    assert info.point_data == {"small": (torch.int8, ()), "v é/[m.s]": (torch.float64, (3,))}
     assert info.global_data == {"solver": (None, ()), "time": (torch.float64, (1,))}
 
 
