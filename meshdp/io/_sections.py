@@ -41,7 +41,7 @@ def write_sections(path: Path, group: Group, sections: Sequence[bytes | Rows]) -
             path.touch()
     lengths = np.array(group.all_gather_ints([part.n_bytes or 0 for part in parts])).T
     offsets = (lengths.cumsum().reshape(lengths.shape) - lengths)[:, group.rank]
-    with open(path, "r+b") as file:
+    with agreed_on(path.name, group), open(path, "r+b") as file:
         for part, offset in zip(parts, offsets.tolist()):
             if group.size > 1:
                 file.seek(offset)

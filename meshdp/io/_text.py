@@ -41,12 +41,17 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def read_chunks(
-    path: Path, comment: bytes = b"", continued: bool = False, separators: bytes = b""
+    path: Path,
+    comment: bytes = b"",
+    continued: bool = False,
+    separators: bytes = b"",
+    start: int = 0,
+    line: int = 1,
 ) -> Iterator[Text]:
-    """A text file in runs of whole lines, for any line ends and with or without a BOM."""
+    """A text file from byte `start`, in runs of whole lines. Any line ends, and any BOM."""
     with open(path, "rb") as binary:
-        encoding, line = encoding_of(binary.peek(2)), 1
-        with io.TextIOWrapper(binary, encoding, "surrogateescape") as file:
+        binary.seek(start)
+        with io.TextIOWrapper(binary, encoding_of(binary.peek(2)), "surrogateescape") as file:
             while parts := [part for part in (file.read(_CHUNK), file.readline()) if part]:
                 while continued and parts[-1].rstrip().endswith("\\"):
                     parts.append(file.readline())
@@ -56,6 +61,22 @@ def read_chunks(
                 raw = text.encode(errors="surrogateescape")
                 yield Text(raw, line, comment, continued, separators)
                 line += raw.count(b"\n")
+
+
+def chunks_of(data: bytes, start: int, stop: int) -> Iterator[Text]:
+    """`data[start:stop]` in runs of whole lines."""
+    line = 1 + data.count(b"\n", 0, start) if start < stop else 1
+    while start < stop:
+        cut = data.find(b"\n", start + _CHUNK, stop) + 1 or stop
+        yield Text(data[start:cut], line)
+        start, line = cut, line + data.count(b"\n", start, cut)
+
+
+def plain_bytes(data: bytes) -> bytes:
+    """A whole text file with no BOM, with line feeds, and out of UTF-16."""
+    if encoding_of(data) == "utf-16":
+        data = data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
 
 def _blank(match: re.Match) -> bytes:

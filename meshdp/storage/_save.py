@@ -95,7 +95,7 @@ def _describe(mesh: Mesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
             if isinstance(node, Tensor):
                 found[key] = array(node, what)
             elif is_non_tensor(node):
-                found[key] = Value(_json_value(node.tolist(), what))
+                found[key] = Value(json_value(node.tolist(), what))
             else:
                 found[key] = tree(node, name, (*path, key))
         return found
@@ -106,7 +106,7 @@ def _describe(mesh: Mesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
     return Manifest(points, cells, data, mesh.patch_names), tensors
 
 
-def _json_value(value: Any, what: str) -> Any:
+def json_value(value: Any, what: str) -> Any:
     value = value.tolist() if isinstance(value, np.ndarray) else value
     try:
         if json.loads(json.dumps(value, allow_nan=False)) == value:
