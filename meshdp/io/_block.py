@@ -1,0 +1,25 @@
+"""One VTK data set as plain arrays. The VTK helper process sends these, so this has no torch."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+def _no_ids() -> np.ndarray:
+    return np.empty(0, np.int64)
+
+
+@dataclass
+class Block:
+    """The attributes are those of a `Piece`, and `path` names it within a composite data set."""
+
+    path: tuple[str, ...]
+    points: np.ndarray
+    connectivity: np.ndarray = field(default_factory=_no_ids)
+    types: np.ndarray = field(default_factory=_no_ids)
+    sizes: np.ndarray = field(default_factory=_no_ids)
+    faces: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
+    point_data: dict[str, Any] = field(default_factory=dict)
+    cell_data: dict[str, Any] = field(default_factory=dict)
+    global_data: dict[str, Any] = field(default_factory=dict)
