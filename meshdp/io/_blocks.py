@@ -106,6 +106,8 @@ def _joined_fields(groups: list[dict], counts: list[int]) -> dict:
         if key != GHOSTS and any(n and i not in held for i, n in enumerate(counts)):
             warnings.warn(f"field {key!r} is NaN in the blocks that lack it", stacklevel=2)
             dtype, filler = dtype if dtype.kind == "f" else np.dtype(np.float64), np.nan
-        runs = [held[i] if i in held else np.full((n, *shape), filler) for i, n in enumerate(counts)]
+        runs = [
+            held[i] if i in held else np.full((n, *shape), filler) for i, n in enumerate(counts)
+        ]
         joined[key] = np.concatenate(runs, dtype=dtype, casting="unsafe")
     return joined

@@ -50,8 +50,10 @@ FORMATS = {
     ".stl": Format("_stl", ranged=True, writable=True),
     ".ply": Format("_ply", ranged=True, writable=True),
     ".obj": Format("_obj", writable=True),
-    ".vtk": Format("_foreign", writable=True),
-    **dict.fromkeys((".vts", ".vtr", ".vti", ".su2", ".msh"), Format("_foreign")),
+    ".su2": Format("_su2"),
+    ".msh": Format("_gmsh"),
+    ".vtk": Format("_vtk_legacy", writable=True),
+    **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_foreign")),
     **dict.fromkeys(
         (".vtm", ".pvts", ".pvtr", ".pvti", ".foam"), Format("_foreign", one_file=False)
     ),

@@ -38,7 +38,9 @@ def sections(path: Path) -> Iterator[Section]:
         yield section
         at = section.close()
     if rest := data[at:].strip():
-        raise MeshFileError(f"expected a $Section after ${section.name}, not {decoded(rest[:30])!r}")
+        raise MeshFileError(
+            f"expected a $Section after ${section.name}, not {decoded(rest[:30])!r}"
+        )
 
 
 class Section:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +33,11 @@ from meshdp.storage._arrays import dtype_name
 
 _INDEX_LISTS = "vertex_indices", "vertex_index"
 _ENDS = "vertex1", "vertex2"
+
+
+def start(path: Path, request: Request) -> Callable[[], Piece | None]:
+    """Nothing is read ahead: the ranks have to agree on where the rows are."""
+    return partial(read, path, request)
 
 
 def read(path: Path, request: Request) -> Piece | None:
@@ -73,12 +80,16 @@ def describe(path: Path) -> FileInfo | None:
         if element is not None and any(p.name not in used for p in element.lists):
             return None  # a list's shape is in the rows
         fields = _fields(header, element, used)
-        listed.append({f.key if f.key[1:] else f.key[0]: FieldInfo(f.dtype, f.shape) for f in fields})
+        listed.append(
+            {f.key if f.key[1:] else f.key[0]: FieldInfo(f.dtype, f.shape) for f in fields}
+        )
     n_cells = cells.count if cells else 0
     return FileInfo(vertices.count, n_cells, listed[0], listed[1], {}, header.patch_names)
 
 
-def _layout(header: Header, dim: int | None) -> tuple[Element, Element | None, list[str], list[str]]:
+def _layout(
+    header: Header, dim: int | None
+) -> tuple[Element, Element | None, list[str], list[str]]:
     """The elements of the points and the cells, and their properties that aren't fields."""
     elements = {element.name.lower(): element for element in header.elements}
     vertices = elements.get("vertex", Element("vertex", 0))
@@ -198,7 +209,9 @@ def _spread(data: Any, element: str, taken: set[str], lines: list[str], group: G
         taken.update(names)
         lines += [f"property {TYPE_NAMES[table.dtype.name]} {name}" for name in names]
         note = {"element": element, "first": names[0], "key": key, "shape": shape}
-        lines.append(f"comment meshdp-field {json.dumps(note | {'dtype': dtype_name(field.dtype)})}")
+        lines.append(
+            f"comment meshdp-field {json.dumps(note | {'dtype': dtype_name(field.dtype)})}"
+        )
         tables.append(table)
     return tables
 

@@ -36,7 +36,9 @@ def _joined(element: Element, names: Collection[str], parts: list[Columns], text
             kind = np.float64 if text and dtype.kind == "f" else dtype.newbyteorder("=")
             runs = [part.pop(name) for part in parts]
             values = [run if count is None else run.values for run in runs]
-            columns[name] = np.concatenate([np.empty(0, kind), *values], dtype=kind, casting="unsafe")
+            columns[name] = np.concatenate(
+                [np.empty(0, kind), *values], dtype=kind, casting="unsafe"
+            )
             if count is not None:
                 sizes = np.concatenate([np.empty(0, np.int64), *(run.sizes for run in runs)])
                 columns[name] = Lists(sizes, columns[name])

@@ -11,7 +11,8 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -144,24 +145,29 @@ def _contents(path: Path) -> tuple[_Stored, _Stored, list[dict], list[str]]:
     return points, cells, data, [str(name) for name in names]
 
 
+def start(path: Path, request: Request) -> Callable[[], Mesh]:
+    points, cells, data, names = _contents(path)
+    rows = [Layout.even(request.group, x.shape[0]) for x in (points, cells)]
+    shape = [wrap(x.read(layout), layout) for x, layout in zip((points, cells), rows)]
+    fields = [
+        {key: wrap(x.read(layout), layout) for key, x in each.items() if request.wants(key)}
+        for each, layout in zip(data, rows)
+    ]
+    fields.append({key: x.read() if isinstance(x, _Stored) else x for key, x in data[2].items()})
+    return partial(Mesh, *shape, *map(nested, fields), patch_names=names)
+
+
 def read(path: Path, request: Request) -> Mesh:
-    with agreed_on(path, request.group):
-        points, cells, data, names = _contents(path)
-        rows = [Layout.even(request.group, x.shape[0]) for x in (points, cells)]
-        shape = [wrap(x.read(layout), layout) for x, layout in zip((points, cells), rows)]
-        fields = [
-            {key: wrap(x.read(layout), layout) for key, x in each.items() if request.wants(key)}
-            for each, layout in zip(data, rows)
-        ]
-        fields.append({key: x.read() if isinstance(x, _Stored) else x for key, x in data[2].items()})
-    return Mesh(*shape, *map(nested, fields), patch_names=names)
+    return start(path, request)()
 
 
 def describe(path: Path) -> FileInfo:
     def listed(fields: dict, skip: int) -> dict:
         return {
             key if key[1:] else key[0]: (
-                FieldInfo(x.dtype, x.shape[skip:]) if isinstance(x, _Stored) else FieldInfo(None, ())
+                FieldInfo(x.dtype, x.shape[skip:])
+                if isinstance(x, _Stored)
+                else FieldInfo(None, ())
             )
             for key, x in fields.items()
         }
@@ -189,7 +195,9 @@ def write(mesh: Mesh, path: Path) -> None:
                 metas[folder / _file_name(key)] = {"_type": _TEXT_TYPE, "data": value}
             else:
                 meta[key] = {"type": "TensorDict"}
-                add(folder / _file_name(key), {k: x.get(k) for k in list(x.keys())}, [*x.batch_size])
+                add(
+                    folder / _file_name(key), {k: x.get(k) for k in list(x.keys())}, [*x.batch_size]
+                )
 
     global_data = mesh.global_data.copy()
     if mesh.patch_names:

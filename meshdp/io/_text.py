@@ -138,10 +138,14 @@ class Text:
         tokens = self.first if tokens is None else tokens
         starts = self.starts[tokens]
         wide = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
-        packed = (wide[starts] | _LOWER_CASE) & _LOW_BYTES[np.minimum(self.ends[tokens] - starts, 8)]
+        packed = (wide[starts] | _LOWER_CASE) & _LOW_BYTES[
+            np.minimum(self.ends[tokens] - starts, 8)
+        ]
         kinds = np.full(len(tokens), -1, np.int8)
         for kind, word in enumerate(words):
-            kinds[packed == int.from_bytes(bytes(c | 32 for c in word.encode()[:8]), "little")] = kind
+            kinds[packed == int.from_bytes(bytes(c | 32 for c in word.encode()[:8]), "little")] = (
+                kind
+            )
         return kinds
 
     def rest_of_line(self, row: int, skip: int = 1) -> str:

@@ -49,10 +49,9 @@ def xml_files(path: Path, depth: int = 0) -> Iterator[Path]:
         raise MeshFileError(f"its part {path.name} is missing")
     with open(path, "rb") as file:
         head = file.read(1 << 20).replace(b"\0", b"")
-    prolog, tag, _ = head.partition(b"<VTKFile")
-    if b"<!DOCTYPE" in prolog or b"<!ENTITY" in prolog or (tag and prolog.count(b"<!--") > prolog.count(b"-->")):
+    if re.search(rb"<!(DOCTYPE|ENTITY)", head.partition(b"<AppendedData")[0]):
         raise MeshFileError("XML entities and DOCTYPE are refused")
-    if not tag:
+    if b"<VTKFile" not in head:
         raise MeshFileError(f"{path.name} is not VTK XML: it has no <VTKFile>")
     if depth > _DEEPEST:
         raise MeshFileError("the files refer to each other in a circle")
