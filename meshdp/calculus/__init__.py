@@ -1,6 +1,29 @@
 """Integrals, forces and derivatives of fields on a mesh."""
 
+from meshdp.calculus._derivatives import (
+    compute_cell_derivatives,
+    compute_point_derivatives,
+    curl,
+    divergence,
+    gradient,
+    laplacian,
+)
 from meshdp.calculus._forces import SurfaceForces, surface_forces
+from meshdp.calculus._forms import exterior_derivative, hodge_star, simplices
 from meshdp.calculus._integrals import integrate, integrate_flux
 
-__all__ = ["SurfaceForces", "integrate", "integrate_flux", "surface_forces"]
+__all__ = [
+    "SurfaceForces",
+    "compute_cell_derivatives",
+    "compute_point_derivatives",
+    "curl",
+    "divergence",
+    "exterior_derivative",
+    "gradient",
+    "hodge_star",
+    "integrate",
+    "integrate_flux",
+    "laplacian",
+    "simplices",
+    "surface_forces",
+]

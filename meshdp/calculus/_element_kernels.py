@@ -1,0 +1,157 @@
+"""Assembling point operators from triangles and tetrahedra. `low` and `high` count own rows."""
+
+import warp as wp
+
+from meshdp.calculus import _elements
+from meshdp.kernels._dialect import Doubles, DoubleVectors, Ints, Longs2, array, kernel, precision
+from meshdp.kernels._launch import load
+
+real, vec3 = precision(__name__)
+Vectors = array(vec3)
+_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
+corner, touches = _simplex.corner, _simplex.touches
+FLAT_SQUARED = wp.constant(wp.float64(_elements.FLAT**2))
+
+
+@wp.func
+def entry(offsets: Ints, neighbors: Ints, row: int, neighbor: int) -> int:
+    """Bisects a long row, and counts along a short one, which takes no branches."""
+    begin = offsets[row]
+    end = offsets[row + 1]
+    while end - begin > 16:
+        middle = begin + (end - begin) // 2
+        if neighbors[middle] <= neighbor:
+            begin = middle
+        else:
+            end = middle
+    found = begin
+    for k in range(begin, end):
+        found += wp.where(neighbors[k] < neighbor, 1, 0)
+    return found
+
+
+@wp.func
+def is_flat(u: wp.vec3d, v: wp.vec3d, normal: wp.vec3d) -> bool:
+    return wp.length_sq(normal) <= FLAT_SQUARED * wp.length_sq(u) * wp.length_sq(v)
+
+
+@wp.func
+def rises(points: Vectors, cells: Longs2, cell: int) -> wp.mat44d:
+    """Row i is the gradient of the measure with respect to vertex i; [0, 3] is the measure."""
+    a = corner(points, cells, cell, 0)
+    u = corner(points, cells, cell, 1) - a
+    v = corner(points, cells, cell, 2) - a
+    n = wp.cross(u, v)
+    size = wp.float64(0.0)
+    at = wp.mat33d()
+    if cells.shape[1] == 3:
+        size = wp.length(n) * wp.float64(0.5)
+        if not is_flat(u, v, n):
+            n *= wp.float64(0.25) / size
+            at[0] = wp.cross(v, n)
+            at[1] = wp.cross(n, u)
+    else:
+        w = corner(points, cells, cell, 3) - a
+        spanned = wp.dot(n, w)
+        scale = wp.sign(spanned) / wp.float64(6.0)
+        size = spanned * scale
+        if spanned * spanned > FLAT_SQUARED * wp.length_sq(u) * wp.length_sq(v) * wp.length_sq(w):
+            at[0] = wp.cross(v, w) * scale
+            at[1] = wp.cross(w, u) * scale
+            at[2] = n * scale
+    out = wp.mat44d()
+    for axis in range(3):
+        out[0, axis] = -(at[0, axis] + at[1, axis] + at[2, axis])
+        for i in range(3):
+            out[i + 1, axis] = at[i, axis]
+    out[0, 3] = size
+    return out
+
+
+@wp.func
+def rise(found: wp.mat44d, i: int) -> wp.vec3d:
+    return wp.vec3d(found[i, 0], found[i, 1], found[i, 2])
+
+
+@kernel
+def triangle_couplings(
+    low: int,
+    high: int,
+    first: int,
+    offsets: Ints,
+    neighbors: Ints,
+    points: Vectors,
+    cells: Longs2,
+    sums: Doubles,
+) -> None:
+    cell = wp.tid()
+    if not touches(cells, cell, 3, first + low, first + high):
+        return
+    a = corner(points, cells, cell, 0)
+    b = corner(points, cells, cell, 1)
+    c = corner(points, cells, cell, 2)
+    n = wp.cross(b - a, c - a)
+    if is_flat(b - a, c - a, n):
+        return
+    dots = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
+    halves = dots * (wp.float64(0.5) / wp.length(n))
+    for i in range(3):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            ahead = entry(offsets, neighbors, row, int(cells[cell, (i + 1) % 3]))
+            behind = entry(offsets, neighbors, row, int(cells[cell, (i + 2) % 3]))
+            wp.atomic_add(sums, ahead, halves[(i + 2) % 3])
+            wp.atomic_add(sums, behind, halves[(i + 1) % 3])
+
+
+@kernel
+def tetrahedron_couplings(
+    low: int,
+    high: int,
+    first: int,
+    offsets: Ints,
+    neighbors: Ints,
+    points: Vectors,
+    cells: Longs2,
+    sums: Doubles,
+) -> None:
+    cell = wp.tid()
+    if not touches(cells, cell, 4, first + low, first + high):
+        return
+    found = rises(points, cells, cell)
+    if found[0, 3] == wp.float64(0.0):
+        return
+    scale = wp.float64(-1.0) / found[0, 3]
+    for i in range(cells.shape[1]):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            for j in range(cells.shape[1]):
+                if cells[cell, j] != cells[cell, i]:
+                    slot = entry(offsets, neighbors, row, int(cells[cell, j]))
+                    wp.atomic_add(sums, slot, wp.dot(rise(found, i), rise(found, j)) * scale)
+
+
+@kernel
+def gradient_sums(
+    low: int,
+    high: int,
+    first: int,
+    offsets: Ints,
+    neighbors: Ints,
+    points: Vectors,
+    cells: Longs2,
+    sums: DoubleVectors,
+    totals: Doubles,
+) -> None:
+    cell = wp.tid()
+    if not touches(cells, cell, cells.shape[1], first + low, first + high):
+        return
+    found = rises(points, cells, cell)
+    for i in range(cells.shape[1]):
+        row = int(cells[cell, i]) - first
+        if row >= low and row < high:
+            wp.atomic_add(totals, row, found[0, 3])
+            for j in range(cells.shape[1]):
+                if cells[cell, j] != cells[cell, i]:
+                    slot = entry(offsets, neighbors, row, int(cells[cell, j]))
+                    wp.atomic_add(sums, slot, rise(found, j))

@@ -1,0 +1,128 @@
+"""Least-squares gradient weights, by 1/distance².
+
+The normal equations square a stencil's condition, which is 1e5 on boundary-layer cells. So they are
+formed in a frame along the stencil's own axes, tangents first, where they lose no more than a QR
+factorization would. Elimination in that frame meets one direction at a time:
+
+- One that the stencil doesn't span, beyond the rounding of its coordinates, is left out, and the
+  gradient is the shortest that fits.
+- In an intrinsic gradient the normal slope is fitted too, then dropped. That makes a crease exact.
+  Where the surface is nearly flat that slope is mostly truncation error, so it fades out.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from meshdp.calculus._stencil import Stencil, if_hot, in_3d
+from meshdp.calculus._tangents import fit_kernels, identity, outer
+from meshdp.geometry._simplex import safe_divide, unit
+from meshdp.kernels._fused import Fused
+from meshdp.kernels._launch import launch
+from meshdp.kernels._memory import empty
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+# All are ratios. A stencil's spread along a direction is the norm of its unit offsets' components.
+COINCIDENT = 2e-15  # a neighbour this near, relative to the coordinates, says nothing
+LEAST_SPREAD = 1e-13  # along a tangent
+LEAST_BULGE = 1e-5  # along a normal, for an extrinsic gradient
+CREASE = 0.2  # along a normal: from here on, an intrinsic gradient fits it in full
+TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
+
+
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return (matrices * vectors.unsqueeze(1)).sum(2)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(1, keepdim=True)
+
+
+def _strongest(moments: Tensor, allowed: Tensor) -> Tensor:
+    """A unit vector in the range of the projector `allowed`, near the strongest axis there."""
+    trace = moments.detach().diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
+    within = allowed @ moments @ allowed + TIE * (1 + trace) * allowed
+    best = within.diagonal(dim1=1, dim2=2).argmax(1)
+    return unit(_times(allowed, _times(within, identity(within)[best])))
+
+
+def _frame(moments: Tensor, tangents: Tensor, n_tangents: int) -> Tensor:
+    """`(n, D, D)`: orthonormal rows. With no tangent space, the first span the nearest one."""
+    eye = identity(moments)
+    allowed = tangents if tangents.ndim == 3 else eye - outer(tangents, tangents)
+    taken, axes = torch.zeros_like(moments), []
+    for k in range(len(eye)):
+        axes.append(_strongest(moments, (allowed if k < n_tangents else eye) - taken))
+        taken = taken + outer(axes[-1], axes[-1])
+    return torch.stack(axes, 1)
+
+
+def _largest(start: Tensor, rows: Tensor, entries: Tensor) -> Tensor:
+    return start.scatter_reduce(0, rows[:, None].expand_as(entries), entries, "amax")
+
+
+def _formula(
+    stencil: Stencil, n_tangents: int, intrinsic: bool, positions: Tensor, tangents: Tensor
+) -> Tensor:
+    rows, x = stencil.entry_rows(), positions.double()
+    own, steps = x.detach()[stencil.halo.own], stencil.differences(x, rows)
+    squares = _dot(steps, steps)
+    squares = squares.masked_fill(squares <= COINCIDENT**2 * _dot(own, own)[rows], 0)
+    weights = safe_divide(torch.ones_like(squares), squares)
+    frame = _frame(stencil.sums(outer(steps * weights, steps), rows), tangents, n_tangents)
+    steps = _times(frame[rows], steps)
+    moments = stencil.sums(outer(steps * weights, steps), rows)
+
+    reach = _largest(own.abs(), rows, x.detach().abs()[stencil.neighbors.long()])
+    reach = reach * torch.finfo(positions.dtype).eps
+    longest = _largest(torch.zeros_like(own[:, :1]), rows, squares.detach())
+    all_weights = stencil.sums(weights.detach(), rows)
+
+    eye, inverse = identity(moments), torch.zeros_like(moments)
+    directions = [axis.expand_as(own) for axis in eye]
+    for k in range(len(eye)):
+        v = directions[k]
+        pulled = _times(moments, v)
+        spread = _dot(v, pulled)
+        if k >= n_tangents and intrinsic:
+            gain = 1 / spread.clamp(min=CREASE**2)
+            doubt = (1 - spread / CREASE**2).clamp(min=0)
+        else:
+            rounding = _dot(_times(frame.mT, v).detach().abs(), reach) ** 2
+            if k < n_tangents:
+                least = safe_divide(rounding, longest) + LEAST_SPREAD**2 * _dot(v, v)
+            else:
+                least = 4 * rounding * all_weights + LEAST_BULGE**2 * _dot(v, v)
+            doubt = (spread <= least).double()
+            gain = safe_divide(1 - doubt, spread.masked_fill(spread <= least, 0))
+        inverse = inverse + outer(v, v * gain - _times(inverse.mT, v) * doubt / _dot(v, v))
+        for later in range(k + 1, len(eye)):
+            directions[later] = directions[later] - v * (gain * _dot(directions[later], pulled))
+    kept = n_tangents if intrinsic else len(eye)
+    return _times((frame[:, :kept].mT @ inverse[:, :kept])[rows], steps * weights)
+
+
+def _kernel(
+    stencil: Stencil, n_tangents: int, intrinsic: bool, positions: Tensor, normals: Tensor
+) -> Tensor:
+    out = empty((len(stencil.neighbors), 3), torch.float64, positions.device)
+    n_dims = positions.shape[1]
+    options = n_tangents, intrinsic or n_dims == 2, torch.finfo(positions.dtype).eps
+    arguments = *stencil.arguments, in_3d(positions), in_3d(normals), *options, out
+    launch(fit_kernels(positions).fit_weights, stencil.n_own, *arguments, grain=4096)
+    return out[:, :n_dims].contiguous()
+
+
+def fit_weights(
+    mesh: Mesh, stencil: Stencil, positions: Tensor, tangents: Tensor, intrinsic: bool
+) -> Tensor:
+    """`(entries, D)`, from the local rows' positions and the own rows' tangent spaces."""
+    options = stencil, mesh.n_manifold_dims, intrinsic
+    kernel = if_hot(mesh, partial(_kernel, *options))
+    return Fused(partial(_formula, *options), kernel)(positions, tangents)

@@ -1,0 +1,5 @@
+"""Laplacian and Taubin smoothing of points, and smoothing of fields."""
+
+from meshdp.smoothing._smooth import smooth_field, smooth_laplacian, smooth_taubin
+
+__all__ = ["smooth_field", "smooth_laplacian", "smooth_taubin"]

@@ -1,0 +1,85 @@
+"""Repeated relaxation on a stencil, with one halo exchange a step."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import cycle
+
+import torch
+from torch import Tensor
+
+from meshdp.calculus._apply import apply_local
+from meshdp.calculus._stencil import Stencil
+from meshdp.comm._exchange import exchange
+from meshdp.geometry._simplex import safe_divide
+from meshdp.kernels._fused import Fused
+from meshdp.kernels._launch import launch, load
+from meshdp.kernels._memory import empty
+from meshdp.sharded._collectives import needs_grad
+
+
+def _shares(stencil: Stencil, weights: Tensor, held: Tensor) -> Tensor:
+    rows, weights = stencil.entry_rows(), weights.double()
+    totals = stencil.sums(weights, rows).masked_fill(held, 0)
+    return safe_divide(weights, totals[rows]).unsqueeze(1)
+
+
+def _recorded_steps(
+    stencil: Stencil, weights: Tensor, held: Tensor, factors: Sequence[float], own: Tensor
+) -> Iterator[Tensor]:
+    shares = Fused(partial(_shares, stencil))(weights, held)
+    for factor in cycle(factors):
+        own = own + factor * apply_local(stencil, shares, own).view_as(own)
+        yield own
+
+
+def _steps_in_place(
+    stencil: Stencil, weights: Tensor, held: Tensor, factors: Sequence[float], own: Tensor
+) -> Iterator[Tensor]:
+    """Without autograd, two buffers take turns, and only their ghost rows are copied."""
+    halo, plan = stencil.halo, stencil.halo._plan
+    kernels = load("meshdp.smoothing._relax_kernels", own.dtype)
+    kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
+    old, new = (empty((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
+    old[halo.own] = own
+    arguments = *stencil.arguments, weights.to(own.dtype), held
+    for factor in cycle(factors):
+        if plan.pattern.shifts:
+            ghosts = exchange(plan.group, old[halo.own][plan.wanted], plan.pattern)
+            old[: halo.own.start], old[halo.own.stop :] = ghosts.tensor_split([halo.own.start])
+        launch(kernel, stencil.n_own, *arguments, factor, old, new)
+        old, new = new, old
+        yield old[halo.own]
+
+
+def _largest_move(stencil: Stencil, moves: Tensor) -> float:
+    sizes = torch.linalg.vector_norm(moves, dim=1, dtype=torch.float64)
+    largest = sizes.max() if len(sizes) else sizes.new_zeros(())
+    return float(stencil.layout.group.all_reduce(largest, "max"))
+
+
+def relaxation(
+    stencil: Stencil,
+    weights: Tensor,
+    held: Tensor,
+    factors: Sequence[float],
+    n_iter: int,
+    convergence: float,
+) -> Callable[[Tensor], Tensor]:
+    """A function of the own rows `(n, C)`. An iteration is a step for each of `factors`.
+
+    `weights` has one for each entry, none negative, and `held` marks the rows that stay.
+    """
+
+    def relax(own: Tensor) -> Tensor:
+        is_recorded = needs_grad(own) or needs_grad(weights)
+        make_steps = _recorded_steps if is_recorded else _steps_in_place
+        steps = make_steps(stencil, weights, held, factors, own)
+        for _ in range(n_iter):
+            before = own.detach().clone() if convergence else None
+            for _ in factors:
+                own = next(steps)
+            if before is not None and _largest_move(stencil, own.detach() - before) < convergence:
+                break
+        return own if n_iter else own.clone()
+
+    return relax
