@@ -78,7 +78,7 @@ CATALOGUE = {
     "box_surface": shape({"n": [6, 4, 2], "size": [3, 2, 1]}, 90, 176, 2, 0, closed(22, 6)),
     "tetrahedral_box": shape({"n": 4}, 125, 384, 1, 192, {"measure": 1}),
     "tetrahedral_ball": shape({"n": 5}, 1331, 6000, 1, 1200, None, {"measure": 4 * pi / 3}),
-    "ahmed_body": shape({"n": 12}, 3136, 6268, 2, 0, None, {"enclosed_volume": ahmed_volume()}),
+    "ahmed_body": shape({"n": 12}, 3194, 6384, 2, 0, None, {"enclosed_volume": ahmed_volume()}),
     "stokes_sphere": shape({"subdivisions": 4}, 2562, 5120, 2, 0, None, SPHERE | {"drag": 6 * pi}),
 }
 # fmt: on

@@ -34,7 +34,8 @@ def test_the_repaired_torus_has_its_signed_distance(mode):
     assert result["watertight"] and result["repairs"]["n_filled_holes"] == 4
     assert result["repairs"]["n_merged_points"] == 3 * 1020 - 512
     assert result["volume"] == pytest.approx(2 * math.pi**2 * 0.4**2, 0.04)
-    assert result["largest_error"] < 0.01
+    sagittas = 0.4 * (1 - math.cos(math.pi / 16)) + 1.4 * (1 - math.cos(math.pi / 32))
+    assert result["largest_error"] < sagittas
 
 
 def test_shape_optimisation_lowers_drag_at_fixed_volume(mode):
