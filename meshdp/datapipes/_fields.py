@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-import meshdp
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import Key, as_path, find, missing_key
 from meshdp.geometry._simplex import unit
 from meshdp.mesh import Mesh
 from meshdp.sampling._interpolate import with_fields
+from meshdp.spatial import signed_distance_field
 from meshdp.transformations._affine import _GROUPS
 
 
@@ -103,7 +103,7 @@ class ComputeSDF(MeshTransform):
         if not isinstance(surface, Mesh):
             raise MeshValueError(f"ComputeSDF's surface must be a Mesh, got {type(surface)}")
         queries = mesh.points if self.store_as == "point_data" else mesh.cell_centroids
-        distance, closest, _ = meshdp.spatial.signed_distance_field(
+        distance, closest, _ = signed_distance_field(
             surface, queries, use_sign_winding_number=self.use_sign_winding_number
         )
         fields = {self.field_name: distance.to(queries.dtype)}

@@ -23,9 +23,9 @@ def has_wings(parents: Ints2, row: int) -> bool:
 def blend(start: int, parents: Ints2, x: Reals2, out: Reals2) -> None:
     """The mean of each row's ends, or Loop's edge rule where the table gives it wings."""
     row = start + wp.tid()
-    a, b = parents[row, 0], parents[row, 1]
+    a, b = int(parents[row, 0]), int(parents[row, 1])
     if has_wings(parents, row):
-        c, d = parents[row, 2], parents[row, 3]
+        c, d = int(parents[row, 2]), int(parents[row, 3])
         for k in range(x.shape[1]):
             ends = wp.float64(x[a, k]) + wp.float64(x[b, k])
             wings = wp.float64(x[c, k]) + wp.float64(x[d, k])
@@ -56,7 +56,8 @@ def add_differences(
     if edges[row, 2] < least_wing:
         return
     for side in range(2):
-        point, other = edges[row, side], edges[row, 1 - side]
+        point = edges[row, side]
+        other = edges[row, 1 - side]
         if point >= low and point < high:
             for k in range(x.shape[1]):
                 wp.atomic_add(sums, point, k, wp.float64(x[other, k]) - wp.float64(x[point, k]))

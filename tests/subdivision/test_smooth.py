@@ -29,7 +29,9 @@ def surfaces():
 def test_loop_matches_libigl(mode):
     for i, dense in enumerate(surfaces()):
         fine = mode.full(mode.shard(dense, variant=i).subdivide(2, "loop"))
-        points, cells = map(torch.from_numpy, igl.loop(dense.points.numpy(), dense.cells.numpy(), 2))
+        points, cells = map(
+            torch.from_numpy, igl.loop(dense.points.numpy(), dense.cells.numpy(), 2)
+        )
         theirs = torch.from_numpy(cKDTree(points).query(fine.points)[1])
         mode.check(fine.points, points[theirs])
         mode.check(theirs[fine.point_data["source_point"] >= 0], torch.arange(dense.n_points))
@@ -117,7 +119,9 @@ def test_non_manifold_edges_and_pinches_are_creases(mode):
 
 @pytest.mark.parametrize("filter", ["loop", "butterfly"])
 def test_scale_precision_fields_and_gradients(mode, filter):
-    dense = jittered(primitives.cylinder(n_around=5, n_along=2, **DOUBLE)).slice_cells(slice(2, None))
+    dense = jittered(primitives.cylinder(n_around=5, n_along=2, **DOUBLE)).slice_cells(
+        slice(2, None)
+    )
     n = dense.n_points
     basis = mode.shard(dense.with_data({"e": torch.eye(n, **DOUBLE)}))
     matrix = mode.full(basis.subdivide(1, filter, smooth_fields=True).point_data["e"])
