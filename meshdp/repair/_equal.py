@@ -24,7 +24,7 @@ def _prepared(rows: Tensor) -> tuple[Tensor, Any]:
 def _buckets(rows: Tensor, seed: int, n_buckets: int) -> Tensor:
     rows, kernels = _prepared(rows)
     buckets = empty((len(rows),), torch.int32, rows.device)
-    launch(kernels.hash_rows, len(rows), rows, seed, n_buckets, buckets)
+    launch(kernels.hash_rows, len(rows), rows.view(-1), rows.shape[1], seed, n_buckets, buckets)
     return buckets
 
 
@@ -40,7 +40,7 @@ def lowest_equal_here(rows: Tensor) -> Tensor:
     (rows, kernels), n, device = _prepared(rows), len(rows), rows.device
     heads, links = (empty((n,), torch.int32, device).fill_(-1) for _ in range(2))
     twins = _counting(n, device)
-    launch_scatter(kernels.insert, n, n, rows, _buckets(rows, _TABLE_SEED, n), heads, links, twins)
+    launch_scatter(kernels.insert, n, n, rows.view(-1), rows.shape[1], _buckets(rows, _TABLE_SEED, n), heads, links, twins)
     del heads, links
     lowest = empty((n,), torch.int64, device)
     launch(kernels.lowest_twins, n, twins, lowest)
