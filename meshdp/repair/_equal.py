@@ -40,7 +40,17 @@ def lowest_equal_here(rows: Tensor) -> Tensor:
     (rows, kernels), n, device = _prepared(rows), len(rows), rows.device
     heads, links = (empty((n,), torch.int32, device).fill_(-1) for _ in range(2))
     twins = _counting(n, device)
-    launch_scatter(kernels.insert, n, n, rows.view(-1), rows.shape[1], _buckets(rows, _TABLE_SEED, n), heads, links, twins)
+    launch_scatter(
+        kernels.insert,
+        n,
+        n,
+        rows.view(-1),
+        rows.shape[1],
+        _buckets(rows, _TABLE_SEED, n),
+        heads,
+        links,
+        twins,
+    )
     del heads, links
     lowest = empty((n,), torch.int64, device)
     launch(kernels.lowest_twins, n, twins, lowest)

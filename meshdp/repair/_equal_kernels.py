@@ -29,13 +29,9 @@ def prefetch_int(values: Ints, i: int) -> None: ...
 def prefetch_real(values: Reals, i: int) -> None: ...
 
 
-@wp.func_native("uint64_t bits; __builtin_memcpy(&bits, &x, 8); return bits;")
-def bits_of(x: wp.float64) -> wp.uint64: ...
-
-
 @wp.func
 def mixed(state: wp.uint64, x: real) -> wp.uint64:
-    bits = bits_of(wp.float64(x) + wp.float64(0.0))  # -0 becomes 0
+    bits = wp.cast(wp.float64(x) + wp.float64(0.0), wp.uint64)  # -0 becomes 0
     product = (state ^ bits ^ (bits >> HALF_WORD)) * MIXER
     return product ^ (product >> HALF_WORD)
 

@@ -10,11 +10,11 @@ from torch import Tensor
 
 from meshdp.comm._group import Group
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.repair._equal import is_own_lowest, lowest_equal_anywhere
+from meshdp.repair._equal import lowest_equal_anywhere
 from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
-from meshdp.repair._subset import look_up
-from meshdp.repair._weld import collapse_points
+from meshdp.repair._subset import Subset, look_up
+from meshdp.repair._weld import collapse_points, survivors
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import row_ids, unwrap, wrap
 
@@ -40,32 +40,35 @@ def checked_tolerance(tolerance: Any, group: Group) -> float | None:
 def _diagonal(points: Tensor, group: Group) -> float:
     ends = points.new_full((2, points.shape[1]), torch.inf)
     if len(points):
-        low, high = torch.aminmax(points.T.contiguous(), dim=1)
-        ends = torch.stack([low, -high])
+        low, high = zip(*map(torch.aminmax, points.unbind(1)))
+        ends = torch.stack([torch.stack(low), -torch.stack(high)])
     extent = -group.all_reduce(ends.double(), "min").sum(0)
     return math.hypot(*extent.clamp_(min=0).tolist())
 
 
-def _lowest_within(points: Tensor, layout: Layout, tolerance: float | None) -> Tensor:
+def _lowest_within(
+    points: Tensor, layout: Layout, tolerance: float | None
+) -> tuple[Tensor, Subset | None]:
+    """The lowest id in each local point's cluster, and the survivors if they are known already."""
     group = layout.group
     lowest = lowest_equal_anywhere(points, layout.start, group)
     if tolerance == 0:
-        return lowest
-    distinct = is_own_lowest(lowest, layout.start).nonzero()[:, 0]
-    points = points.index_select(0, distinct)
+        return lowest, None
+    exact = survivors(lowest, layout)
+    distinct, points = exact.rows, points.index_select(0, exact.rows)
     if not points.sum().isfinite():
         is_finite = points.isfinite().all(1)
         distinct, points = distinct[is_finite], points[is_finite]
     diagonal = _diagonal(points, group)
     tolerance = _DEFAULT_SHARE * diagonal if tolerance is None else min(tolerance, 2 * diagonal)
     if tolerance == 0:
-        return lowest
+        return lowest, exact
     rows, among, first = near_clusters(points, tolerance, group)
     if not among.total:
-        return lowest
+        return lowest, exact
     rows, leaders = distinct[rows], layout.ids(points.device)
     leaders[rows] = look_up(rows + layout.start, among, first)
-    return look_up(leaders, layout, lowest)
+    return look_up(leaders, layout, lowest), None
 
 
 def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, MergeReport]:
@@ -87,8 +90,8 @@ def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, Merg
     for the tolerance. If any points merge, the rest are spread evenly over the ranks.
     """
     layout, tolerance = mesh._point_layout, checked_tolerance(tolerance, mesh._group)
-    lowest = _lowest_within(unwrap(mesh.points.detach()), layout, tolerance)
-    merged, point_map = collapse_points(mesh, wrap(lowest, layout), average=True)
+    lowest, kept = _lowest_within(unwrap(mesh.points.detach()), layout, tolerance)
+    merged, point_map = collapse_points(mesh, wrap(lowest, layout), kept, average=True)
     return merged, MergeReport(
         point_map=point_map,
         cell_map=row_ids(mesh.cells),

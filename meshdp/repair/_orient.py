@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from meshdp.geometry._simplex import wedge
 from meshdp.kernels._launch import launch, load
 from meshdp.kernels._memory import empty
 from meshdp.neighbors._components import Components, components, number_components
-from meshdp.neighbors._faces import Faces, faces_of
+from meshdp.neighbors._faces import Faces, faces_of, has_repeat
 from meshdp.neighbors._rows import runs
 from meshdp.neighbors._star import halo_of, to_global
 from meshdp.repair._nesting import nesting_depths
@@ -27,13 +27,17 @@ if TYPE_CHECKING:
 _AREA_TIE, _VOLUME_TIE = 1e-9, 1e-12
 
 
+def _kernels() -> Any:
+    return load("meshdp.repair._orient_kernels")
+
+
 def _cone_determinants(points: Tensor, bases: Tensor, apexes: Tensor, apex_ids: Tensor) -> Tensor:
     """D! times the signed measure of the cone from each apex over D points."""
     if points.shape[1] != 3:
         return wedge(points[bases] - apexes[apex_ids, None])[:, 0]
     out = empty((len(bases),), torch.float64, points.device)
-    kernel = load("meshdp.repair._orient_kernels").cone_determinants
-    launch(kernel, len(out), points.contiguous(), bases, apexes.contiguous(), apex_ids, out)
+    arrays = points.contiguous(), bases, apexes.contiguous(), apex_ids
+    launch(_kernels().cone_determinants, len(out), *arrays, out)
     return out
 
 
@@ -44,16 +48,24 @@ def _inverted_cells(mesh: Mesh) -> Tensor:
 
 def _sheets(faces: Faces, layout: Layout) -> Components:
     """Components through facets of exactly two cells. Parity is winding, beside the lowest cell."""
-    uses = faces.offsets[faces.with_count(2, 2)]
-    pairs = torch.stack([uses, uses + 1], 1)
-    signs = faces.use_signs[pairs]
-    cells = to_global(faces.star.cells, faces.use_cells[pairs])
-    return components(cells, layout, signs[:, 0] == signs[:, 1])
+    n, cells = faces.layout.n_local, faces.star.vertices
+    links, disagree = (
+        empty((n, 2), torch.int64, cells.device),
+        empty((n,), torch.bool, cells.device),
+    )
+    tables = faces.offsets, faces.slots, cells.reshape(-1), cells.shape[1]
+    launch(_kernels().facet_links, n, *tables, links.view(-1), disagree)
+    if has_repeat(cells).any():  # a collapsed cell has no winding
+        is_proper = ~has_repeat(cells)[links].any(1)
+        links, disagree = links[is_proper], disagree[is_proper]
+    return components(to_global(faces.star.cells, links), layout, disagree)
 
 
 def _open_components(faces: Faces, labels: Tensor, parity: Tensor, layout: Layout) -> Tensor:
     """Which own components have a boundary: a facet on which their cells don't cancel."""
-    loose = torch.cat([faces.with_count(1, 1), faces.with_count(3)])
+    if not layout.group.any(faces.n_unpaired > 0):
+        return torch.zeros(layout.n_local, dtype=torch.bool, device=labels.device)
+    loose = ((faces.counts != 2) & faces.is_proper).nonzero()[:, 0]
     uses = runs(faces.offsets[loose], faces.counts[loose])
     cells, spread = faces.use_cells[uses], faces.star.cells._spread
     signs = faces.use_signs[uses].long() * (1 - 2 * spread(parity)[cells].long())

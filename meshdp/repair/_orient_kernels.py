@@ -1,8 +1,59 @@
-"""Signed volumes in 3D, and the search for boxes that lie in other boxes."""
+"""Windings across facets, signed volumes in 3D, and the search for boxes that lie in other boxes."""
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, Doubles2, DoubleVectors, Longs, Longs2, kernel
+from meshdp.kernels._dialect import (
+    Doubles,
+    Doubles2,
+    DoubleVectors,
+    Flags,
+    Ints,
+    Longs,
+    Longs2,
+    kernel,
+)
+
+
+@wp.func
+def facet_parity(cells: Longs, width: int, slot: int) -> int:
+    """Whether a cell orients one of its facets against the facet's ascending order."""
+    first = (slot // width) * width
+    omitted = 2 * first + width - 1 - slot
+    if width == 3:
+        a = cells[first + int(omitted == first)]
+        b = cells[first + 2 - int(omitted == first + 2)]
+        return (omitted - first + int(a > b)) & 1
+    swaps = omitted - first
+    for i in range(first, first + width):
+        for j in range(i + 1, first + width):
+            swaps += int(i != omitted and j != omitted and cells[i] > cells[j])
+    return swaps & 1
+
+
+@kernel
+def facet_links(
+    start: int,
+    offsets: Longs,
+    slots: Ints,
+    cells: Longs,
+    width: int,
+    links: Longs,
+    disagree: Flags,
+) -> None:
+    """The two cells of each facet, and whether they cross it the same way. `cells` is flat.
+
+    A facet with another number of cells links its first to itself.
+    """
+    facet = start + wp.tid()
+    use = int(offsets[facet])
+    is_pair = int(offsets[facet + 1]) == use + 2
+    first = slots[use]
+    second = slots[use + int(is_pair)]
+    links[2 * facet] = wp.int64(first // width)
+    links[2 * facet + 1] = wp.int64(second // width)
+    disagree[facet] = is_pair and facet_parity(cells, width, first) == facet_parity(
+        cells, width, second
+    )
 
 
 @kernel

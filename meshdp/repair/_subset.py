@@ -14,7 +14,14 @@ from meshdp.neighbors._star import halo_of
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of, place, unwrap, wrap
-from meshdp.sharded._rows import neutral, reduce_rows_, take_rows
+from meshdp.sharded._rows import SIGNED, neutral, reduce_rows_
+
+
+def _selected(x: Tensor, rows: Tensor) -> Tensor:
+    """`x[rows]`, several times faster."""
+    bits = x.detach().view(SIGNED[x.dtype]) if x.dtype in SIGNED else x.detach()
+    out = empty((len(rows), *x.shape[1:]), bits.dtype, x.device)
+    return torch.index_select(bits, 0, rows, out=out).view(x.dtype)
 
 
 def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
@@ -26,8 +33,7 @@ def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
     if layout.group.size > 1:
         halo = halo_of(ids, layout)
         table, ids = halo._spread(table), halo.local_index
-    out = empty((ids.numel(), *table.shape[1:]), table.dtype, table.device)
-    return torch.index_select(table, 0, ids.reshape(-1), out=out).view(ids.shape + table.shape[1:])
+    return _selected(table, ids.reshape(-1)).view(ids.shape + table.shape[1:])
 
 
 def reduced_at(ids: Tensor, rows: Tensor, layout: Layout, reduce: str = "sum") -> Tensor:
@@ -60,6 +66,8 @@ class Subset:
 
     Attributes
     ----------
+    rows : Tensor
+        The local rows that are kept.
     n_removed : int
         Over all ranks.
     layout : Layout
@@ -67,25 +75,25 @@ class Subset:
     """
 
     def __init__(self, keep: Tensor, source: Layout) -> None:
-        self._source, self._kept = source, keep.nonzero()[:, 0]
-        self._in_place = Layout.of_local(source.group, len(self._kept))
+        self._source, self.rows = source, keep.nonzero()[:, 0]
+        self._in_place = Layout.of_local(source.group, len(self.rows))
         self.n_removed = source.total - self._in_place.total
         self.layout = Layout.even(source.group, self._in_place.total) if self.n_removed else source
 
     @cached_property
     def new_ids(self) -> Tensor:
         """The new global id of each of this rank's old rows, or -1."""
-        ids = empty((self._source.n_local,), torch.int64, self._kept.device).fill_(-1)
-        return ids.index_copy_(0, self._kept, self._in_place.ids(ids.device))
+        ids = empty((self._source.n_local,), torch.int64, self.rows.device).fill_(-1)
+        return ids.index_copy_(0, self.rows, self._in_place.ids(ids.device))
 
     def take(self, x: Tensor) -> Any:
         """The kept rows of a global tensor. Differentiable."""
         if not self.n_removed:
             return x
-        kept, n_rows = self._kept, self._source.n_local
+        kept, n_rows = self.rows, self._source.n_local
 
         def put_back(rows: Tensor) -> Tensor:
             return rows.new_zeros((n_rows, *rows.shape[1:])).index_put_((kept,), rows)
 
-        rows = linear_map(unwrap(x, self._source), lambda y: take_rows(y, kept), put_back)
+        rows = linear_map(unwrap(x, self._source), lambda y: _selected(y, kept), put_back)
         return place(wrap(rows, self._in_place), self.layout)

@@ -34,25 +34,27 @@ def lowest_equal(points: Tensor, candidates: Tensor | None = None) -> Tensor:
     return wrap(lowest, layout)
 
 
-def _survivors(lowest: Tensor) -> tuple[Subset, Tensor]:
-    """The points that name themselves, and the new id of each of this rank's points."""
-    layout, rows = layout_of(lowest), unwrap(lowest)
-    kept = Subset(is_own_lowest(rows, layout.start), layout)
-    return kept, look_up(kept.new_ids, layout, rows) if kept.n_removed else rows
+def survivors(lowest: Tensor, layout: Layout) -> Subset:
+    """The points that name themselves, in a local part of `lowest`."""
+    return Subset(is_own_lowest(lowest, layout.start), layout)
 
 
-def collapse_points(mesh: Mesh, lowest: Tensor, *, average: bool = False) -> tuple[Mesh, Tensor]:
+def collapse_points(
+    mesh: Mesh, lowest: Tensor, kept: Subset | None = None, *, average: bool = False
+) -> tuple[Mesh, Tensor]:
     """Replace each point i by point `lowest[i]`, which must name itself. Differentiable.
 
     The survivors keep their order, coordinates and data, but with `average` float data is the mean
-    over the merged points. All cells stay. Returns the mesh, and the map from old ids to new.
+    over the merged points. All cells stay. `kept` is `survivors`, if the caller has it. Returns the
+    mesh, and the map from old ids to new.
     """
     layout = mesh._point_layout
-    kept, new_ids = _survivors(place(lowest, layout))
-    point_map = wrap(new_ids, layout)
+    lowest = unwrap(lowest, layout)
+    kept = kept or survivors(lowest, layout)
     if not kept.n_removed:
-        return mesh.replace(), point_map
-    points = kept.take(mesh.points)
+        return mesh.replace(), wrap(lowest, layout)
+    new_ids = look_up(kept.new_ids, layout, lowest)
+    points, point_map = kept.take(mesh.points), wrap(new_ids, layout)
 
     def field(path: Path, x: Tensor) -> Tensor:
         if average and mean_dtype(x.dtype) == x.dtype and path not in ID_KEYS:
@@ -74,5 +76,6 @@ def weld_soup(corners: Tensor) -> tuple[Tensor, Tensor]:
 
     The ids are laid out like the corners, so `ids.view(-1, 3)` is a triangle soup's cells.
     """
-    kept, new_ids = _survivors(lowest_equal(corners))
-    return kept.take(corners), wrap(new_ids, layout_of(corners))
+    layout, lowest = layout_of(corners), unwrap(lowest_equal(corners))
+    kept = survivors(lowest, layout)
+    return kept.take(corners), wrap(look_up(kept.new_ids, layout, lowest), layout)
