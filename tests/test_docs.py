@@ -1,0 +1,29 @@
+"""The `python` blocks of a docs page run, in order, as one script."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def script_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S))
+
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("page", [p for p in PAGES if script_of(p)], ids=lambda page: page.stem)
+def test_page_runs(mode, page, tmp_path):
+    with contextlib.chdir(tmp_path):
+        exec(compile(script_of(page), str(page), "exec"), {"__name__": "docs"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
