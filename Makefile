@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install test lint demo bench
+.PHONY: install test lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -20,8 +20,14 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+kernels: $(READY)
+	$(BIN)/python tools/compile_for_cuda.py
+
+wheel: $(READY)
+	tools/check_install.sh
+
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(ARGS)

@@ -36,5 +36,12 @@ def count(title: str, mesh: Mesh) -> None:
                 f"{most_bytes * growth / 1e6:.2f}",
             ]
         )
-    header = ["parts", "ghosts", "most kB a rank", "most neighbours", "ring steps", "MB at 500M cells"]
+    header = [
+        "parts",
+        "ghosts",
+        "most kB a rank",
+        "most neighbours",
+        "ring steps",
+        "MB at 500M cells",
+    ]
     print_table(f"Halos: {title}, {mesh.n_cells:,} cells", header, rows)

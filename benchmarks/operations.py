@@ -115,16 +115,22 @@ OPERATIONS = [
         True,
         True,
     ),
-    Operation("point adjacency", lambda c: c.mesh().get_point_to_points_adjacency(), None, True, True),
+    Operation(
+        "point adjacency", lambda c: c.mesh().get_point_to_points_adjacency(), None, True, True
+    ),
     Operation("cell adjacency", lambda c: c.mesh().get_cell_to_cells_adjacency(), None, True, True),
     Operation("watertight", lambda c: c.mesh().is_watertight(), is_target=True),
     Operation("gradient", lambda c: c.mesh().gradient(c.point_field), "point_field", True, True),
     Operation("mean curvature", lambda c: c.mesh().mean_curvature_vertices, is_target=True),
-    Operation("20 smoothing steps", lambda c: smoothing.smooth_laplacian(c.mesh()).points, None, True),
+    Operation(
+        "20 smoothing steps", lambda c: smoothing.smooth_laplacian(c.mesh()).points, None, True
+    ),
     Operation("weld soup", lambda c: repair.merge_points(c.soup.mesh())[0], "soup", True),
     Operation("Loop subdivision", lambda c: c.mesh().subdivide(1, "loop"), is_target=True),
     Operation("signed distance", lambda c: _signed_distance(c.mesh(), c), "queries", True),
-    Operation("8 nearest", lambda c: spatial.knn(c.points.clone(), c.queries, 8), "queries", True, True),
+    Operation(
+        "8 nearest", lambda c: spatial.knn(c.points.clone(), c.queries, 8), "queries", True, True
+    ),
     Operation(
         "orientation",
         lambda c: repair.fix_orientation(Mesh(c.points, c.tangled_cells))[0],

@@ -65,7 +65,10 @@ def _close(ours: Any, theirs: Any, tolerance: float, quantile: float = 0.99) -> 
     """Within `tolerance` of the field's size, for that share of the values."""
     ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
     size = np.nanquantile(np.abs(theirs), 0.9)
-    return ours.shape == theirs.shape and np.nanquantile(abs(ours - theirs), quantile) <= tolerance * size
+    return (
+        ours.shape == theirs.shape
+        and np.nanquantile(abs(ours - theirs), quantile) <= tolerance * size
+    )
 
 
 @wp.kernel(enable_backward=False)
@@ -77,7 +80,9 @@ def _warp_distances(mesh: wp.uint64, queries: wp.array(dtype=wp.vec3), out: wp.a
 
 def _warp_signed_distance(x: Inputs) -> Any:
     points = wp.array(x.points, wp.vec3, device="cpu")
-    mesh = wp.Mesh(points, wp.array(x.f.ravel(), wp.int32, device="cpu"), support_winding_number=True)
+    mesh = wp.Mesh(
+        points, wp.array(x.f.ravel(), wp.int32, device="cpu"), support_winding_number=True
+    )
     queries = wp.array(x.case.queries.numpy(), wp.vec3, device="cpu")
     out = wp.empty(len(queries), float, device="cpu")
     wp.launch(_warp_distances, len(queries), [mesh.id, queries, out], device="cpu")
@@ -150,12 +155,17 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
             "trimesh": lambda x: ((m := x.trimesh()).area_faces, m.face_normals),
         },
     ),
-    "volumes": (lambda x, a, b: _close(a, abs(b), 1e-5), {"libigl": lambda x: igl.volume(x.v, x.f)}),
+    "volumes": (
+        lambda x, a, b: _close(a, abs(b), 1e-5),
+        {"libigl": lambda x: igl.volume(x.v, x.f)},
+    ),
     "point normals": (
         lambda x, a, b: _close(a, b, 1e-2, 0.5),  # the default weights differ
         {
             "libigl": lambda x: igl.per_vertex_normals(x.v, x.f),
-            "VTK": lambda x: _filtered(vtkFiltersCore.vtkTriangleMeshPointNormals, x.vtk())["Normals"],
+            "VTK": lambda x: _filtered(vtkFiltersCore.vtkTriangleMeshPointNormals, x.vtk())[
+                "Normals"
+            ],
         },
     ),
     "cell to point": (
@@ -167,7 +177,9 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         },
     ),
     "point adjacency": (
-        lambda x, a, b: np.array_equal(a.offsets, b.indptr) and np.array_equal(a.indices, b.indices),
+        lambda x, a, b: (
+            np.array_equal(a.offsets, b.indptr) and np.array_equal(a.indices, b.indices)
+        ),
         {"libigl": lambda x: igl.adjacency_matrix(x.f)},
     ),
     "cell adjacency": (
@@ -202,7 +214,9 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
     "weld soup": (
         lambda x, a, b: a.n_points == b,
         {
-            "VTK": lambda x: _filtered(vtkFiltersCore.vtkStaticCleanPolyData, x.soup.vtk()).n_points,
+            "VTK": lambda x: (
+                _filtered(vtkFiltersCore.vtkStaticCleanPolyData, x.soup.vtk()).n_points
+            ),
             "trimesh": _trimesh_welded,
         },
     ),
@@ -214,7 +228,9 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         },
     ),
     "signed distance": (
-        lambda x, a, b: _close(abs(a), abs(b), 2e-2) and np.mean((a.numpy() < 0) == (b < 0)) > 0.999,
+        lambda x, a, b: (
+            _close(abs(a), abs(b), 2e-2) and np.mean((a.numpy() < 0) == (b < 0)) > 0.999
+        ),
         {"Warp": _warp_signed_distance, "libigl": _igl_signed_distance},
     ),
     "8 nearest": (lambda x, a, b: _close(a.distances, b, 1e-5, 1), {"SciPy": _scipy_nearest}),

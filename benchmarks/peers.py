@@ -73,7 +73,9 @@ def compare(
     if targets is not None and ratios:
         mean = statistics.geometric_mean(ratios)
         text = targets.figure(f"{mean:.1f}", mean >= 3, "geometric mean, times faster")
-        rows.insert(len(ratios), [f"geometric mean of the {len(ratios)} rows above", "", "", "", text])
+        rows.insert(
+            len(ratios), [f"geometric mean of the {len(ratios)} rows above", "", "", "", text]
+        )
     print_table(f"{title}, {mesh.n_cells:,} cells", HEADER, rows)
 
 

@@ -125,7 +125,9 @@ def memory(path: Path, only: Sequence[str], targets: Targets) -> None:
         share = four[name][1] / two[name][1]
         text = targets.figure(f"{share:.0%}", share <= 0.6, f"{name}, memory at 4 ranks")
         rows.append([name, f"{two[name][1] / 1e6:.0f}", f"{four[name][1] / 1e6:.0f}", text])
-    print_table("The fullest rank's peak", ["operation", "2 ranks, MB", "4 ranks, MB", "share"], rows)
+    print_table(
+        "The fullest rank's peak", ["operation", "2 ranks, MB", "4 ranks, MB", "share"], rows
+    )
 
 
 def run(parts: Sequence[str], scale: float, only: Sequence[str], targets: Targets) -> None:

@@ -76,14 +76,18 @@ def train(
     model: nn.Module = GraphNetwork().to(device, dtype)
     data_parallel = None
     if dm is not None and groups > 1:
-        grid = init_device_mesh(device, (groups, dm.size() // groups), mesh_dim_names=("data", "mesh"))
+        grid = init_device_mesh(
+            device, (groups, dm.size() // groups), mesh_dim_names=("data", "mesh")
+        )
         dm, data_parallel = grid["mesh"], grid["data"]
         model = nn.parallel.DistributedDataParallel(model, process_group=data_parallel.get_group())
 
     options = {"device_mesh": dm, "fields": [field], "dtype": dtype}
     normalize = NormalizeMeshFields([field], "points").fit(MeshDataset(folder, **options))
     dataset = MeshDataset(folder, [CenterMesh(), normalize], **options)
-    loader = MeshLoader(dataset, accumulate, shuffle=True, data_parallel=data_parallel, collate_fn=list)
+    loader = MeshLoader(
+        dataset, accumulate, shuffle=True, data_parallel=data_parallel, collate_fn=list
+    )
     optimizer = torch.optim.Adam(model.parameters(), lr=3e-3)
 
     losses: list[float] = []

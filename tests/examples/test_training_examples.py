@@ -42,7 +42,9 @@ def test_the_attention_model_trains_as_dense(mode, bf16):
 def test_the_attention_example_takes_a_file(mode, tmp_path):
     path = tmp_path / "sphere.mdp"
     meshdp.write(primitives.stokes_sphere(2, data_source="points", device_mesh=mode.dm), path)
-    losses = train_attention.run(mode.dm, train_attention.parse([str(path), "--cells=90", "--steps=5"]))
+    losses = train_attention.run(
+        mode.dm, train_attention.parse([str(path), "--cells=90", "--steps=5"])
+    )
     assert losses[-1] < losses[0]
 
 
