@@ -3,30 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, is_non_tensor
 from torch import Tensor
 
 from meshdp.comm._group import Group
 from meshdp.errors import MeshFileError, MeshValueError
-from meshdp.fields._access import Path, as_path, key_name, leaves
+from meshdp.fields._access import as_path, leaves
 from meshdp.geometry._ragged import moved
-from meshdp.io._cell_types import CELL_TYPES
 from meshdp.io._cells import Cells
 from meshdp.io._piece import GHOSTS, Piece, Request
+from meshdp.io._piece_checks import Fields, agreed_piece, check_lengths, declared_dim
 from meshdp.io._split import Splitter
 from meshdp.mesh import Mesh
 from meshdp.mesh._checks import as_tensor
-from meshdp.repair._subset import Subset, look_up
+from meshdp.repair._subset import look_up
 from meshdp.repair._weld import collapse_points, lowest_equal
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of, place, unwrap, wrap
 from meshdp.sharded._rows import take_rows
-
-Fields = dict[Path, Tensor]
 
 # The bits of "vtkGhostType".
 _DUPLICATE, _HIDDEN_POINT, _REFINED_CELL, _HIDDEN_CELL = 1, 2, 8, 32
@@ -49,11 +45,11 @@ def nested(flat: dict[Any, Any]) -> dict:
 def assemble(piece: Piece | None, request: Request) -> Mesh:
     """The mesh of all ranks' pieces, on the CPU and in even shards. A collective."""
     group = request.group
-    piece = _agreed_piece(piece, request)
-    empty_dim = _declared_dim(piece)
+    piece = agreed_piece(piece, request)
+    empty_dim = declared_dim(piece)
     with group.agreed():
         cells = Cells.of(piece, _CPU)
-        _check_lengths(piece, len(cells))
+        check_lengths(piece, len(cells))
     point_rows, file_cells = (Layout.of_local(group, len(x)) for x in (piece.points, cells))
     with group.agreed():
         cells.check(file_cells.start, point_rows.total)
@@ -98,90 +94,6 @@ def _dealt(rows: Tensor, layout: Layout) -> Tensor:
 def _dealt_fields(fields: Fields, layout: Layout) -> Fields:
     """Empties `fields`, so that only one field is held twice."""
     return {key: _dealt(fields.pop(key), layout) for key in sorted(fields)}
-
-
-def _agreed_piece(piece: Piece | None, request: Request) -> Piece:
-    """The piece with tensors for fields, or an empty one like the other ranks'."""
-    group, sample = request.group, None
-    with group.agreed():
-        if piece is not None:
-            points = as_tensor(piece.points, "the points")
-            piece.points = points if points.is_floating_point() else points.double()
-            piece.point_data = _wanted(piece.point_data, request)
-            piece.cell_data = _wanted(piece.cell_data, request)
-            piece.global_data = {key: _global_value(x) for key, x in piece.global_data.items()}
-            sample = _without_rows(piece)
-    if group.size == 1 and piece is not None:
-        return piece
-    holders = [r for r, (n,) in enumerate(group.all_gather_ints([piece is not None])) if n]
-    if not holders:
-        raise MeshFileError("the file holds no mesh")
-    first: Any = group.broadcast_object(sample, holders[0])
-    if piece is None:
-        piece = first
-    assert piece is not None
-    piece.global_data, piece.patch_names = first.global_data, first.patch_names
-    piece.weld, piece.seams = first.weld, first.seams
-    groups = {"points": {(): piece.points}, "point": piece.point_data, "cell": piece.cell_data}
-    group.require_same_entries(
-        {
-            f"{name} field {key_name(key)}" if key else name: (x.dtype, tuple(x.shape[1:]))
-            for name, fields in groups.items()
-            for key, x in fields.items()
-        }
-    )
-    return piece
-
-
-def _wanted(fields: dict[Any, Any], request: Request) -> Fields:
-    keys = [key for key in fields if request.wants(key)]
-    return {as_path(key): as_tensor(fields.pop(key), f"field {key!r}") for key in keys}
-
-
-def _global_value(x: Any) -> Any:
-    if isinstance(x, list) and all(isinstance(text, str) for text in x):
-        return NonTensorData(x)
-    return x if isinstance(x, (str, dict)) or is_non_tensor(x) else as_tensor(x, "global data")
-
-
-def _without_rows(piece: Piece) -> Piece:
-    def none(x: Tensor) -> Tensor:
-        return x.new_empty((0, *x.shape[1:]))
-
-    ids = torch.empty((0, *getattr(piece.connectivity, "shape", ())[1:]), dtype=torch.int64)
-    return replace(
-        piece,
-        points=none(piece.points),
-        connectivity=None if piece.connectivity is None else ids,
-        types=piece.types if isinstance(piece.types, int) else 0,
-        sizes=None,
-        faces=None,
-        point_data={key: none(x) for key, x in piece.point_data.items()},
-        cell_data={key: none(x) for key, x in piece.cell_data.items()},
-        point_ids=None if piece.point_ids is None else ids.new_empty(0),
-    )
-
-
-def _declared_dim(piece: Piece) -> int:
-    """The dimension that a file keeps even if it has no cells, or -1."""
-    if piece.connectivity is None or not isinstance(piece.types, int):
-        return -1
-    is_table = len(getattr(piece.connectivity, "shape", ())) == 2
-    return CELL_TYPES[piece.types].dim if is_table and piece.types in CELL_TYPES else -1
-
-
-def _check_lengths(piece: Piece, n_cells: int) -> None:
-    if piece.points.ndim != 2:
-        raise MeshFileError(f"the points have shape {tuple(piece.points.shape)}")
-    for fields, n, rows in (
-        (piece.point_data, len(piece.points), "points"),
-        (piece.cell_data, n_cells, "cells"),
-    ):
-        for key, x in fields.items():
-            if x.shape[:1] != (n,):
-                raise MeshFileError(
-                    f"field {key_name(key)} has shape {tuple(x.shape)} for {n} {rows}"
-                )
 
 
 def _ghost_marks(fields: Fields) -> Tensor | None:

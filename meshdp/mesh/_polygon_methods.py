@@ -17,7 +17,7 @@ from meshdp.geometry._ragged import Ragged
 from meshdp.mesh import _checks
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, is_sharded, layout_of, place, unwrap, wrap
+from meshdp.sharded._placement import common_group, layout_of, on_one_group, unwrap, wrap
 from meshdp.sharded._plan import check_range, index_range
 
 if TYPE_CHECKING:
@@ -95,9 +95,7 @@ class PolygonMethods:
         points = _checks.checked_points(points)
         counts, ids = _counts_and_ids(polygons, counts, points.device)
         group = common_group(points, counts, ids)
-        points, counts = (
-            x if is_sharded(x) else place(x, Layout.even(group, len(x))) for x in (points, counts)
-        )
+        points, counts, ids = on_one_group(points, counts, ids)
         sizes, layout = unwrap(counts), layout_of(counts)
         with group.agreed():
             for small in (sizes < 3).nonzero()[:1, 0].tolist():
