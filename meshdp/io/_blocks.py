@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections import Counter
-from typing import Any
 
 import numpy as np
+import torch
 
 from meshdp.errors import MeshFileError, MeshValueError
+from meshdp.fields._access import mean_dtype
 from meshdp.io._block import Block
 from meshdp.io._cell_types import CELL_TYPES, LAGRANGE
 from meshdp.io._piece import GHOSTS, Faces, Piece, Request
 from meshdp.io._vtk_fields import restore
+from meshdp.mesh._checks import as_tensor
 
 
 def piece_of(blocks: list[Block], request: Request) -> Piece:
@@ -96,18 +99,20 @@ def _joined(pieces: list[Piece]) -> Piece:
 
 def _joined_fields(groups: list[dict], counts: list[int]) -> dict:
     """A field that some blocks lack is NaN there."""
-    joined: dict[Any, np.ndarray] = {}
+    joined = {}
     for key in dict.fromkeys(key for group in groups for key in group):
-        held = {i: np.asarray(group[key]) for i, group in enumerate(groups) if key in group}
-        shape = next(iter(held.values())).shape[1:]
-        if any(x.shape != (counts[i], *shape) for i, x in held.items()):
+        held = {i: as_tensor(each[key], repr(key)) for i, each in enumerate(groups) if key in each}
+        sample, filler = next(iter(held.values())), 0.0
+        if any(x.shape != (counts[i], *sample.shape[1:]) for i, x in held.items()):
             raise MeshFileError(f"the shapes of field {key!r} don't fit its blocks, or each other")
-        dtype, filler = np.result_type(*held.values()), 0.0
+        dtypes = {x.dtype for x in held.values()}
+        is_float = any(dtype.is_floating_point for dtype in dtypes)
+        dtype = sample.dtype if len(dtypes) == 1 else torch.float64 if is_float else torch.int64
         if key != GHOSTS and any(n and i not in held for i, n in enumerate(counts)):
             warnings.warn(f"field {key!r} is NaN in the blocks that lack it", stacklevel=2)
-            dtype, filler = dtype if dtype.kind == "f" else np.dtype(np.float64), np.nan
-        runs = [
-            held[i] if i in held else np.full((n, *shape), filler) for i, n in enumerate(counts)
-        ]
-        joined[key] = np.concatenate(runs, dtype=dtype, casting="unsafe")
+            dtype, filler = mean_dtype(dtype), math.nan
+        table = joined[key] = sample.new_full((sum(counts), *sample.shape[1:]), filler, dtype=dtype)
+        for i, rows in enumerate(table.split(counts)):
+            if i in held:
+                rows.copy_(held[i])
     return joined

@@ -66,7 +66,7 @@ def _binary_count(path: Path) -> int | None:
     """The number of triangles, or None for ASCII. A binary header may start with "solid" too."""
     size = path.stat().st_size
     with open(path, "rb", buffering=0) as file:
-        head = file.read(_HEADER_BYTES + 2 * _RECORD.itemsize)
+        head = file.read(_HEADER_BYTES + _RECORD.itemsize)
     count = int.from_bytes(head[80:_HEADER_BYTES], "little")
     extra = size - _HEADER_BYTES - count * _RECORD.itemsize
     if extra != 0 and (b"\0" not in head or encoding_of(head) == "utf-16"):

@@ -55,8 +55,7 @@ def version_1_mesh():
     values = torch.tensor([0.0, 1.0, 2.0, 64.0])
     by_dtype = {
         name: values.to(getattr(torch, name))
-        for name in "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 "
-        "float32 float64 complex64 complex128".split()
+        for name in ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
     }
     return tetrahedron_surface(
         point_data={"dtypes": by_dtype, "τ/wall [Pa].x": torch.arange(24.0).reshape(4, 2, 3)},
