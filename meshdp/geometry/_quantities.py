@@ -44,8 +44,8 @@ def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, *arg
     return out
 
 
-def _adjoint(name: str, points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
-    return _sums(f"{name}_adjoint", (3,), points, cells, gradient).to(points.dtype)
+def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
+    return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
 
 
 def _hot_case(mesh: Mesh, by_dimension: dict[int, str]) -> str | None:
@@ -103,6 +103,12 @@ def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
     return out
 
 
+def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
+    out = empty(tuple(vectors.shape), vectors.dtype, vectors.device)
+    launch(_kernel("unit_vectors_adjoint", gradient.dtype), len(out), vectors, gradient, out)
+    return out
+
+
 def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
     """(N, D): unit normals, the weighted mean of the cell normals at each point.
 
@@ -115,15 +121,23 @@ def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
     flags, dtype = _WEIGHTINGS[weighting], mesh.points.dtype
     name = _hot_case(mesh, {2: "triangle_normal_sums"})
 
+    def weighted(corners: Tensor) -> Tensor:
+        return _simplex.corner_normals(corners, *flags)
+
     def normalized(sums: Tensor) -> Tensor:
         return _simplex.unit(sums).to(dtype)
 
     def build() -> Tensor:
-        kernel: Kernel = (lambda *rows: _sums(name, (3,), *rows, *flags)) if name else None
-        sums = per_point(mesh, lambda corners: _simplex.corner_normals(corners, *flags), kernel)
-        if torch.compiler.is_compiling():
-            return normalized(sums)
-        return map_rows(Fused(normalized, partial(_unit_vectors, dtype) if name else None), sums)
+        if name is None or torch.compiler.is_compiling():
+            return normalized(per_point(mesh, weighted))
+        sums = per_point(
+            mesh,
+            weighted,
+            lambda points, cells: _sums(name, (3,), points, cells, *flags),
+            lambda points, cells, gradient: _adjoint(name, points, cells, *flags, gradient),
+        )
+        fused = Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint)
+        return map_rows(fused, sums)
 
     return mesh._geometry(("point_normals", weighting), build)
 

@@ -12,7 +12,6 @@ Reals: Any = array(real)
 Vectors: Any = array(vec3)
 IS_SINGLE = wp.constant(real == wp.float32)
 ZERO, ONE, HALF = (wp.constant(wp.float64(x)) for x in (0, 1, 0.5))
-PI = wp.constant(wp.float64(3.141592653589793))
 
 
 @wp.func
@@ -48,29 +47,46 @@ def twice_area_vector(points: Vectors, cells: Longs2, cell: int) -> wp.vec3d:
 
 
 @wp.func
+def corner_dots(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d) -> wp.vec3d:
+    return wp.vec3d(wp.dot(b - a, c - a), -wp.dot(b - a, c - b), wp.dot(c - a, c - b))
+
+
+@wp.func
 def reciprocal(x: wp.float64) -> wp.float64:
     return wp.where(x == ZERO, ZERO, ONE / x)
 
 
 @wp.func
-def angle(rise: wp.float64, run: wp.float64) -> wp.float64:
-    """atan2 for rise > 0. In single precision a polynomial, with a relative error of 2e-8."""
-    if wp.static(not IS_SINGLE):
-        return wp.atan2(rise, run)
+def single_arccot(c: wp.vec4f) -> wp.vec4f:
+    """In (0, pi), to float32 accuracy. A polynomial on four lanes is far cheaper than atan2."""
+    size = wp.abs(c)
+    t = wp.cw_div(wp.min(size, wp.vec4f(1.0)), wp.max(size, wp.vec4f(1.0)))
+    s = wp.cw_mul(t, t)
+    p = wp.vec4f(0.00276628348)
+    p = wp.cw_mul(p, s) + wp.vec4f(-0.015731249)
+    p = wp.cw_mul(p, s) + wp.vec4f(0.0421376235)
+    p = wp.cw_mul(p, s) + wp.vec4f(-0.0745685481)
+    p = wp.cw_mul(p, s) + wp.vec4f(0.106183706)
+    p = wp.cw_mul(p, s) + wp.vec4f(-0.141977978)
+    p = wp.cw_mul(p, s) + wp.vec4f(0.19991872)
+    p = wp.cw_mul(p, s) + wp.vec4f(-0.333330367)
+    p = wp.cw_mul(p, s) + wp.vec4f(0.999999982)
+    p = wp.cw_mul(p, t)
+    for i in range(3):
+        acute = wp.where(size[i] < 1.0, wp.half_pi - p[i], p[i])
+        p[i] = wp.where(c[i] < 0.0, wp.pi - acute, acute)
+    return p
+
+
+@wp.func
+def angles(rise: wp.float64, runs: wp.vec3d) -> wp.vec3d:
+    """atan2(rise, run) for each run, where rise > 0."""
+    if wp.static(IS_SINGLE):
+        c = runs * (ONE / rise)
+        a = single_arccot(wp.vec4f(wp.float32(c[0]), wp.float32(c[1]), wp.float32(c[2]), 1.0))
+        return wp.vec3d(wp.float64(a[0]), wp.float64(a[1]), wp.float64(a[2]))
     else:
-        t = wp.min(rise, wp.abs(run)) / wp.max(rise, wp.abs(run))
-        s = t * t
-        p = wp.float64(0.0027662834804)
-        p = p * s + wp.float64(-0.0157312490368)
-        p = p * s + wp.float64(0.0421376234502)
-        p = p * s + wp.float64(-0.0745685481416)
-        p = p * s + wp.float64(0.106183706313)
-        p = p * s + wp.float64(-0.141977977926)
-        p = p * s + wp.float64(0.199918720289)
-        p = p * s + wp.float64(-0.333330367093)
-        p = p * s + wp.float64(0.999999981789)
-        a = wp.where(rise > wp.abs(run), HALF * PI - t * p, t * p)
-        return wp.where(run < ZERO, PI - a, a)
+        return wp.vec3d(wp.atan2(rise, runs[0]), wp.atan2(rise, runs[1]), wp.atan2(rise, runs[2]))
 
 
 @kernel
@@ -155,13 +171,68 @@ def triangle_normal_sums(
     n *= wp.where(by_area, HALF, ONE / rise)
     weights = wp.vec3d(ONE)
     if by_angle:
-        weights = wp.vec3d(
-            angle(rise, wp.dot(b - a, c - a)),
-            angle(rise, wp.dot(a - b, c - b)),
-            angle(rise, wp.dot(a - c, b - c)),
-        )
+        weights = angles(rise, corner_dots(a, b, c))
     for i in range(3):
         add_vector(sums, cells[cell, i], low, high, n * weights[i])
+
+
+@wp.func
+def angle_slope(edge: wp.vec3d, unit_normal: wp.vec3d) -> wp.vec3d:
+    """How an edge's direction in the triangle's plane changes with its tip."""
+    return wp.cross(unit_normal, edge) / wp.length_sq(edge)
+
+
+@kernel
+def triangle_normal_sums_adjoint(
+    low: int,
+    high: int,
+    points: Vectors,
+    cells: Longs2,
+    by_angle: bool,
+    by_area: bool,
+    gradient: DoubleVectors,
+    out: DoubleVectors,
+) -> None:
+    cell = wp.tid()
+    if not touches(cells, cell, 3, low, high):
+        return
+    a = corner(points, cells, cell, 0)
+    b = corner(points, cells, cell, 1)
+    c = corner(points, cells, cell, 2)
+    n = wp.cross(b - a, c - a)
+    rise = wp.length(n)
+    if rise == ZERO:
+        return
+    n *= ONE / rise
+    weights = wp.vec3d(ONE)
+    if by_angle:
+        weights = angles(rise, corner_dots(a, b, c))
+    g = wp.vec3d()
+    along = wp.vec3d()  # the gradient with respect to each weight
+    for i in range(3):
+        at_corner = gradient[int(cells[cell, i])]
+        g += at_corner * weights[i]
+        along[i] = wp.dot(at_corner, n) * wp.where(by_area, HALF * rise, ONE)
+    g = wp.where(by_area, g * HALF, (g - n * wp.dot(n, g)) / rise)
+    pull_back(low, high, points, cells, cell, g, out)
+    if by_angle:  # turning an edge widens the angle at one of its ends, and narrows the other
+        ab = angle_slope(b - a, n) * (along[1] - along[0])
+        bc = angle_slope(c - b, n) * (along[2] - along[1])
+        ca = angle_slope(a - c, n) * (along[0] - along[2])
+        add_vector(out, cells[cell, 0], low, high, ca - ab)
+        add_vector(out, cells[cell, 1], low, high, ab - bc)
+        add_vector(out, cells[cell, 2], low, high, bc - ca)
+
+
+@kernel
+def unit_vectors_adjoint(
+    start: int, vectors: DoubleVectors, gradient: Vectors, out: DoubleVectors
+) -> None:
+    i = start + wp.tid()
+    scale = reciprocal(wp.length(vectors[i]))
+    n = vectors[i] * scale
+    g = wp.vec3d(gradient[i])
+    out[i] = (g - n * wp.dot(n, g)) * scale
 
 
 @kernel
@@ -181,7 +252,7 @@ def triangle_point_areas(
     b = corner(points, cells, cell, 1)
     c = corner(points, cells, cell, 2)
     area = HALF * wp.length(wp.cross(b - a, c - a))
-    dots = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
+    dots = corner_dots(a, b, c)
     facing = wp.cw_mul(
         dots, wp.vec3d(wp.length_sq(c - b), wp.length_sq(c - a), wp.length_sq(b - a))
     )

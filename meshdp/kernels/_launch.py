@@ -1,10 +1,8 @@
 """Loading Warp modules on first use, and launching their kernels on torch tensors."""
 
 import importlib.util
-import os
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from meshdp.errors import MeshValueError
 from meshdp.kernels._compile import compile_module
+from meshdp.kernels._threads import in_threads
 
 KERNEL_DTYPES = (torch.float32, torch.float64)
 
@@ -37,29 +36,6 @@ def load(name: str, dtype: torch.dtype | None = None) -> Any:
     module = sys.modules[copy] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-@cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    """Keyed by process, since threads don't survive a fork."""
-    return ThreadPoolExecutor(os.cpu_count(), "meshdp-kernel")
-
-
-def in_threads(jobs: Sequence[Callable[[], object]]) -> None:
-    """Run jobs that release the GIL on `torch.get_num_threads()` threads, this one included."""
-    queue = iter(jobs)
-
-    def drain() -> None:
-        for job in queue:
-            job()
-
-    extra = min(len(jobs), torch.get_num_threads()) - 1
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(extra)]
-    try:
-        drain()
-    finally:
-        for helper in helpers:
-            helper.result()
 
 
 def launch(

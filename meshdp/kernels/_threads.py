@@ -1,0 +1,49 @@
+"""Running jobs that release the GIL on torch's CPU threads."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+
+_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+@cache
+def _openmp_parallel() -> Any:
+    """The entry point of torch's OpenMP runtime, or None if it has none.
+
+    After each torch op its workers spin for some milliseconds, and threads of our own would have
+    to compete with them for the cores.
+    """
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    parallel.argtypes = _Task, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return parallel
+
+
+def in_threads(jobs: Sequence[Callable[[], object]]) -> None:
+    """Run the jobs on `torch.get_num_threads()` threads, and raise the first error, if any."""
+    queue, errors, threads = iter(jobs), [], torch.get_num_threads()
+
+    def drain(_: object = None) -> None:
+        try:
+            for job in queue:
+                job()
+        except BaseException as error:  # it can't pass through the runtime's C frames
+            errors.append(error)
+
+    if min(threads, len(jobs)) <= 1:
+        drain()
+    elif (parallel := _openmp_parallel()) is not None:
+        parallel(_Task(drain), None, threads, 0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(drain, range(threads)))
+    if errors:
+        raise errors[0]
