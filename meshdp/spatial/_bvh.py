@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -78,6 +78,7 @@ class BVH:
             slot[:] = [self._build(halo.local_index.int(), mesh._cell_layout.start)]
         self._structure, self._cells, self._ids, _ = slot[0]
         self._tops = share_tops(self._tree, self._group)
+        self._extras: dict[str, Any] = {}  # what only some queries need, made on first use
         roots = torch.stack([tree.boxes[0] for tree in self._tops or [self._tree]])
         bounds = torch.stack([roots[:, 0].amin(0), roots[:, 1].amax(0)])
         self._bounds = bounds[:, : mesh.n_spatial_dims].to(mesh.points.dtype)

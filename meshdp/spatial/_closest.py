@@ -74,7 +74,7 @@ def _nearest_cells(
     bvh: BVH, queries: Queries, reach: float, floor: float = 0.0, relative: float = 0.0
 ) -> Tensor:
     rows = query_rows(reach * reach, queries.local)
-    return find_hits(bvh, "closest", rows, bvh._tree.discs, floor * floor, relative)
+    return find_hits(bvh, rows, bvh._tree.discs, floor * floor, relative)
 
 
 def _require_cells(mesh: Mesh) -> None:

@@ -54,18 +54,19 @@ def _better(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(wins[:, None], b, a)
 
 
-def find_hits(bvh: BVH, kernel_name: str, rows: Tensor, *options: Any) -> Tensor:
-    """Each row's best hit over all ranks, by one of the cell kernels. A collective."""
-    kernel = getattr(kernels("cell", bvh._points), kernel_name)
+def find_hits(bvh: BVH, rows: Tensor, *options: Any, is_ray: bool = False) -> Tensor:
+    """Each row's best hit over all ranks, given the kernel's own options. A collective."""
+    module = kernels("cell", bvh._points)
+    kernel = module.first_hits if is_ray else module.closest
 
     def search(arrived: Tensor) -> Tensor:
         hits = arrived.new_empty((len(arrived), WIDTH))
-        walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, hits)
+        scratch = [] if is_ray else [arrived.new_zeros(len(arrived) + 1, dtype=torch.int32)]
+        walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, *scratch, hits)
         return hits
 
     miss = rows.new_full((WIDTH,), torch.nan)
     miss[KEY], miss[CELL] = torch.inf, -1
-    is_ray = kernel_name == "first_hits"
     return best_answers(
         bvh._group, bvh._tops, rows, search, miss, _better, lambda hits: hits[:, KEY], is_ray
     )

@@ -103,7 +103,7 @@ def intersect_rays(
     queries = Queries(origins, mesh.points)
     headings = queries.rows_of(directions)
     rows = query_rows(most, queries.local, headings)
-    hits = find_hits(BVH.from_mesh(mesh), "first_hits", rows, least)
+    hits = find_hits(BVH.from_mesh(mesh), rows, least, is_ray=True)
     is_ray = rows[:, :6].isfinite().all(1) & rows[:, 3:6].any(1)
     hits[:, DISTANCE].masked_fill_(is_ray & (hits[:, CELL] < 0), torch.inf)
     return results(mesh, queries, hits, _ray_formula, queries.local, headings)

@@ -35,12 +35,15 @@ class Structure(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """Fitted nodes. Only trees over codimension-1 cells have rows in the last two."""
+    """Fitted nodes.
+
+    Only a tree over a surface has discs. A node's three rows there are its centroid, its unit mean
+    normal, and the radius, half thickness and projected area of the disc that holds its cells.
+    """
 
     links: Tensor
     boxes: Tensor  # (n_nodes, 2, 3), in the points' dtype
-    discs: Tensor  # (n_nodes, 3, 3) float64, as `_winding_kernels` describes
-    moments: Tensor
+    discs: Tensor  # (n_nodes or 0, 3, 3) float64
 
 
 def kernels(name: str, like: Tensor) -> Any:
@@ -121,7 +124,8 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
     return Structure(torch.cat(links), tuple(levels), order)
 
 
-def _upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:
+def upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:
+    """Run a fitting kernel on each level, the deepest first."""
     for first, end in reversed(list(pairwise(structure.levels))):
         launch(kernel, end - first, first, structure.links, *args, grain=2048)
 
@@ -130,31 +134,32 @@ def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = 
     """Fit the nodes round `cells`, in leaf order; if those have no columns, round `points`."""
     n_nodes = len(structure.links)
     boxes = empty((n_nodes, 2, 3), points.dtype, points.device)
-    _upwards(kernels("tree", points).fit_boxes, structure, points, cells, boxes)
-    shape = (n_nodes * with_discs, 3, 3)
-    discs, moments = (empty(shape, torch.float64, points.device) for _ in range(2))
+    upwards(kernels("tree", points).fit_boxes, structure, points, cells, boxes)
+    discs = empty((n_nodes * with_discs, 3, 3), torch.float64, points.device)
     if with_discs:
-        fit_discs = kernels("winding", points).fit_discs
-        _upwards(fit_discs, structure, boxes, points, cells, discs, moments)
-    return Tree(structure.links, boxes, discs, moments)
+        areas = discs.new_empty(n_nodes)
+        upwards(kernels("tree", points).fit_discs, structure, boxes, points, cells, areas, discs)
+    return Tree(structure.links, boxes, discs)
+
+
+def gather_tops(x: Tensor, group: Group) -> Tensor:
+    """Each rank's rows of a value of the nodes, for the top of its tree. A collective."""
+    if not len(x):
+        return x.expand(group.size, *x.shape)
+    padded = x.new_zeros((_TOP_NODES, *x.shape[1:]))
+    padded[: len(x)] = x[:_TOP_NODES]
+    return group.all_gather(padded)
 
 
 def share_tops(tree: Tree, group: Group) -> list[Tree]:
-    """The first few levels of each rank's tree, in rank order. A collective."""
+    """The first few levels of each rank's tree, in rank order; none for one rank. A collective."""
     if group.size == 1:
         return []
     links = tree.links[:_TOP_NODES].clone()
     is_cut = (links[:, 1] > 0) | (links[:, 0] >= _TOP_NODES)
     links[:, 1].masked_fill_(is_cut, REMOTE)
-
-    def gathered(x: Tensor) -> Tensor:
-        if not len(x):
-            return x.expand(group.size, *x.shape)
-        padded = x.new_zeros((_TOP_NODES, *x.shape[1:]))
-        padded[: len(links)] = x[: len(links)]
-        return group.all_gather(padded)
-
-    return [Tree(*parts) for parts in zip(*map(gathered, (links, *tree[1:])))]
+    parts = (gather_tops(x, group) for x in (links, tree.boxes, tree.discs))
+    return [Tree(*top) for top in zip(*parts)]
 
 
 def least_gaps(top: Tree, rows: Tensor, is_ray: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""Building a tree over Morton keys, fitting its boxes, and walking another rank's top."""
+"""Building a tree over Morton keys, fitting its boxes and discs, and walking another rank's top."""
 
 import warp as wp
 
@@ -12,6 +12,7 @@ from meshdp.spatial._shape_kernels import (
     Links,
     NodeStack,
     Triples,
+    area_vector,
     box_entry,
     box_gap,
     corner,
@@ -20,6 +21,7 @@ from meshdp.spatial._shape_kernels import (
     lower,
     slowness_of,
     smaller,
+    unit,
     upper,
     vector_at,
 )
@@ -27,6 +29,7 @@ from meshdp.spatial._shape_kernels import (
 real, vec3 = precision(__name__)
 Vectors, Boxes = array(vec3), array(vec3, 2)
 STEPS = wp.constant(wp.float64(1023))
+MARGIN = wp.constant(wp.float64(1e-7))  # of a disc's radius; a sine from a cosine is that rough
 
 
 @kernel
@@ -134,6 +137,63 @@ def fit_boxes(
             high = upper(high, wp.vec3d(points[point]))
     boxes[node, 0] = vec3(low)
     boxes[node, 1] = vec3(high)
+
+
+@kernel
+def fit_discs(
+    start: int,
+    base: int,
+    links: Links,
+    boxes: Boxes,
+    points: Vectors,
+    cells: Ints2,
+    areas: Doubles,
+    discs: Triples,
+) -> None:
+    """One level of nodes from `base`, after their children. `areas` is scratch."""
+    node = base + start + wp.tid()
+    first = links[node][0]
+    count = links[node][1]
+    n_children = wp.where(count == INNER, 2, 0)
+    n_corners = cells.shape[1]
+    origin = wp.where(count == 0, wp.vec3d(), wp.vec3d(boxes[node, 0]))
+    area = wp.float64(0.0)
+    mass = wp.vec3d()
+    normal = wp.vec3d()
+    for item in range(first, first + count):
+        a = corner(points, cells, item, 0) - origin
+        b = corner(points, cells, item, 1) - origin
+        c = wp.where(n_corners == 3, corner(points, cells, item, 2) - origin, wp.vec3d())
+        n = area_vector(a, b, c, n_corners)
+        area += wp.length(n)
+        mass += (a + b + c) * (wp.length(n) / wp.float64(n_corners))
+        normal += n
+    for child in range(first, first + n_children):
+        area += areas[child]
+        mass += (discs[child, 0] - origin) * areas[child]
+        normal += discs[child, 1] * discs[child, 2][2]
+    centre = origin + mass * wp.where(area > ZERO, ONE / area, ZERO)
+    axis = unit(normal)
+    radius = wp.float64(0.0)
+    height = wp.float64(0.0)
+    for item in range(first, first + count):
+        for i in range(3):
+            x = corner(points, cells, item, i) - centre
+            radius = larger(radius, wp.length_sq(x))
+            height = larger(height, wp.abs(wp.dot(x, axis)))
+    radius = wp.sqrt(radius)
+    for child in range(first, first + n_children):
+        x = discs[child, 0] - centre
+        size = discs[child, 2]
+        cosine = wp.abs(wp.dot(discs[child, 1], axis))
+        tilt = size[0] * wp.sqrt(larger(ONE - cosine * cosine, ZERO)) + size[1] * cosine
+        radius = larger(radius, wp.length(x) + size[0])
+        height = larger(height, wp.abs(wp.dot(x, axis)) + smaller(tilt, size[0]))
+    radius = smaller(radius, wp.length(upper(centre - origin, wp.vec3d(boxes[node, 1]) - centre)))
+    areas[node] = area
+    discs[node, 0] = centre
+    discs[node, 1] = axis
+    discs[node, 2] = wp.vec3d(radius * (ONE + MARGIN), height + radius * MARGIN, wp.length(normal))
 
 
 @kernel

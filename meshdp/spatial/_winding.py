@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp.kernels._memory import empty
 from meshdp.spatial._bvh import BVH, check_mesh
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._ring import ask_ranks, chunks, positions
-from meshdp.spatial._tree import Tree, kernels, walk
+from meshdp.spatial._tree import Tree, gather_tops, kernels, upwards, walk
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -23,14 +24,26 @@ _THRESHOLD = 0.5 + 1e-9  # in the plane of a hole it is 0.5, and rounding mustn'
 def _allowed_term(tolerance: float) -> float:
     """How large the first neglected term of one node may be.
 
-    Smaller terms come from more nodes, so this falls faster than the tolerance does.
+    Smaller terms come from more nodes, so this falls faster than the tolerance does. The constants
+    are fitted: on car, ship and motorbike surfaces, spheres and boxes, the largest error is about
+    half of the tolerance.
     """
-    return min(tolerance, 1.0) ** 1.5
+    return 1.5 * min(tolerance, 1.0) ** 1.3
 
 
-def _sum_tree(bvh: BVH, tree: Tree, allowed: float, rows: Tensor) -> Tensor:
+def _moments(bvh: BVH) -> tuple[Tensor, Tensor]:
+    """The moments of this rank's nodes, and of every rank's top. A collective."""
+    if "moments" not in bvh._extras:
+        moments = empty((bvh.n_nodes, 6, 3), torch.float64, bvh._points.device)
+        kernel = kernels("winding", bvh._points).fit_moments
+        upwards(kernel, bvh._structure, bvh._points, bvh._cells, bvh._tree.discs, moments)
+        bvh._extras["moments"] = moments, gather_tops(moments, bvh._group)
+    return bvh._extras["moments"]
+
+
+def _sum_tree(bvh: BVH, tree: Tree, moments: Tensor, allowed: float, rows: Tensor) -> Tensor:
     sums = rows.new_empty(len(rows))
-    arrays = tree.links, bvh._points, bvh._cells, tree.discs, tree.moments
+    arrays = tree.links, bvh._points, bvh._cells, tree.discs, moments
     walk(kernels("winding", bvh._points).winding, rows, *arrays, allowed, sums)
     return sums
 
@@ -38,14 +51,15 @@ def _sum_tree(bvh: BVH, tree: Tree, allowed: float, rows: Tensor) -> Tensor:
 def _winding(bvh: BVH, rows: Tensor, tolerance: float) -> Tensor:
     """A rank that is far from a query is summed from its top; the query visits the others."""
     group, allowed = bvh._group, _allowed_term(tolerance)
-    search = partial(_sum_tree, bvh, bvh._tree, allowed)
+    own, of_tops = _moments(bvh)
+    search = partial(_sum_tree, bvh, bvh._tree, own, allowed)
     if group.size == 1:
         return search(rows)
     result = torch.zeros_like(rows[:, 0])
     for chunk in chunks(group, len(rows), 1):
         part, total, chosen = rows[chunk], result[chunk], []
-        for top in bvh._tops:
-            sums = _sum_tree(bvh, top, allowed, part)
+        for top, moments in zip(bvh._tops, of_tops):
+            sums = _sum_tree(bvh, top, moments, allowed, part)
             chosen.append(positions(sums.isnan()))
             total += sums.nan_to_num_(0)
         for rank, sums in ask_ranks(group, part, chosen, search):

@@ -1,9 +1,11 @@
-"""Each node's disc and moments, and the winding number from them, after Barill et al. (2018).
+"""Each node's moments, and the winding number from them, after Barill et al. (2018).
 
-discs[node] holds the centroid c, the unit mean normal, and (radius, half thickness, length of
-the area vector). With x = position - c, moments[node] holds the diagonal of the integral of n xᵀ,
-its off-diagonal sums (xy + yx, yz + zy, zx + xz), and (area, integral of |x|², 0).
+With x measured from the node's centroid, its moments are the integrals of (n·v)(x·v) and of
+(n·v)(x·v)², as polynomials in v, and of 1 and |x|². They take six rows, of these terms:
+(xx, yy, zz), (xy, yz, zx), (xxx, yyy, zzz), (xxy, yyz, zzx), (xyy, yzz, zxx), (xyz, 1, |x|²).
 """
+
+from typing import Any
 
 import warp as wp
 
@@ -22,102 +24,102 @@ from meshdp.spatial._shape_kernels import (
     area_vector,
     corner,
     is_finite,
-    larger,
-    smaller,
-    unit,
-    upper,
     vector_at,
 )
 
 real, vec3 = precision(__name__)
-Vectors, Boxes = array(vec3), array(vec3, 2)
-MARGIN = wp.constant(wp.float64(1e-7))  # of a disc's radius; a sine from a cosine is that rough
-FAR = wp.constant(wp.float64(2.25))  # the least squared distance, in radii, for the expansion
+Vectors = array(vec3)
+Moments: Any = wp.types.matrix((6, 3), wp.float64)
+NodeMoments = array(Moments)
+TWO = wp.constant(wp.float64(2))
+FAR = wp.constant(wp.float64(2))  # the least squared distance, in radii, for the expansion
 
 
 @wp.func
-def crossed(n: wp.vec3d, x: wp.vec3d) -> wp.vec3d:
-    return wp.vec3d(n[0] * x[1] + n[1] * x[0], n[1] * x[2] + n[2] * x[1], n[2] * x[0] + n[0] * x[2])
+def rolled(v: wp.vec3d) -> wp.vec3d:
+    return wp.vec3d(v[1], v[2], v[0])
+
+
+@wp.func
+def crossed(a: wp.vec3d, b: wp.vec3d) -> wp.vec3d:
+    """The mixed terms of (a·v)(b·v)."""
+    return wp.cw_mul(a, rolled(b)) + wp.cw_mul(rolled(a), b)
+
+
+@wp.func
+def terms(
+    n: wp.vec3d,
+    x: wp.vec3d,
+    squares: wp.vec3d,
+    mixed: wp.vec3d,
+    factor: wp.vec3d,
+    area: wp.float64,
+    spread: wp.float64,
+) -> Moments:
+    """The quadratic (n·v)(x·v), and the cubic that is (squares, mixed) times (factor·v)."""
+    m = Moments()
+    m[0] = wp.cw_mul(n, x)
+    m[1] = crossed(n, x)
+    m[2] = wp.cw_mul(squares, factor)
+    m[3] = wp.cw_mul(squares, rolled(factor)) + wp.cw_mul(mixed, factor)
+    m[4] = wp.cw_mul(rolled(squares), factor) + wp.cw_mul(mixed, rolled(factor))
+    m[5] = wp.vec3d(wp.dot(rolled(mixed), factor), area, spread)
+    return m
 
 
 @kernel
-def fit_discs(
+def fit_moments(
     start: int,
     base: int,
     links: Links,
-    boxes: Boxes,
     points: Vectors,
     cells: Ints2,
     discs: Triples,
-    moments: Triples,
+    moments: NodeMoments,
 ) -> None:
     """One level of nodes from `base`, after their children."""
     node = base + start + wp.tid()
     first = links[node][0]
     count = links[node][1]
-    n_children = wp.where(count == INNER, 2, 0)
     n_corners = cells.shape[1]
     share = ONE / wp.float64(n_corners)
-    origin = wp.where(count == 0, wp.vec3d(), wp.vec3d(boxes[node, 0]))
-    area = wp.float64(0.0)
-    spread = wp.float64(0.0)
-    mass = wp.vec3d()
-    normal = wp.vec3d()
-    diagonal = wp.vec3d()
-    mixed = wp.vec3d()
+    share_of_squares = share / wp.float64(n_corners + 1)
+    centre = discs[node, 0]
+    total = Moments()
     for item in range(first, first + count):
-        a = corner(points, cells, item, 0) - origin
-        b = corner(points, cells, item, 1) - origin
-        c = wp.where(n_corners == 3, corner(points, cells, item, 2) - origin, wp.vec3d())
+        a = corner(points, cells, item, 0) - centre
+        b = corner(points, cells, item, 1) - centre
+        c = wp.where(n_corners == 3, corner(points, cells, item, 2) - centre, wp.vec3d())
+        s = a + b + c
         n = area_vector(a, b, c, n_corners)
-        x = (a + b + c) * share
-        size = wp.length(n)
-        squares = wp.length_sq(a) + wp.length_sq(b) + wp.length_sq(c) + wp.length_sq(a + b + c)
-        area += size
-        spread += size * squares * (share / wp.float64(n_corners + 1))
-        mass += x * size
-        normal += n
-        diagonal += wp.cw_mul(n, x)
-        mixed += crossed(n, x)
-    for child in range(first, first + n_children):
+        squares = wp.cw_mul(a, a) + wp.cw_mul(b, b) + wp.cw_mul(c, c) + wp.cw_mul(s, s)
+        mixed = crossed(a, a) + crossed(b, b) + crossed(c, c) + crossed(s, s)
+        area = wp.length(n)
+        spread = area * share_of_squares * (squares[0] + squares[1] + squares[2])
+        total += terms(n, s * share, squares, mixed, n * share_of_squares, area, spread)
+    for child in range(first, first + wp.where(count == INNER, 2, 0)):
+        m = moments[child]
         n = discs[child, 1] * discs[child, 2][2]
-        x = discs[child, 0] - origin
-        size = moments[child, 2][0]
-        area += size
-        spread += moments[child, 2][1] + size * wp.length_sq(x)
-        mass += x * size
-        normal += n
-        diagonal += moments[child, 0] + wp.cw_mul(n, x)
-        mixed += moments[child, 1] + crossed(n, x)
-    centre = origin + mass * wp.where(area > ZERO, ONE / area, ZERO)
-    shift = centre - origin
-    spread = larger(spread - area * wp.length_sq(shift), ZERO)
-    moments[node, 0] = diagonal - wp.cw_mul(normal, shift)
-    moments[node, 1] = mixed - crossed(normal, shift)
-    moments[node, 2] = wp.vec3d(area, spread, ZERO)
+        s = discs[child, 0] - centre
+        squares = m[0] * TWO + wp.cw_mul(n, s)
+        mixed = m[1] * TWO + crossed(n, s)
+        total += m + terms(n, s, squares, mixed, s, ZERO, m[5, 1] * wp.length_sq(s))
+    moments[node] = total
 
-    axis = unit(normal)
-    radius = wp.float64(0.0)
-    thickness = wp.float64(0.0)
-    for item in range(first, first + count):
-        for i in range(3):
-            x = corner(points, cells, item, i) - centre
-            radius = larger(radius, wp.length_sq(x))
-            thickness = larger(thickness, wp.abs(wp.dot(x, axis)))
-    radius = wp.sqrt(radius)
-    for child in range(first, first + n_children):
-        x = discs[child, 0] - centre
-        cosine = wp.abs(wp.dot(discs[child, 1], axis))
-        sine = wp.sqrt(larger(ONE - cosine * cosine, ZERO))
-        tilt = smaller(discs[child, 2][0] * sine + discs[child, 2][1] * cosine, discs[child, 2][0])
-        radius = larger(radius, wp.length(x) + discs[child, 2][0])
-        thickness = larger(thickness, wp.abs(wp.dot(x, axis)) + tilt)
-    radius = smaller(radius, wp.length(upper(shift, wp.vec3d(boxes[node, 1]) - centre)))
-    discs[node, 0] = centre
-    discs[node, 1] = axis
-    discs[node, 2] = wp.vec3d(
-        radius * (ONE + MARGIN), thickness + radius * MARGIN, wp.length(normal)
-    )
+
+@wp.func
+def expansion(normal: wp.vec3d, m: Moments, r: wp.vec3d, d: wp.float64) -> wp.float64:
+    """|r|^d times the integral of n·(r + x) / |r + x|^d, to second order in x."""
+    ahead = rolled(r)
+    squares = wp.cw_mul(r, r)
+    mixed = wp.cw_mul(r, ahead)
+    quadratic = wp.dot(m[0], squares) + wp.dot(m[1], mixed)
+    cubic = wp.dot(wp.cw_mul(m[2], r) + wp.cw_mul(m[3], ahead), squares)
+    cubic += wp.dot(wp.cw_mul(m[4], ahead), mixed) + m[5, 0] * mixed[0] * r[2]
+    half_laplacian = wp.dot(m[2] * wp.float64(3.0) + m[4], r) + wp.dot(m[3], ahead)
+    inverse = ONE / wp.length_sq(r)
+    higher = HALF * ((d + TWO) * cubic * inverse - half_laplacian) - quadratic
+    return wp.dot(normal, r) + m[0, 0] + m[0, 1] + m[0, 2] + d * inverse * higher
 
 
 @wp.func
@@ -132,7 +134,7 @@ def subtended(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d, n_corners: int) -> wp.float
     lb = wp.length(b)
     lc = wp.length(c)
     run = la * lb * lc + wp.dot(a, b) * lc + wp.dot(b, c) * la + wp.dot(c, a) * lb
-    return wp.float64(2.0) * wp.atan2(rise, HALF * run)
+    return TWO * wp.atan2(rise, HALF * run)
 
 
 @kernel
@@ -144,7 +146,7 @@ def winding(
     points: Vectors,
     cells: Ints2,
     discs: Triples,
-    moments: Triples,
+    moments: NodeMoments,
     allowed: wp.float64,
     out: Doubles,
 ) -> None:
@@ -163,12 +165,9 @@ def winding(
         gap = wp.length_sq(r)
         if gap > FAR * size[0] * size[0]:
             power = gap * wp.where(n_dims == 3, wp.sqrt(gap), ONE)
-            if moments[node, 2][1] < allowed * power * wp.sqrt(gap):
-                diagonal = moments[node, 0]
-                form = wp.dot(diagonal, wp.cw_mul(r, r))
-                form += HALF * wp.dot(moments[node, 1], crossed(r, r))
-                flux = size[2] * wp.dot(discs[node, 1], r) + diagonal[0] + diagonal[1] + diagonal[2]
-                total += (flux * gap - wp.float64(n_dims) * form) / (power * gap)
+            if moments[node][5, 2] * size[0] < allowed * power * gap:
+                normal = discs[node, 1] * size[2]
+                total += expansion(normal, moments[node], r, wp.float64(n_dims)) / power
                 continue
         link = links[node]
         if link[1] == INNER:
