@@ -4,7 +4,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, DoubleVectors, Ints, Ints2, Longs, array, kernel, precision
+from meshdp.kernels._dialect import Doubles2, DoubleVectors, Ints2, Longs, array, kernel, precision
 from meshdp.spatial import _hits
 from meshdp.spatial._shape_kernels import (
     HALF,
@@ -38,7 +38,8 @@ from meshdp.spatial._shape_kernels import (
 )
 
 real, vec3 = precision(__name__)
-Vectors, Boxes = array(vec3), array(vec3, 2)
+Vectors: Any = array(vec3)
+Boxes: Any = array(vec3, 2)
 Corners: Any = wp.types.matrix((4, 3), wp.float64)
 KEY, CELL, DISTANCE, SIDE, POINT, WEIGHTS = map(
     wp.constant,
@@ -103,17 +104,11 @@ def closest(
     discs: Triples,
     floor: wp.float64,
     relative: wp.float64,
-    leaves: Ints,
     hits: Doubles2,
 ) -> None:
     """Gaps under `floor` tie. If `relative` > 0, a cell counts only within that share of its
-    largest coordinate.
-
-    `leaves` starts as zeros. Each query leaves its best leaf there for the next to try first,
-    which only saves time, so it doesn't matter whether that has run yet.
-    """
-    turn = start + wp.tid()
-    row = int(order[turn])
+    largest coordinate."""
+    row = int(order[start + wp.tid()])
     q = vector_at(rows, row, 0)
     n_corners = cells.shape[1]
     best = wp.float64(rows[row, 3])
@@ -123,14 +118,12 @@ def closest(
     best_weights = wp.vec4d()
     stack = NodeStack()
     gaps = GapStack()
-    stack[1] = leaves[turn]
-    top = int(wp.where(is_finite(q), 1 + int(stack[1] > 0), 0))
+    top = int(wp.where(is_finite(q), 1, 0))
     while top > 0:
         top -= 1
         if gaps[top] > best:
             continue
-        node = stack[top]
-        link = links[node]
+        link = links[stack[top]]
         if link[1] == INNER:
             left = node_gap(boxes, discs, link[0], q, best)
             right = node_gap(boxes, discs, link[0] + 1, q, best)
@@ -166,7 +159,6 @@ def closest(
                 best_item = item
                 best_offset = offset
                 best_weights = weights
-                leaves[turn + 1] = node
     point = q + best_offset
     side = wp.float64(0.0)
     if best_id != NO_CELL:

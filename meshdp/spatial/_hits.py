@@ -61,8 +61,7 @@ def find_hits(bvh: BVH, rows: Tensor, *options: Any, is_ray: bool = False) -> Te
 
     def search(arrived: Tensor) -> Tensor:
         hits = arrived.new_empty((len(arrived), WIDTH))
-        scratch = [] if is_ray else [arrived.new_zeros(len(arrived) + 1, dtype=torch.int32)]
-        walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, *scratch, hits)
+        walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, hits)
         return hits
 
     miss = rows.new_full((WIDTH,), torch.nan)

@@ -1,5 +1,7 @@
 """Neighbours in a tree of points. An entry is (squared distance, global id), both float64."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Doubles2, Ints, Longs, array, kernel, precision
@@ -17,7 +19,10 @@ from meshdp.spatial._shape_kernels import (
 )
 
 real, vec3 = precision(__name__)
-Vectors, Boxes, Reals2, Entries = array(vec3), array(vec3, 2), array(real, 2), array(wp.vec2d)
+Vectors: Any = array(vec3)
+Boxes: Any = array(vec3, 2)
+Reals2: Any = array(real, 2)
+Entries: Any = array(wp.vec2d)
 SHORT = wp.constant(48)  # lists up to this length are kept sorted, and longer ones as heaps
 
 

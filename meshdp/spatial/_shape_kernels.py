@@ -11,8 +11,8 @@ import warp as wp
 from meshdp.kernels._dialect import Doubles2, Ints2, array
 from meshdp.spatial import _tree
 
-Links = array(wp.vec2i)
-Triples = array(wp.vec3d, 2)
+Links: Any = array(wp.vec2i)
+Triples: Any = array(wp.vec3d, 2)
 NodeStack: Any = wp.types.vector(_tree.MOST_LEVELS + 2, wp.int32)
 GapStack: Any = wp.types.vector(_tree.MOST_LEVELS + 2, wp.float64)
 

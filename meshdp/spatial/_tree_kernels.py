@@ -1,5 +1,7 @@
 """Building a tree over Morton keys, fitting its boxes and discs, and walking another rank's top."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Doubles, Doubles2, Ints, Ints2, Longs, array, kernel, precision
@@ -27,7 +29,8 @@ from meshdp.spatial._shape_kernels import (
 )
 
 real, vec3 = precision(__name__)
-Vectors, Boxes = array(vec3), array(vec3, 2)
+Vectors: Any = array(vec3)
+Boxes: Any = array(vec3, 2)
 STEPS = wp.constant(wp.float64(1023))
 MARGIN = wp.constant(wp.float64(1e-7))  # of a disc's radius; a sine from a cosine is that rough
 

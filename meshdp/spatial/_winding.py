@@ -11,6 +11,7 @@ from torch import Tensor
 from meshdp.kernels._memory import empty
 from meshdp.spatial._bvh import BVH, check_mesh
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
+from meshdp.spatial._rim import with_gradient
 from meshdp.spatial._ring import ask_ranks, chunks, positions
 from meshdp.spatial._tree import Tree, gather_tops, kernels, upwards, walk
 
@@ -98,7 +99,9 @@ def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2)
     Returns
     -------
     (n,) float tensor
-        Laid out like the queries; NaN for a query that isn't finite. It carries no gradient.
+        Laid out like the queries; NaN for a query that isn't finite. Differentiable once, in the
+        queries and in the mesh's points. That gradient is exact for any tolerance, is zero for a
+        closed surface, and takes time in proportion to queries times boundary facets.
 
     Notes
     -----
@@ -110,6 +113,7 @@ def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2)
     rows = query_rows(0.0, queries.local)
     if mesh.n_cells:
         winding = _winding(BVH.from_mesh(mesh), rows, tolerance)
+        winding = with_gradient(winding, mesh, queries.local, queries.layout.group)
     else:
         winding = rows.sum(1) * 0 + 0.0  # NaN where the query isn't finite
     return queries.result(winding.to(queries.dtype))

@@ -28,9 +28,9 @@ from meshdp.spatial._shape_kernels import (
 )
 
 real, vec3 = precision(__name__)
-Vectors = array(vec3)
+Vectors: Any = array(vec3)
 Moments: Any = wp.types.matrix((6, 3), wp.float64)
-NodeMoments = array(Moments)
+NodeMoments: Any = array(Moments)
 TWO = wp.constant(wp.float64(2))
 FAR = wp.constant(wp.float64(2))  # the least squared distance, in radii, for the expansion
 

@@ -126,3 +126,28 @@ def test_bad_input_is_refused_on_every_rank(mode):
             call()
     with mock.patch("meshdp.spatial._cloud._MOST_ENTRIES", 7), pytest.raises(MemoryError):
         radius_search(points, points, math.inf)
+
+
+@pytest.mark.ranks(0, 3)
+def test_compiled_with_an_empty_rank(mode):
+    def fn(points, queries):
+        ids, distances = knn(points, queries, 3)
+        near, lengths = radius_search(points, queries, 0.8, 4, return_distances=True)
+        features = (points[ids].sum(2) * distances).sum(1) + lengths.masked_fill(near < 0, 0).sum(1)
+        return features, ids, radius_search(points, queries, 0.8, max_points=4)
+
+    torch.compiler.reset()
+    compiled = torch.compile(fn, fullgraph=True, backend="aot_eager")
+    for seed in (1, 2):
+        points, queries = random_normal(30, 3, seed=seed), random_normal(9, 3, seed=seed + 2)
+        leaves = mode.leaf(points, [18, 0, 12]), mode.leaf(queries, [0, 0, 9])
+        features, ids, near = compiled(*leaves)
+        order, distances = nearest_by_brute_force(points, queries, 4)
+        mode.check(ids, order[:, :3])
+        mode.check(near, order.where(distances <= 0.8, -1))
+        dense = [x.to(mode.device).requires_grad_() for x in (points, queries)]
+        expected = fn(*dense)[0]
+        mode.check(features, expected)
+        gradients = torch.autograd.grad(features.sum(), leaves)
+        for actual, wanted in zip(gradients, torch.autograd.grad(expected.sum(), dense)):
+            mode.check(actual, wanted)

@@ -111,3 +111,22 @@ def test_ray_gradients(mode):
             return intersect_rays(Mesh(p, cells.to(p.device)), origins, directions)
 
         check_gradients(mode, fn, mesh.points, *rays)
+
+
+def test_winding_gradients(mode):
+    torus, circle = bumpy_torus(8), primitives.circle(9, dtype=F64)
+    for closed in (torus, circle):
+        cells = torch.cat([closed.cells[3:], closed.cells[4:5]])  # holes, and a cell twice over
+        queries = random_normal(7, closed.n_spatial_dims)
+
+        def fn(p, q, cells=cells):
+            return (winding_number(Mesh(p, cells.to(p.device)), q, tolerance=0),)
+
+        check_gradients(mode, fn, closed.points, queries)
+    plain, dense = (circle.points.to(mode.device).clone().requires_grad_() for _ in range(2))
+    fn(plain, mode.shard(queries))[0].sum().backward()
+    fn(dense, queries.to(mode.device))[0].sum().backward()
+    mode.check(plain.grad, dense.grad)
+    queries = mode.leaf(queries)
+    winding_number(mode.shard(circle), queries).sum().backward()
+    mode.check(queries.grad, torch.zeros(7, 2))

@@ -1,0 +1,98 @@
+"""The winding number's gradient, which comes from the surface's rim alone.
+
+Moving a closed surface leaves its winding number unchanged. Moving a piece of rim adds the angle
+that it sweeps, which is the Biot-Savart law.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from meshdp.comm._group import Group
+from meshdp.neighbors._faces import faces_of
+from meshdp.sharded._collectives import needs_grad, replicated
+from meshdp.sharded._halo import Halo
+from meshdp.sharded._placement import unwrap
+from meshdp.spatial._hits import dot
+from meshdp.spatial._ring import ask_ranks, chunks, positions
+
+if TYPE_CHECKING:
+    from meshdp.mesh import Mesh
+
+_PAIRS = 1 << 16  # of a query and a facet, at a time
+
+
+def _rim(mesh: Mesh) -> tuple[Halo, Tensor, Tensor]:
+    """This rank's facets whose uses don't cancel: a halo, their vertices in it, their net uses."""
+    faces = faces_of(mesh, mesh.n_manifold_dims)
+    uses = faces.halo.local_index.flatten()
+    net = uses.new_zeros(faces.halo.n_rows).index_add_(0, uses, faces.cell_signs.flatten().long())
+    net = faces.halo._collect(net)
+    return faces.star.points, faces.local_vertices[net != 0], net[net != 0]
+
+
+def _swept(x: Tensor) -> Tensor:
+    """The winding number's derivative in facet vertices `(..., D - 1, D)`, seen from the origin."""
+    if x.shape[-1] == 2:
+        turn, scale = torch.stack([-x[..., 1], x[..., 0]], -1), math.tau * dot(x, x)
+    else:
+        a, b = x.split(1, -2)
+        lengths = dot(x, x).sqrt()
+        turn = torch.linalg.cross(b, a)
+        scale = 2 * math.tau * lengths * (lengths.prod(-2, keepdim=True) + dot(a, b))
+    return turn / scale.masked_fill(scale <= 0, torch.inf)  # on the rim itself there is none
+
+
+def _gradients(mesh: Mesh, own: Tensor, queries: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Of the weighted sum of winding numbers, in this rank's points and queries. A collective."""
+    halo, vertices, net = _rim(mesh)
+    group, points = mesh._group, halo._spread(own).double()
+    corners = points[vertices]
+    at_corners = torch.zeros_like(corners)
+
+    def search(rows: Tensor) -> Tensor:
+        parts = [rows[:0, :-1]]
+        for block in rows.split(max(_PAIRS // max(len(net), 1), 1)):
+            shares = (block[:, -1:] * net)[..., None, None]
+            pulls = _swept(corners - block[:, None, None, :-1]) * shares
+            at_corners.add_(pulls.sum(0))
+            parts.append(-pulls.sum((1, 2)))
+        return torch.cat(parts)
+
+    rows = torch.cat([queries.double(), weights.double()[:, None]], 1)
+    at_queries = torch.zeros_like(rows[:, :-1])
+    rim_sizes = [n for (n,) in group.all_gather_ints([len(net)])]
+    for chunk in chunks(group, len(rows), rows.shape[1]):
+        finite = positions(rows[chunk, :-1].isfinite().all(1))
+        chosen = [finite if n else finite[:0] for n in rim_sizes]
+        for rank, answers in ask_ranks(group, rows[chunk], chosen, search):
+            at_queries[chunk][chosen[rank]] += answers
+    sums = torch.zeros_like(points).index_add_(0, vertices.flatten(), at_corners.flatten(0, 1))
+    return halo._collect(sums).to(own.dtype), at_queries.to(queries.dtype)
+
+
+class _Winding(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, own: Tensor, queries: Tensor, winding: Tensor, mesh: Mesh) -> Tensor:
+        ctx.mesh = mesh.with_data({}, {}, {})  # stays as it is if `mesh.cells` is assigned
+        ctx.save_for_backward(own, queries)
+        return winding.clone()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+        own, queries = ctx.saved_tensors
+        return *_gradients(ctx.mesh, own, queries, weights), None, None
+
+
+def with_gradient(winding: Tensor, mesh: Mesh, queries: Tensor, askers: Group) -> Tensor:
+    """The winding numbers of local queries, differentiable once. It costs nothing until then."""
+    if not (needs_grad(mesh.points) or needs_grad(queries)):
+        return winding
+    own = unwrap(mesh.points) if mesh.is_sharded else replicated(mesh.points, askers)
+    return _Winding.apply(own, queries, winding, mesh)
