@@ -51,11 +51,11 @@ def _at_corners(mesh: Mesh, kernel: Any, each: int) -> tuple[Tensor, Tensor]:
     cells = star.vertices
     require_room(max(cells.numel() * each, star.points.n_rows), mesh._group, "the adjacency")
     counts = zeros((mesh._point_layout.n_local,), torch.int64, mesh.device)
-    shared = len(cells), len(counts), cells, star.points.own.start
-    launch_scatter(row_kernels().count_corners, *shared, each, counts)
+    shared = len(counts), cells.view(-1), star.points.own.start
+    launch_scatter(row_kernels().count_corners, cells.numel(), *shared, each, counts)
     offsets = offsets_of(counts)
     values = empty((int(offsets[-1]),), torch.int32, mesh.device)
-    launch_scatter(kernel, *shared, counts.copy_(offsets[:-1]), values)
+    launch_scatter(kernel, len(cells), *shared, cells.shape[1], counts.copy_(offsets[:-1]), values)
     return offsets, values
 
 
@@ -99,14 +99,15 @@ def _cells_across(faces: Faces) -> Rows:
     """For each own cell, the other cells that use one of its faces."""
     kernels, halo, words = load("meshdp.neighbors._partner_kernels"), faces.star.cells, faces.words
     layout, ids = halo._layout, id_table(halo)
-    partners = empty((halo.n_rows, len(faces.corners)), torch.int32, words.device)
-    if len(words) < partners.numel():
+    per_cell = len(faces.corners)
+    partners = empty((halo.n_rows * per_cell,), torch.int32, words.device)
+    if len(words) < len(partners):
         partners.fill_(-1)
     ends = torch.empty_like(words, dtype=torch.int32)
-    buckets = faces.bucket_offsets, words, len(faces.corners)
-    launch(kernels.slot_partners, len(faces.bucket_offsets) - 1, *buckets, partners.view(-1), ends)
+    buckets = faces.bucket_offsets, words, per_cell
+    launch(kernels.slot_partners, len(faces.bucket_offsets) - 1, *buckets, partners, ends)
     room = longs(halo.n_rows, words)
-    launch(kernels.count_partners, len(room), partners, ends, room)
+    launch(kernels.count_partners, len(room), partners, per_cell, ends, room)
     require_room(int(room.sum()), layout.group, "the cell adjacency")
 
     def rows_from(first: int, counts: Tensor, arrived: Tensor | None = None) -> Rows:
@@ -120,7 +121,7 @@ def _cells_across(faces: Faces) -> Rows:
         out = longs(int(offsets[-1]), words)
         if arrived is not None:
             out[runs(offsets[rows + 1] - extra, extra)] = arrived[order, 1].long()
-        tables = partners, ends, words, ids, first
+        tables = partners, per_cell, ends, words, ids, first
         launch(kernels.fill_partners, len(counts), *tables, offsets, out, counts)
         return packed(offsets, out, counts)
 

@@ -120,17 +120,24 @@ class Faces:
     def _bucket(self) -> tuple[Any, list[Tensor]]:
         """Counting-sort the uses by lowest vertex. Returns the kernel that finishes, with input."""
         kernels, cells, own = face_kernels(), self.star.vertices, self.star.points.own
+        d, width = cells.shape[1] - 1, len(self.corners[0])
         counts = zeros((own.stop - own.start,), torch.int64, cells.device)
-        shared = len(cells), len(counts), cells, self._corner_table(), own.start
-        launch_scatter(kernels.count_faces, *shared, counts)
+        sizes, flat = (len(cells), len(counts)), cells.view(-1)
+        general = *sizes, cells, self._corner_table(), own.start
+        if is_hot := width == d and d > 1:
+            launch_scatter(kernels.count_facets, *sizes, flat, d, own.start, counts)
+        else:
+            launch_scatter(kernels.count_faces, *general, counts)
         offsets = offsets_of(counts)
         cursors, words = counts.copy_(offsets[:-1]), longs(int(offsets[-1]), cells)
-        if len(self.corners[0]) < 3:
-            launch_scatter(kernels.fill_edges, *shared, cursors, words)
-            return kernels.sort_words, [offsets, words]
-        slots = empty((len(words),), torch.int32, cells.device)
-        launch_scatter(kernels.fill_triangles, *shared, cursors, words, slots)
-        return kernels.sort_triangles, [offsets, words, slots]
+        slots = empty((len(words) if width == 3 else 0,), torch.int32, cells.device)
+        uses = [words, slots] if width == 3 else [words]
+        if is_hot:
+            fill = kernels.fill_tetrahedron_facets if d == 3 else kernels.fill_triangle_facets
+            launch_scatter(fill, *sizes, flat, own.start, cursors, *uses)
+        else:
+            launch_scatter(kernels.fill_faces, *general, cursors, words, slots)
+        return kernels.sort_triangles if width == 3 else kernels.sort_words, [offsets, *uses]
 
     def _bucket_wide(self) -> tuple[Any, list[Tensor]]:
         """`_bucket` for any number of vertices, with a face's rank as its key."""

@@ -2,7 +2,8 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import Ints, Ints2, Longs, kernel
+from meshdp.kernels._dialect import Ints, Longs, kernel
+from meshdp.neighbors._contiguous import get, put
 from meshdp.neighbors._face_kernels import cell_of, is_proper, ordered, run_end, slot_of
 from meshdp.neighbors._row_kernels import global_id, sort_distinct
 
@@ -18,52 +19,55 @@ def slot_partners(
     `ends` is written only at such a first use.
     """
     bucket = start + wp.tid()
-    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
+    begin, end = int(get(offsets, bucket)), int(get(offsets, bucket + 1))
     while begin < end:
         stop = run_end(words, begin, end)
-        a = words[begin]
+        a = get(words, begin)
         if stop - begin == 2 and is_proper(a):
-            b = words[begin + 1]
-            partners[slot_of(a)] = cell_of(b, per_cell)
-            partners[slot_of(b)] = cell_of(a, per_cell)
+            b = get(words, begin + 1)
+            put(partners, slot_of(a), cell_of(b, per_cell))
+            put(partners, slot_of(b), cell_of(a, per_cell))
         else:
             mark = int(ALONE)
             if stop - begin > 2 and is_proper(a):
                 mark = -2 - begin
-                ends[begin] = stop
+                put(ends, begin, stop)
             for use in range(begin, stop):
-                partners[slot_of(words[use])] = mark
+                put(partners, slot_of(get(words, use)), mark)
         begin = stop
 
 
 @wp.func
-def is_inner_triangle(partners: Ints2, cell: int) -> bool:
-    if partners.shape[1] != 3:
+def is_inner_triangle(partners: Ints, per_cell: int, cell: int) -> bool:
+    if per_cell != 3:
         return False
-    return (partners[cell, 0] | partners[cell, 1] | partners[cell, 2]) >= 0
+    return (
+        get(partners, 3 * cell) | get(partners, 3 * cell + 1) | get(partners, 3 * cell + 2)
+    ) >= 0
 
 
 @kernel
-def count_partners(start: int, partners: Ints2, ends: Ints, counts: Longs) -> None:
+def count_partners(start: int, partners: Ints, per_cell: int, ends: Ints, counts: Longs) -> None:
     """With repeats. At a face of three or more, a cell counts itself too."""
     cell = start + wp.tid()
-    if is_inner_triangle(partners, cell):
-        counts[cell] = wp.int64(3)
+    if is_inner_triangle(partners, per_cell, cell):
+        put(counts, cell, wp.int64(3))
         return
     n = wp.int64(0)
-    for s in range(partners.shape[1]):
-        partner = partners[cell, s]
+    for s in range(per_cell):
+        partner = get(partners, cell * per_cell + s)
         if partner >= 0:
             n += wp.int64(1)
         elif partner != ALONE:
-            n += wp.int64(ends[-2 - partner] + 2 + partner)
-    counts[cell] = n
+            n += wp.int64(get(ends, -2 - partner) + 2 + partner)
+    put(counts, cell, n)
 
 
 @kernel
 def fill_partners(
     start: int,
-    partners: Ints2,
+    partners: Ints,
+    per_cell: int,
     ends: Ints,
     words: Longs,
     ids: Longs,
@@ -75,22 +79,24 @@ def fill_partners(
     """Fill the front of row i, for cell `first + i`, then leave its distinct other cells there."""
     row = start + wp.tid()
     cell = first + row
-    begin, end = int(offsets[row]), int(offsets[row + 1])
-    if end - begin == 3 and is_inner_triangle(partners, cell):
-        v = ordered(partners[cell, 0], partners[cell, 1], partners[cell, 2])
+    begin, end = int(get(offsets, row)), int(get(offsets, row + 1))
+    if end - begin == 3 and is_inner_triangle(partners, per_cell, cell):
+        v = ordered(
+            get(partners, 3 * cell), get(partners, 3 * cell + 1), get(partners, 3 * cell + 2)
+        )
         if v[0] != v[1] and v[1] != v[2]:  # a cell that met itself would do so twice
             for i in range(3):
-                out[begin + i] = global_id(ids, v[i])
-            counts[row] = wp.int64(3)
+                put(out, begin + i, global_id(ids, v[i]))
+            put(counts, row, wp.int64(3))
             return
     at = int(begin)
-    for s in range(partners.shape[1]):
-        partner = partners[cell, s]
+    for s in range(per_cell):
+        partner = get(partners, cell * per_cell + s)
         if partner >= 0:
-            out[at] = global_id(ids, partner)
+            put(out, at, global_id(ids, partner))
             at += 1
         elif partner != ALONE:
-            for use in range(-2 - partner, ends[-2 - partner]):
-                out[at] = global_id(ids, cell_of(words[use], partners.shape[1]))
+            for use in range(-2 - partner, get(ends, -2 - partner)):
+                put(out, at, global_id(ids, cell_of(get(words, use), per_cell)))
                 at += 1
-    counts[row] = wp.int64(sort_distinct(out, begin, end, global_id(ids, cell)))
+    put(counts, row, wp.int64(sort_distinct(out, begin, end, global_id(ids, cell))))

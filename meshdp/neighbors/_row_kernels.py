@@ -4,7 +4,8 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Ints, Longs, Longs2, array, kernel
+from meshdp.kernels._dialect import Ints, Longs, array, kernel
+from meshdp.neighbors._contiguous import claim, get, is_empty, put
 
 Values = array(Any)
 
@@ -12,9 +13,9 @@ Values = array(Any)
 @wp.func
 def global_id(ids: Longs, local: int) -> wp.int64:
     """An empty table is the identity."""
-    if ids.shape[0] == 0:
+    if is_empty(ids):
         return wp.int64(local)
-    return ids[local]
+    return get(ids, local)
 
 
 @wp.func
@@ -26,15 +27,15 @@ def next_gap(gap: int, is_long: bool) -> int:
 @wp.func
 def insertion_pass(values: Values, begin: int, end: int, gap: int) -> None:
     for i in range(begin + gap, end):
-        moving = values[i]
+        moving = get(values, i)
         to = int(i)
         while to - gap >= begin:
-            other = values[to - gap]
+            other = get(values, to - gap)
             if other <= moving:
                 break
-            values[to] = other
+            put(values, to, other)
             to -= gap
-        values[to] = moving
+        put(values, to, moving)
 
 
 @wp.func
@@ -46,11 +47,11 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
         gap = next_gap(gap, True)
     stop = int(begin)
     for i in range(begin, end):
-        value = values[i]
+        value = get(values, i)
         at = int(stop)
         is_new = bool(value != unwanted)
         while at > begin:
-            before = values[at - 1]
+            before = get(values, at - 1)
             if before <= value:
                 is_new = is_new and before != value
                 break
@@ -58,9 +59,9 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
         if is_new:
             j = int(stop)
             while j > at:
-                values[j] = values[j - 1]
+                put(values, j, get(values, j - 1))
                 j -= 1
-            values[at] = value
+            put(values, at, value)
             stop += 1
     return stop - begin
 
@@ -69,8 +70,8 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
 def sort_local_rows(start: int, offsets: Longs, values: Ints, first: int, counts: Longs) -> None:
     """Row i drops the value `first + i`."""
     row = start + wp.tid()
-    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + row)
-    counts[row] = wp.int64(n)
+    n = sort_distinct(values, int(get(offsets, row)), int(get(offsets, row + 1)), first + row)
+    put(counts, row, wp.int64(n))
 
 
 @kernel
@@ -78,8 +79,10 @@ def sort_global_rows(
     start: int, offsets: Longs, values: Longs, first: wp.int64, counts: Longs
 ) -> None:
     row = start + wp.tid()
-    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + wp.int64(row))
-    counts[row] = wp.int64(n)
+    n = sort_distinct(
+        values, int(get(offsets, row)), int(get(offsets, row + 1)), first + wp.int64(row)
+    )
+    put(counts, row, wp.int64(n))
 
 
 @kernel
@@ -87,60 +90,55 @@ def copy_local_rows(
     start: int, starts: Longs, values: Ints, ids: Longs, offsets: Longs, out: Longs
 ) -> None:
     row = start + wp.tid()
-    shift = int(starts[row] - offsets[row])
-    for i in range(int(offsets[row]), int(offsets[row + 1])):
-        out[i] = global_id(ids, values[i + shift])
+    shift = int(get(starts, row) - get(offsets, row))
+    for i in range(int(get(offsets, row)), int(get(offsets, row + 1))):
+        put(out, i, global_id(ids, get(values, i + shift)))
 
 
 @kernel
 def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, out: Longs) -> None:
     row = start + wp.tid()
-    shift = int(starts[row] - offsets[row])
-    for i in range(int(offsets[row]), int(offsets[row + 1])):
-        out[i] = values[i + shift]
+    shift = int(get(starts, row) - get(offsets, row))
+    for i in range(int(get(offsets, row)), int(get(offsets, row + 1))):
+        put(out, i, get(values, i + shift))
 
 
 @wp.func
 def count(counts: Longs, row: int, low: int, high: int, n: int) -> None:
     if row >= low and row < high:
-        wp.atomic_add(counts, row, wp.int64(n))
+        claim(counts, row, n)
 
 
 @kernel
-def count_corners(low: int, high: int, cells: Longs2, first: int, each: int, counts: Longs) -> None:
-    cell = wp.tid()
-    if cells.shape[1] == 3:  # a loop of known length is unrolled
-        for i in range(3):
-            count(counts, int(cells[cell, i]) - first, low, high, each)
-        return
-    for j in range(cells.shape[1]):
-        count(counts, int(cells[cell, j]) - first, low, high, each)
+def count_corners(
+    low: int, high: int, corners: Longs, first: int, each: int, counts: Longs
+) -> None:
+    """`corners` is the cells, flattened."""
+    count(counts, int(get(corners, wp.tid())) - first, low, high, each)
 
 
 @kernel
-def fill_cells(low: int, high: int, cells: Longs2, first: int, cursors: Longs, out: Ints) -> None:
+def fill_cells(
+    low: int, high: int, corners: Longs, first: int, n: int, cursors: Longs, out: Ints
+) -> None:
     cell = wp.tid()
-    for i in range(cells.shape[1]):
-        row = int(cells[cell, i]) - first
-        if row >= low and row < high:
-            out[int(wp.atomic_add(cursors, row, wp.int64(1)))] = cell
-
-
-@kernel
-def fill_points(low: int, high: int, cells: Longs2, first: int, cursors: Longs, out: Ints) -> None:
-    cell = wp.tid()
-    n = cells.shape[1]
-    if n == 3:
-        v = wp.vec3i(int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2]))
-        for k in range(3):
-            if v[k] - first >= low and v[k] - first < high:
-                to = int(wp.atomic_add(cursors, v[k] - first, wp.int64(2)))
-                out[to] = v[(k + 1) % 3]
-                out[to + 1] = v[(k + 2) % 3]
-        return
     for i in range(n):
-        row = int(cells[cell, i]) - first
+        row = int(get(corners, cell * n + i)) - first
         if row >= low and row < high:
-            at = int(wp.atomic_add(cursors, row, wp.int64(n - 1)))
-            for j in range(n - 1):
-                out[at + j] = int(cells[cell, wp.where(j < i, j, j + 1)])
+            put(out, claim(cursors, row, 1), cell)
+
+
+@kernel
+def fill_points(
+    low: int, high: int, corners: Longs, first: int, n: int, cursors: Longs, out: Ints
+) -> None:
+    begin = wp.tid() * n
+    for i in range(n):
+        row = int(get(corners, begin + i)) - first
+        if row >= low and row < high:
+            at = claim(cursors, row, n - 1)
+            for j in range(3):  # a loop of known length is unrolled, and covers tetrahedra
+                if j < n - 1:
+                    put(out, at + j, int(get(corners, begin + wp.where(j < i, j, j + 1))))
+            for k in range(3, n - 1):
+                put(out, at + k, int(get(corners, begin + wp.where(k < i, k, k + 1))))

@@ -49,7 +49,8 @@ def copy_runs(values: Tensor, starts: Tensor, counts: Tensor) -> Rows:
     """`values[runs(starts, counts)]`, as rows."""
     offsets = offsets_of(counts)
     out = longs(int(offsets[-1]), values)
-    launch(row_kernels().copy_global_rows, len(counts), starts, values, offsets, out)
+    source = starts.contiguous(), values.contiguous()
+    launch(row_kernels().copy_global_rows, len(counts), *source, offsets, out)
     return Rows(counts, offsets, out)
 
 

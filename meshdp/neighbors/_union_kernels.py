@@ -6,6 +6,7 @@ A root only ever hooks to a lower one, by compare-and-swap, so CUDA threads may 
 import warp as wp
 
 from meshdp.kernels._dialect import Flags, Longs, kernel
+from meshdp.neighbors._contiguous import get, put
 from meshdp.neighbors._face_kernels import cell_of, is_proper, key_of
 
 ONE = wp.constant(wp.int64(1))
@@ -15,13 +16,13 @@ ONE = wp.constant(wp.int64(1))
 def find(words: Longs, node: int) -> wp.int64:
     """The node's word relative to its root. Halves the path on the way."""
     at, parity = int(node), wp.int64(0)
-    word = words[at]
+    word = get(words, at)
     while int(word >> ONE) != at:
-        word = words[int(word >> ONE)] ^ (word & ONE)
-        words[at] = word
+        word = get(words, int(word >> ONE)) ^ (word & ONE)
+        put(words, at, word)
         parity = parity ^ (word & ONE)
         at = int(word >> ONE)
-        word = words[at]
+        word = get(words, at)
     return word ^ parity
 
 
@@ -52,9 +53,9 @@ def unite_edges(start: int, first: Longs, second: Longs, parity: Flags, words: L
 def unite_uses(start: int, offsets: Longs, uses: Longs, per_cell: int, words: Longs) -> None:
     """Unite the cells of each proper face in a sorted bucket."""
     bucket = start + wp.tid()
-    for i in range(int(offsets[bucket]) + 1, int(offsets[bucket + 1])):
-        a = uses[i - 1]
-        b = uses[i]
+    for i in range(int(get(offsets, bucket)) + 1, int(get(offsets, bucket + 1))):
+        a = get(uses, i - 1)
+        b = get(uses, i)
         if key_of(a) == key_of(b) and is_proper(a):
             unite(words, cell_of(a, per_cell), cell_of(b, per_cell), wp.int64(0))
 
@@ -62,4 +63,4 @@ def unite_uses(start: int, offsets: Longs, uses: Longs, per_cell: int, words: Lo
 @kernel
 def flatten(start: int, words: Longs, out: Longs) -> None:
     node = start + wp.tid()
-    out[node] = find(words, node)
+    put(out, node, find(words, node))

@@ -101,3 +101,26 @@ def test_the_cache_follows_writes_and_survives_transforms(mode):
         mesh.get_point_to_points_adjacency()
     with pytest.raises(MeshValueError, match="adjacency_codimension"):
         mesh.get_cell_to_cells_adjacency(3)
+
+
+def test_only_seams_are_sent(mode):
+    dense = primitives.torus(n_major=400, n_minor=25)
+    for build in (
+        Mesh.get_point_to_points_adjacency,
+        Mesh.get_cell_to_cells_adjacency,
+        Mesh.is_manifold,
+        Mesh.local_patch,
+        connected_components,
+    ):
+        mesh = mode.shard(dense).rebalance()
+        with mode.sends_at_most(0.1 * dense.cells.nbytes):
+            build(mesh)
+
+
+def test_adjacencies_match_libigl(mode):
+    igl = pytest.importorskip("igl")
+    dense = shuffled(primitives.mobius_strip())
+    mesh, cells = mode.shard(dense), dense.cells.numpy()
+    assert mesh.get_point_to_points_adjacency().to_list() == igl.adjacency_list(cells)
+    across = igl.triangle_triangle_adjacency(cells)[0].tolist()
+    assert mesh.get_cell_to_cells_adjacency().to_list() == [sorted(set(r) - {-1}) for r in across]
