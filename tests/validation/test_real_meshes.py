@@ -35,8 +35,7 @@ def test_counts_of_real_surfaces(mode, name):
 @pytest.mark.ranks(4)
 def test_point_adjacency_of_a_car_sends_little(mode):
     mesh = meshdp.read(real_mesh("openfoam_drivaer_body.obj.gz"), mode.dm).repartition()
-    with mode.sends_at_most(0.1 * mesh.n_cells * 3 * 8) as t:
+    with mode.sends_at_most(0.1 * mesh.n_cells * 3 * 8):
         adjacency = mesh.get_point_to_points_adjacency()
     assert int(adjacency.counts.min()) >= 2
     assert adjacency.n_total_neighbors == 2 * mesh.to_edge_graph().n_cells
-    open("/tmp/topo_traffic","a").write(f"{t.bytes_sent} {mesh.n_cells*24}\n")
