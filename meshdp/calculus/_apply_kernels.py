@@ -1,11 +1,14 @@
 """Weighted differences over a stencil, and their adjoints. Own row i is local row `first + i`."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Doubles2, DoubleVectors, Ints, array, kernel, precision
 
 real, _ = precision(__name__)
-Reals2, Reals3 = array(real, 2), array(real, 3)
+Reals2: Any = array(real, 2)
+Reals3: Any = array(real, 3)
 
 
 @kernel

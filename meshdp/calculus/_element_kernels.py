@@ -1,5 +1,7 @@
 """Assembling point operators from triangles and tetrahedra. `low` and `high` count own rows."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.calculus import _elements
@@ -7,7 +9,7 @@ from meshdp.kernels._dialect import Doubles, DoubleVectors, Ints, Longs2, array,
 from meshdp.kernels._launch import load
 
 real, vec3 = precision(__name__)
-Vectors = array(vec3)
+Vectors: Any = array(vec3)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
 corner, touches = _simplex.corner, _simplex.touches
 FLAT_SQUARED = wp.constant(wp.float64(_elements.FLAT**2))
@@ -28,6 +30,36 @@ def entry(offsets: Ints, neighbors: Ints, row: int, neighbor: int) -> int:
     for k in range(begin, end):
         found += wp.where(neighbors[k] < neighbor, 1, 0)
     return found
+
+
+@wp.func
+def two_entries(offsets: Ints, neighbors: Ints, row: int, a: int, b: int) -> wp.vec2i:
+    found = wp.vec2i(offsets[row])
+    k = wp.uint32(found[0])
+    end = wp.uint32(offsets[row + 1])
+    if end - k > wp.uint32(16):
+        return wp.vec2i(entry(offsets, neighbors, row, a), entry(offsets, neighbors, row, b))
+    while k < end:
+        neighbor = neighbors[k]
+        found += wp.vec2i(wp.where(neighbor < a, 1, 0), wp.where(neighbor < b, 1, 0))
+        k += wp.uint32(1)
+    return found
+
+
+@wp.func
+def triangle(cells: Longs2, cell: int) -> wp.vec3i:
+    row = wp.uint32(cell)  # unsigned, so that Warp doesn't test for negative indices
+    return wp.vec3i(int(cells[row, 0]), int(cells[row, 1]), int(cells[row, 2]))
+
+
+@wp.func
+def misses(ids: wp.vec3i, low: int, high: int) -> bool:
+    return wp.max(ids) < low or wp.min(ids) >= high
+
+
+@wp.func
+def point(points: Vectors, i: int) -> wp.vec3d:
+    return wp.vec3d(points[wp.uint32(i)])
 
 
 @wp.func
@@ -84,24 +116,23 @@ def triangle_couplings(
     cells: Longs2,
     sums: Doubles,
 ) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 3, first + low, first + high):
+    ids = triangle(cells, wp.tid())
+    if misses(ids, first + low, first + high):
         return
-    a = corner(points, cells, cell, 0)
-    b = corner(points, cells, cell, 1)
-    c = corner(points, cells, cell, 2)
+    a = point(points, ids[0])
+    b = point(points, ids[1])
+    c = point(points, ids[2])
     n = wp.cross(b - a, c - a)
     if is_flat(b - a, c - a, n):
         return
     dots = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
     halves = dots * (wp.float64(0.5) / wp.length(n))
     for i in range(3):
-        row = int(cells[cell, i]) - first
+        row = ids[i] - first
         if row >= low and row < high:
-            ahead = entry(offsets, neighbors, row, int(cells[cell, (i + 1) % 3]))
-            behind = entry(offsets, neighbors, row, int(cells[cell, (i + 2) % 3]))
-            wp.atomic_add(sums, ahead, halves[(i + 2) % 3])
-            wp.atomic_add(sums, behind, halves[(i + 1) % 3])
+            slots = two_entries(offsets, neighbors, row, ids[(i + 1) % 3], ids[(i + 2) % 3])
+            wp.atomic_add(sums, wp.uint32(slots[0]), halves[(i + 2) % 3])
+            wp.atomic_add(sums, wp.uint32(slots[1]), halves[(i + 1) % 3])
 
 
 @kernel

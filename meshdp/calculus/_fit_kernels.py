@@ -5,7 +5,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.calculus import _fit, _tangents
-from meshdp.kernels._dialect import Doubles2, DoubleVectors, Ints, Longs2, array, kernel, precision
+from meshdp.kernels._dialect import DoubleVectors, Ints, Longs2, array, kernel, precision
 from meshdp.kernels._launch import load
 
 
@@ -14,10 +14,13 @@ def _constant(value: float) -> Any:
 
 
 real, vec3 = precision(__name__)
-Vectors = array(vec3)
-_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-angle, corner, touches = _simplex.angle, _simplex.corner, _simplex.touches
-is_flat = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real)).is_flat
+Vectors: Any = array(vec3)
+Sums: Any = wp.types.vector(5, wp.float64)  # weighted normals, their weights, opposite edges
+PointSums: Any = array(Sums)
+angle = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real)).angle
+_elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
+triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
+is_flat = _elements.is_flat
 ZERO, HALF, ONE, FOUR = map(_constant, (0, 0.5, 1, 4))
 OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z = map(_constant, _tangents.OBLIQUE)
 CLOSED_SQUARED = _constant(_tangents.CLOSED**2)
@@ -32,15 +35,14 @@ ROUND = _constant(1e-2)  # above this ratio of moments, turning them to the fram
 
 @kernel
 def normal_sums(
-    low: int, high: int, first: int, points: Vectors, cells: Longs2, sums: Doubles2
+    low: int, high: int, first: int, points: Vectors, cells: Longs2, sums: PointSums
 ) -> None:
-    """Each row of `sums`: the weighted normals, their weights, and the opposite edges."""
-    cell = wp.tid()
-    if not touches(cells, cell, 3, first + low, first + high):
+    ids = triangle(cells, wp.tid())
+    if misses(ids, first + low, first + high):
         return
-    a = corner(points, cells, cell, 0)
-    b = corner(points, cells, cell, 1)
-    c = corner(points, cells, cell, 2)
+    a = point(points, ids[0])
+    b = point(points, ids[1])
+    c = point(points, ids[2])
     n = wp.cross(b - a, c - a)
     rise = wp.length(n)
     weights = wp.vec3d()
@@ -53,20 +55,20 @@ def normal_sums(
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
     opposite = wp.vec3d(wp.dot(b - c, axis), wp.dot(c - a, axis), wp.dot(a - b, axis))
     for i in range(3):
-        row = int(cells[cell, i]) - first
+        row = ids[i] - first
         if row >= low and row < high:
-            for k in range(3):
-                wp.atomic_add(sums, row, k, n[k] * weights[i])
-            wp.atomic_add(sums, row, 3, rise * weights[i])
-            wp.atomic_add(sums, row, 4, opposite[i])
+            part = n * weights[i]
+            parts = Sums(part[0], part[1], part[2], rise * weights[i], opposite[i])
+            wp.atomic_add(sums, wp.uint32(row), parts)
 
 
 @kernel
-def believed_normals(start: int, sums: Doubles2, normals: DoubleVectors) -> None:
+def believed_normals(start: int, sums: PointSums, normals: DoubleVectors) -> None:
     i = start + wp.tid()
-    total = wp.vec3d(sums[i, 0], sums[i, 1], sums[i, 2])
-    is_closed = sums[i, 4] * sums[i, 4] <= CLOSED_SQUARED * sums[i, 3]
-    needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * sums[i, 3]
+    found = sums[i]
+    total = wp.vec3d(found[0], found[1], found[2])
+    is_closed = found[4] * found[4] <= CLOSED_SQUARED * found[3]
+    needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * found[3]
     size = wp.length(total)
     normals[i] = total * wp.where(size > needed, ONE / size, ZERO)
 
@@ -106,7 +108,7 @@ def fit_weights(
     i = start + wp.tid()
     begin = offsets[i]
     end = offsets[i + 1]
-    own = wp.vec3d(positions[first + i])
+    own = point(positions, first + i)
     nearest = COINCIDENT_SQUARED * wp.length_sq(own)
 
     moments = wp.mat33d()
@@ -114,7 +116,7 @@ def fit_weights(
     longest = wp.float64(0.0)
     all_weights = wp.float64(0.0)
     for k in range(begin, end):
-        other = wp.vec3d(positions[neighbors[k]])
+        other = point(positions, neighbors[wp.uint32(k)])
         step = other - own
         weight = weight_of(step, nearest)
         moments += wp.outer(step * weight, step)
@@ -136,7 +138,7 @@ def fit_weights(
     if weakest < ROUND * moments[0, 0] or (n_tangents == 2 and not intrinsic):
         moments = wp.mat33d()
         for k in range(begin, end):
-            step = wp.vec3d(positions[neighbors[k]]) - own
+            step = point(positions, neighbors[wp.uint32(k)]) - own
             turned = frame * step
             moments += wp.outer(turned * weight_of(step, nearest), turned)
 
@@ -171,5 +173,5 @@ def fit_weights(
 
     solve = back * inverse
     for k in range(begin, end):
-        step = wp.vec3d(positions[neighbors[k]]) - own
-        out[k] = solve * (frame * step * weight_of(step, nearest))
+        step = point(positions, neighbors[wp.uint32(k)]) - own
+        out[wp.uint32(k)] = solve * (frame * step * weight_of(step, nearest))

@@ -1,65 +1,83 @@
 """Curvature on triangles in 3D, in float64 arithmetic."""
 
+from typing import Any
+
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, DoubleVectors, Longs2, array, kernel, precision
+from meshdp.kernels._dialect import Doubles, Longs2, array, kernel, precision
 from meshdp.kernels._launch import load
 
 real, vec3 = precision(__name__)
-Reals, Vectors = array(real), array(vec3)
+Reals: Any = array(real)
+Vectors: Any = array(vec3)
+Sums: Any = wp.types.vector(7, wp.float64)  # the area's gradient, the weighted normal, the area
+PointSums: Any = array(Sums)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
 _elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-add_vector, corner, touches = _simplex.add_vector, _simplex.corner, _simplex.touches
-reciprocal, is_flat = _simplex.reciprocal, _elements.is_flat
-HALF, PI = _simplex.HALF, _simplex.PI
+angle, reciprocal, ZERO, HALF, PI = (
+    getattr(_simplex, name) for name in ("angle", "reciprocal", "ZERO", "HALF", "PI")
+)
+triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
+is_flat = _elements.is_flat
 
 
 @kernel
-def area_gradients(
-    low: int, high: int, points: Vectors, cells: Longs2, sums: DoubleVectors
-) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 3, low, high):
+def surface_sums(low: int, high: int, points: Vectors, cells: Longs2, sums: PointSums) -> None:
+    ids = triangle(cells, wp.tid())
+    if misses(ids, low, high):
         return
-    a = corner(points, cells, cell, 0)
-    u = corner(points, cells, cell, 1) - a
-    v = corner(points, cells, cell, 2) - a
-    n = wp.cross(u, v)
-    if is_flat(u, v, n):
+    a = point(points, ids[0])
+    b = point(points, ids[1])
+    c = point(points, ids[2])
+    n = wp.cross(b - a, c - a)
+    rise = wp.length(n)
+    if rise == ZERO:
         return
-    n *= HALF / wp.length(n)
-    add_vector(sums, cells[cell, 0], low, high, wp.cross(u - v, n))
-    add_vector(sums, cells[cell, 1], low, high, wp.cross(v, n))
-    add_vector(sums, cells[cell, 2], low, high, wp.cross(n, u))
+    scale = HALF / rise
+    half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
+    sides = wp.matrix_from_rows(c - b, a - c, b - a)
+    runs = -wp.vec3d(
+        wp.dot(sides[1], sides[2]), wp.dot(sides[2], sides[0]), wp.dot(sides[0], sides[1])
+    )
+    for i in range(3):
+        if ids[i] >= low and ids[i] < high:
+            voronoi = wp.length_sq(sides[(i + 1) % 3]) * runs[(i + 1) % 3]
+            voronoi += wp.length_sq(sides[(i + 2) % 3]) * runs[(i + 2) % 3]
+            obtuse = wp.where(runs[i] < ZERO, rise, HALF * rise)
+            area = HALF * HALF * wp.where(wp.min(runs) < ZERO, obtuse, voronoi * scale)
+            pull = wp.cross(half_normal, sides[i])
+            up = n * (HALF * angle(rise, runs[i]))
+            parts = Sums(pull[0], pull[1], pull[2], up[0], up[1], up[2], area)
+            wp.atomic_add(sums, wp.uint32(ids[i]), parts)
 
 
 @kernel
-def mean_curvatures(
-    start: int, pulls: DoubleVectors, areas: Reals, normals: Vectors, out: Reals
-) -> None:
+def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
     i = start + wp.tid()
-    out[i] = real(HALF * wp.dot(pulls[i], wp.vec3d(normals[i])) * reciprocal(wp.float64(areas[i])))
+    found = sums[i]
+    pull = wp.vec3d(found[0], found[1], found[2])
+    up = wp.vec3d(found[3], found[4], found[5])
+    out[i] = real(HALF * wp.dot(pull, up) * reciprocal(wp.length(up) * found[6]))
 
 
 @kernel
 def angle_sums(
     low: int, high: int, first: int, points: Vectors, cells: Longs2, sums: Doubles
 ) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 3, first + low, first + high):
+    ids = triangle(cells, wp.tid())
+    if misses(ids, first + low, first + high):
         return
-    for i in range(3):
-        if cells[cell, i] == cells[cell, (i + 1) % 3]:
-            return
-    a = corner(points, cells, cell, 0)
-    b = corner(points, cells, cell, 1)
-    c = corner(points, cells, cell, 2)
+    a = point(points, ids[0])
+    b = point(points, ids[1])
+    c = point(points, ids[2])
+    if ids[0] == ids[1] or ids[1] == ids[2] or ids[2] == ids[0]:
+        return
     rise = wp.length(wp.cross(b - a, c - a))
     runs = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
     for i in range(3):
-        row = int(cells[cell, i]) - first
+        row = ids[i] - first
         if row >= low and row < high:
-            angle = wp.atan2(rise, runs[i])
-            if rise == wp.float64(0.0) and runs[i] == wp.float64(0.0):
-                angle = PI / wp.where(a == b and b == c, wp.float64(3.0), wp.float64(2.0))
-            wp.atomic_add(sums, row, angle)
+            opening = wp.atan2(rise, runs[i])
+            if rise == ZERO and runs[i] == ZERO:
+                opening = PI / wp.where(a == b and b == c, wp.float64(3.0), wp.float64(2.0))
+            wp.atomic_add(sums, row, opening)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from meshdp.calculus._integrals import require_cells
 from meshdp.calculus._stencil import if_hot
 from meshdp.errors import MeshValueError
 from meshdp.geometry._evaluate import per_point
-from meshdp.geometry._simplex import length, safe_divide
+from meshdp.geometry._simplex import corner_areas, corner_normals, length, safe_divide, unit
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch, launch_scatter, load
 from meshdp.kernels._memory import empty, zeros
@@ -23,17 +24,26 @@ if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
 
-def _area_gradients(points: Tensor, cells: Tensor) -> Tensor:
-    out = zeros((len(points), 3), torch.float64, points.device)
-    kernel = load("meshdp.curvature._curvature_kernels", points.dtype).area_gradients
-    launch_scatter(kernel, len(cells), len(points), points, cells, out)
+def _kernels(dtype: torch.dtype) -> Any:
+    return load("meshdp.curvature._curvature_kernels", dtype)
+
+
+def _corner_parts(corners: Tensor) -> Tensor:
+    """At each corner: the measure's gradient, the weighted normal if there is one, the measure."""
+    has_normal = corners.shape[1] == corners.shape[2]
+    normals = [corner_normals(corners, True, True)] if has_normal else []
+    return torch.cat([measure_gradients(corners), *normals, corner_areas(corners).unsqueeze(2)], 2)
+
+
+def _sums_kernel(points: Tensor, cells: Tensor) -> Tensor:
+    out = zeros((len(points), 7), torch.float64, points.device)
+    launch_scatter(_kernels(points.dtype).surface_sums, len(cells), len(points), points, cells, out)
     return out
 
 
-def _along_normals(pulls: Tensor, areas: Tensor, normals: Tensor) -> Tensor:
-    out = empty((len(areas),), areas.dtype, areas.device)
-    kernel = load("meshdp.curvature._curvature_kernels", areas.dtype).mean_curvatures
-    launch(kernel, len(out), pulls, areas, normals, out)
+def _signed_kernel(dtype: torch.dtype, sums: Tensor) -> Tensor:
+    out = empty((len(sums),), dtype, sums.device)
+    launch(_kernels(dtype).mean_curvatures, len(out), sums, out)
     return out
 
 
@@ -49,20 +59,20 @@ def mean_curvature_vertices(mesh: Mesh) -> Tensor:
         raise MeshValueError(
             "mean curvature needs a curve or surface, but this mesh fills its space"
         )
-    d = mesh.n_manifold_dims
+    d, dtype = mesh.n_manifold_dims, mesh.points.dtype
 
-    def signed(pulls: Tensor, areas: Tensor, normals: Tensor) -> Tensor:
-        return safe_divide((pulls * normals).sum(1), d * areas.double()).to(areas.dtype)
+    def signed(sums: Tensor) -> Tensor:
+        pulls, normals = sums[:, :-1].tensor_split(2, 1)
+        return safe_divide((pulls * unit(normals)).sum(1), d * sums[:, -1]).to(dtype)
 
-    def unsigned(pulls: Tensor, areas: Tensor, on_boundary: Tensor) -> Tensor:
-        sizes = length(pulls).masked_fill(on_boundary, 0)
-        return safe_divide(sizes, d * areas.double()).to(areas.dtype)
+    def unsigned(sums: Tensor, on_boundary: Tensor) -> Tensor:
+        sizes = length(sums[:, :-1]).masked_fill(on_boundary, 0)
+        return safe_divide(sizes, d * sums[:, -1]).to(dtype)
 
     def build() -> Tensor:
-        pulls = per_point(mesh, measure_gradients, if_hot(mesh, _area_gradients))
+        sums = per_point(mesh, _corner_parts, if_hot(mesh, _sums_kernel))
         if mesh.codimension > 1:
-            return map_rows(unsigned, pulls, mesh.point_areas, get_boundary_vertices(mesh))
-        fused = Fused(signed, if_hot(mesh, _along_normals))
-        return map_rows(fused, pulls, mesh.point_areas, mesh.point_normals)
+            return map_rows(unsigned, sums, get_boundary_vertices(mesh))
+        return map_rows(Fused(signed, if_hot(mesh, partial(_signed_kernel, dtype))), sums)
 
     return mesh._geometry("mean_curvature", build)

@@ -1,11 +1,15 @@
 """One step of relaxation towards the weighted mean of the neighbours."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Flags, Ints, array, kernel, precision
 
 real, vec3 = precision(__name__)
-Reals, Reals2, Vectors = array(real), array(real, 2), array(vec3)
+Reals: Any = array(real)
+Reals2: Any = array(real, 2)
+Vectors: Any = array(vec3)
 
 
 @kernel
@@ -24,9 +28,13 @@ def relax_vectors(
     own = values[first + i]
     pull = vec3()
     total = real(0.0)
-    for k in range(offsets[i], offsets[i + 1]):
-        pull += (values[neighbors[k]] - own) * weights[k]
-        total += weights[k]
+    k = wp.uint32(offsets[i])  # unsigned, so that Warp doesn't test for negative indices
+    end = wp.uint32(offsets[i + 1])
+    while k < end:
+        weight = weights[k]
+        pull += (values[wp.uint32(neighbors[k])] - own) * weight
+        total += weight
+        k += wp.uint32(1)
     if total > real(0.0) and not held[i]:
         own += pull * (factor / total)
     out[first + i] = own

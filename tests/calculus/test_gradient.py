@@ -81,20 +81,15 @@ def test_creases_and_knife_edges_are_exact(mode):
     flat = primitives.rectangle(4, 3, **F64)
     x, y = (flat.points - 0.5).unbind(1)
     knife = mode.shard(Mesh(torch.stack([x.abs(), y, 0.02 * x], 1), flat.cells))
-    for mesh, source, normals in [
-        (cube, "points", cube.point_normals),
-        (cube, "cells", cube.cell_normals),
-        (knife, "cells", knife.cell_normals),
+    for mesh, source, rows in [
+        (cube, "points", slice(None)),
+        (cube, "cells", slice(None)),
+        (knife, "points", (x == 0) & (y.abs() < 0.5)),
     ]:
-        normals = mode.full(normals)
+        normals = mode.full(mesh.point_normals if source == "points" else mesh.cell_normals)[rows]
         expected = torch.eye(3) - normals[:, :, None] * normals[:, None]
-        rows = slice(None) if mesh is cube else slice(0, 0)
-        mode.check(mode.full(position_gradient(mesh, source))[rows], expected[rows])
-        assert mode.full(position_gradient(mesh, source)).norm(dim=1).max() < 1 + 1e-9
-    on_edge = (x == 0) & (y.abs() < 0.5)
-    found = mode.full(position_gradient(knife, "points"))[on_edge]
-    normals = mode.full(knife.point_normals)[on_edge]
-    mode.check(found, torch.eye(3) - normals[:, :, None] * normals[:, None], 1e-10)
+        mode.check(mode.full(position_gradient(mesh, source))[rows], expected)
+    assert position_gradient(knife, "cells").norm(dim=1).max() < 1 + 1e-9
 
 
 def test_winding_and_baffles_do_not_spoil_the_tangent_plane(mode):

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from meshdp import Mesh, MeshError
+from meshdp import Mesh, MeshError, primitives
 from meshdp.calculus import surface_forces
 from tests.harness.shapes import TETRAHEDRON_AREA, mesh_of, square, tetrahedron_surface
 
@@ -98,6 +98,37 @@ def test_patches_shear_and_conventions(mode):
     )
     for ours, theirs in zip(loads, same):
         mode.check(ours, theirs)
+
+
+def test_drag_converges_to_stokes_law(mode):
+    for source in ("points", "cells"):
+        errors = []
+        for level in (2, 3):
+            sphere = primitives.stokes_sphere(level, 2, 0.5, 3, data_source=source)
+            loads = surface_forces(mode.shard(sphere), "pressure", "shear")
+            errors.append(abs(loads.force[0].item() / (6 * math.pi * 0.5 * 2 * 3) - 1))
+            mode.check(torch.cat([loads.force[1:], loads.moment]), [0.0] * 5, scale=50)
+        assert errors[1] < 0.3 * errors[0] and errors[1] < 0.01
+
+
+@pytest.mark.ranks(0, 3)
+def test_integrals_compile_whole(mode):
+    cell_data = {"p": tensor([3, 5]), "patch_id": torch.tensor([1, 0])}
+    mesh = mode.shard(square(cell_data=cell_data, patch_names=["a", "b"]))
+
+    def loss(points):
+        moved = mesh.replace(points=points)
+        loads = surface_forces(moved, "p", points, reference_pressure=1, center=(1, 0, 0))
+        totals = moved.integrate("p") + moved.integrate_flux(points + 1)
+        return totals + loads.moment.sum() + loads.patch_force[0].sum()
+
+    results = []
+    for fn in (loss, torch.compile(loss, fullgraph=True, backend="aot_eager")):
+        points = mesh.points.clone().requires_grad_()
+        value = fn(points)
+        results.append((value, *torch.autograd.grad(value, points)))
+    for eager, compiled in zip(*results):
+        mode.check(compiled, eager)
 
 
 def test_bad_integrands_are_named(mode):
