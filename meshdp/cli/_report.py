@@ -48,13 +48,13 @@ def _shown(value: Any) -> str:
 
 def _lines(entries: dict[str, Any], indent: str) -> Iterator[str]:
     width = max(len(_shown(key)) for key in entries)
+    is_wide = any(len(_shown(value)) > _INLINE_WIDTH for value in entries.values())
     for key, value in entries.items():
-        line = f"{indent}{_shown(key):{width}}  {_shown(value)}"
-        if isinstance(value, dict) and value and (not indent or len(_shown(value)) > _INLINE_WIDTH):
+        if isinstance(value, dict) and value and (is_wide or not indent):
             yield indent + _shown(key)
             yield from _lines(value, indent + "  ")
         else:
-            yield line
+            yield f"{indent}{_shown(key):{width}}  {_shown(value)}"
 
 
 def as_text(result: dict[str, Any]) -> str:
