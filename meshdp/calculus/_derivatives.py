@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from tensordict import TensorDict
@@ -20,6 +20,7 @@ from meshdp.fields._access import (
     ID_KEYS,
     Field,
     Key,
+    Path,
     expand_keys,
     find,
     key_name,
@@ -217,9 +218,10 @@ def _with_gradients(
         paths = [path for path, x in leaves(data) if x.is_floating_point() and path not in ID_KEYS]
     else:
         is_path = isinstance(keys, tuple) and keys and all(isinstance(part, str) for part in keys)
+        path = cast(Path, keys)  # a tuple of names is one nested key, if there is such a field
         paths = expand_keys(
-            data, [keys] if is_path and find(data, keys) is not None else keys, name
-        )  # type: ignore[arg-type, list-item]
+            data, [path] if is_path and find(data, path) is not None else keys, name
+        )
     targets = [(*path[:-1], f"{path[-1]}_gradient") for path in paths]
     for target in targets:
         if find(data, target) is not None and not overwrite:

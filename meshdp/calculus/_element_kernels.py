@@ -11,7 +11,7 @@ from meshdp.kernels._launch import load
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-corner, touches = _simplex.corner, _simplex.touches
+corner, corner_dots, touches = _simplex.corner, _simplex.corner_dots, _simplex.touches
 FLAT_SQUARED = wp.constant(wp.float64(_elements.FLAT**2))
 
 
@@ -125,8 +125,7 @@ def triangle_couplings(
     n = wp.cross(b - a, c - a)
     if is_flat(b - a, c - a, n):
         return
-    dots = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
-    halves = dots * (wp.float64(0.5) / wp.length(n))
+    halves = corner_dots(a, b, c) * (wp.float64(0.5) / wp.length(n))
     for i in range(3):
         row = ids[i] - first
         if row >= low and row < high:

@@ -17,7 +17,8 @@ real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Sums: Any = wp.types.vector(5, wp.float64)  # weighted normals, their weights, opposite edges
 PointSums: Any = array(Sums)
-angle = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real)).angle
+_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
+angles, corner_dots = _simplex.angles, _simplex.corner_dots
 _elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
 triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
 is_flat = _elements.is_flat
@@ -47,11 +48,7 @@ def normal_sums(
     rise = wp.length(n)
     weights = wp.vec3d()
     if not is_flat(b - a, c - a, n):
-        weights = HALF * wp.vec3d(
-            angle(rise, wp.dot(b - a, c - a)),
-            angle(rise, wp.dot(a - b, c - b)),
-            angle(rise, wp.dot(a - c, b - c)),
-        )
+        weights = HALF * angles(rise, corner_dots(a, b, c))
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
     opposite = wp.vec3d(wp.dot(b - c, axis), wp.dot(c - a, axis), wp.dot(a - b, axis))
     for i in range(3):

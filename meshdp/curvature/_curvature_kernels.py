@@ -1,5 +1,6 @@
 """Curvature on triangles in 3D, in float64 arithmetic."""
 
+import math
 from typing import Any
 
 import warp as wp
@@ -14,11 +15,10 @@ Sums: Any = wp.types.vector(7, wp.float64)  # the area's gradient, the weighted 
 PointSums: Any = array(Sums)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
 _elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-angle, reciprocal, ZERO, HALF, PI = (
-    getattr(_simplex, name) for name in ("angle", "reciprocal", "ZERO", "HALF", "PI")
-)
+angles, corner_dots, reciprocal = _simplex.angles, _simplex.corner_dots, _simplex.reciprocal
 triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
 is_flat = _elements.is_flat
+ZERO, HALF, PI = (wp.constant(wp.float64(x)) for x in (0, 0.5, math.pi))
 
 
 @kernel
@@ -36,9 +36,8 @@ def surface_sums(low: int, high: int, points: Vectors, cells: Longs2, sums: Poin
     scale = HALF / rise
     half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
     sides = wp.matrix_from_rows(c - b, a - c, b - a)
-    runs = -wp.vec3d(
-        wp.dot(sides[1], sides[2]), wp.dot(sides[2], sides[0]), wp.dot(sides[0], sides[1])
-    )
+    runs = corner_dots(a, b, c)
+    weights = HALF * angles(rise, runs)
     for i in range(3):
         if ids[i] >= low and ids[i] < high:
             voronoi = wp.length_sq(sides[(i + 1) % 3]) * runs[(i + 1) % 3]
@@ -46,7 +45,7 @@ def surface_sums(low: int, high: int, points: Vectors, cells: Longs2, sums: Poin
             obtuse = wp.where(runs[i] < ZERO, rise, HALF * rise)
             area = HALF * HALF * wp.where(wp.min(runs) < ZERO, obtuse, voronoi * scale)
             pull = wp.cross(half_normal, sides[i])
-            up = n * (HALF * angle(rise, runs[i]))
+            up = n * weights[i]
             parts = Sums(pull[0], pull[1], pull[2], up[0], up[1], up[2], area)
             wp.atomic_add(sums, wp.uint32(ids[i]), parts)
 
@@ -73,7 +72,7 @@ def angle_sums(
     if ids[0] == ids[1] or ids[1] == ids[2] or ids[2] == ids[0]:
         return
     rise = wp.length(wp.cross(b - a, c - a))
-    runs = wp.vec3d(wp.dot(b - a, c - a), wp.dot(a - b, c - b), wp.dot(a - c, b - c))
+    runs = corner_dots(a, b, c)
     for i in range(3):
         row = ids[i] - first
         if row >= low and row < high:
