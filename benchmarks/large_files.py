@@ -55,7 +55,9 @@ def save(data, path, compress):
     from vtkmodules import vtkIOXML
 
     is_surface = path.suffix == ".vtp"
-    writer = (vtkIOXML.vtkXMLPolyDataWriter if is_surface else vtkIOXML.vtkXMLUnstructuredGridWriter)()
+    writer = (
+        vtkIOXML.vtkXMLPolyDataWriter if is_surface else vtkIOXML.vtkXMLUnstructuredGridWriter
+    )()
     writer.SetInputData(data)
     writer.SetFileName(str(path))
     writer.EncodeAppendedDataOff()

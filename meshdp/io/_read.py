@@ -137,8 +137,9 @@ def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> 
     with agreed_on(file, group):
         if group.rank == 0:
             kind = _existing_format(file)
-            with _unpacked(file, kind) as plain:
-                info = getattr(kind.module, "describe", lambda _: None)(plain)
+            if hasattr(kind.module, "describe"):
+                with _unpacked(file, kind) as plain:
+                    info = kind.module.describe(plain)
             info = info or _describe_mesh(read(file))
     found: Any = group.broadcast_object(info)
     return found

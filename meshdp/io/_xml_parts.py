@@ -18,6 +18,7 @@ from meshdp.io._xml_arrays import Array
 from meshdp.io._xml_scan import Document, Element, scan
 
 KINDS = ("UnstructuredGrid", "PolyData")
+INDEX_KINDS = ("PUnstructuredGrid", "PPolyData")
 # PolyData's lists of cells, in the order of its cell data.
 SECTIONS = {
     "Verts": vtk.POLY_VERTEX,
@@ -178,9 +179,7 @@ def dataset_of(document: Document, kinds: tuple[str, ...]) -> Element:
     return found[0]
 
 
-def open_dataset(
-    path: Path, kinds: tuple[str, ...] = (*KINDS, *("P" + k for k in KINDS))
-) -> Dataset:
+def open_dataset(path: Path, kinds: tuple[str, ...] = KINDS + INDEX_KINDS) -> Dataset:
     document = scan(path)
     element = dataset_of(document, kinds)
     global_data = keyed(document, element.arrays("FieldData"))

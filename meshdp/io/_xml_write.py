@@ -23,7 +23,7 @@ from meshdp.io import _piece as vtk
 from meshdp.io._ghosts import ghost_cells_of
 from meshdp.io._xml_append import Appender
 from meshdp.io._xml_arrays import STORED_AS, TYPES, dtype_name
-from meshdp.io._xml_parts import KINDS, dataset_of, piece_files
+from meshdp.io._xml_parts import INDEX_KINDS, dataset_of, piece_files
 from meshdp.io._xml_scan import NOTE, scan
 from meshdp.mesh import Mesh
 from meshdp.sharded._halo import Halo
@@ -126,8 +126,8 @@ def write(
         raise MeshValueError(f"{suffix} needs the names {POINT_IDS} and {vtk.GHOSTS} for itself")
     piece = _add_own_piece(document, mesh, d == 3 if ghost_cells is None else ghost_cells)
     # A new folder each time, so that the old index stays whole until it is replaced.
-    group, stem = mesh._group, _NOT_XML.sub("_", path.stem)[:100]
-    folder = f"{stem}_pieces_{group.broadcast_object(secrets.token_hex(4))}"
+    group = mesh._group
+    folder = _folder_prefix(path) + group.broadcast_object(secrets.token_hex(4))
     names = [f"{folder}/{rank}.{suffix[2:]}" for rank in range(group.size)]
     with group.agreed():
         (path.parent / folder).mkdir(exist_ok=True)
@@ -137,11 +137,15 @@ def write(
         path.write_bytes(_index(kind, note, piece, names).text())
 
 
+def _folder_prefix(path: Path) -> str:
+    return _NOT_XML.sub("_", path.stem)[:56] + "_pieces_"
+
+
 def companions(path: Path) -> list[Path]:
     """The folder of pieces that meshdp wrote for this index."""
-    dataset = dataset_of(scan(path), tuple("P" + kind for kind in KINDS))
+    dataset = dataset_of(scan(path), INDEX_KINDS)
     folders = {file.parent for file in piece_files(path, dataset)}
-    ours = re.escape(_NOT_XML.sub("_", path.stem)[:100]) + "_pieces_[0-9a-f]{8}"
+    ours = re.escape(_folder_prefix(path)) + "[0-9a-f]{8}"
     return [f for f in folders if f.parent == path.parent and re.fullmatch(ours, f.name)]
 
 
@@ -151,7 +155,8 @@ def _add_global_data(document: Document, mesh: Mesh) -> None:
     def add_texts(key: Key, texts: Any) -> Element:
         if not all(isinstance(text, str) and "\0" not in text for text in texts):
             raise MeshTypeError(f"VTK can't hold {key_name(key)}: it is not plain text")
-        data = torch.tensor(list("".join(t + "\0" for t in texts).encode()), dtype=torch.uint8)
+        joined = "".join(text + "\0" for text in texts).encode()
+        data = torch.tensor(list(joined), dtype=torch.uint8, device="cpu")
         element = document.add(section, key, torch.uint8, (), lambda: data)
         element.tag = "Array"
         element.attrib |= {"type": "String", "NumberOfTuples": str(len(texts))}

@@ -77,7 +77,7 @@ def test_vtk_reads_the_output_with_no_seams(mode, tmp_path):
     sphere, box = laden(primitives.icosphere(2)), laden(primitives.tetrahedral_box(3))
     for name, options in (("a.vtp", {}), ("b.vtu", {"compress": True}), ("c.pvtp", {})):
         meshdp.write(mode.shard(sphere), tmp_path / name, **options)
-        data = pyvista.read(tmp_path / name) if name != 'c.pvtp' else read_pvtp(tmp_path / name)
+        data = pyvista.read(tmp_path / name) if name != "c.pvtp" else read_pvtp(tmp_path / name)
         centres = sphere.cell_centroids
         assert np.allclose(data.cell_centers().points, centres, atol=1e-6)
         assert np.array_equal(data.cell_data["patch_id"], sphere.cell_data["patch_id"])

@@ -147,7 +147,9 @@ def write_index(path, pieces):
     listed = "".join(f'<Piece Source="{name}"/>' for name in names)
     points = '<PPoints><PDataArray type="Float64" NumberOfComponents="3"/></PPoints>'
     fields = '<PCellData><PDataArray type="Int64" Name="id"/></PCellData>'
-    path.write_text(f'<VTKFile type="P{kind}"><P{kind}>{points}{fields}{listed}</P{kind}></VTKFile>')
+    path.write_text(
+        f'<VTKFile type="P{kind}"><P{kind}>{points}{fields}{listed}</P{kind}></VTKFile>'
+    )
     return path
 
 
@@ -175,7 +177,9 @@ def test_polydata_cells_are_numbered_as_vtk_does(mode, tmp_path):
 
     def piece(i):
         cells = {"verts": [2, 0, 3], "lines": [3, 0, 1, 2], "faces": [4, 0, 1, 2, 3]}
-        data = pyvista.PolyData(np.add(SQUARE, [0, 0, i], dtype=float), **cells, strips=[4, 0, 1, 3, 2])
+        data = pyvista.PolyData(
+            np.add(SQUARE, [0, 0, i], dtype=float), **cells, strips=[4, 0, 1, 3, 2]
+        )
         data.cell_data["id"] = np.arange(4) + 10 * i
         return data
 
