@@ -19,6 +19,7 @@ from meshdp.geometry._ragged import Ragged
 from meshdp.geometry._simplex import area_vector, unit
 from meshdp.repair._degenerate import is_flat
 from meshdp.repair._edge_uses import are_new_edges
+from meshdp.repair._merge import would_merge
 from meshdp.repair._reports import HoleReport
 from meshdp.repair._rims import Loops, boundary_loops
 from meshdp.repair._subset import look_up
@@ -62,7 +63,7 @@ def _clipped_ears(
     return cells, loop, chosen & (faults == 0)
 
 
-def _caps(mesh: Mesh, loops: Loops) -> _Caps:
+def _caps(mesh: Mesh, loops: Loops, tolerance: float | None) -> _Caps:
     sizes, n_loops = loops.sizes, len(loops.sizes)
     loop = torch.repeat_interleave(sizes)
     corners = look_up(unwrap(mesh.points.detach()), mesh._point_layout, loops.points)
@@ -77,12 +78,15 @@ def _caps(mesh: Mesh, loops: Loops) -> _Caps:
     normals = unit(sums(blades))[loop]
     neighbours = unit(area_vector(torch.stack([tails.xyz, heads.xyz, apexes.xyz], 1)))
     is_hole = _count(loop, (neighbours * normals).sum(1) < _COPLANAR, n_loops) > 0
-    fan_fits = _count(loop, is_flat(fans), n_loops) == 0
+    fan_fits = is_hole & (sizes > 3) & (_count(loop, is_flat(fans), n_loops) == 0)
+    if mesh._group.any(fan_fits.any()):
+        new = centres[fan_fits, : mesh.n_spatial_dims].to(corners.dtype)
+        fan_fits[fan_fits.clone()] = ~would_merge(mesh, new, tolerance)
     fan_folds = _count(loop, (blades * normals).sum(1) <= 0, n_loops) > 0
 
-    wants_ears = is_hole & ((sizes == 3) | fan_folds | ~fan_fits)
+    wants_ears = is_hole & (fan_folds | ~fan_fits)
     ears, ear_loop, has_ears = _clipped_ears(mesh, loops, tails, wants_ears)
-    has_centre = is_hole & fan_fits & ~has_ears & (sizes > 3)
+    has_centre = fan_fits & ~has_ears
     blade_cells = torch.cat([loops.points[:, :2], torch.full_like(loop[:, None], -1)], 1)
     cells = torch.cat([ears[has_ears[ear_loop]], blade_cells[has_centre[loop]]])
     cap_loop, order = torch.cat([ear_loop[has_ears[ear_loop]], loop[has_centre[loop]]]).sort(
@@ -136,31 +140,13 @@ def can_have_holes(mesh: Mesh) -> bool:
     return mesh.n_manifold_dims == 2 and mesh.n_spatial_dims <= 3
 
 
-def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleReport]:
-    """Cap the holes of at most `max_hole_edges` edges, or all if it is None. Differentiable.
-
-    For triangles in 2D or 3D. A hole of three edges gets one triangle, and a larger one a fan round
-    a new point at the mean of its rim. Where a fan would fold over, the rim's own points are
-    joined instead. Caps take their neighbours' winding, and follow the old rows, whose ids stay.
-
-    Float fields on new rows are means over the rim's points or cells. Other fields, `patch_id`
-    among them, come from the lowest of those, and `source_point` and `source_cell` are -1.
-
-    The outline of a flat sheet is not a hole, and a slit has no area to fill: both stay open.
-
-    Notes
-    -----
-    Boundary edges travel to one rank for each rim.
-    """
+def capped(
+    mesh: Mesh, max_hole_edges: int | None, tolerance: float | None
+) -> tuple[Mesh, HoleReport]:
+    """`fill_holes` on checked arguments. It adds no point that `tolerance` would merge away."""
     group = mesh._group
-    check_hole_size(max_hole_edges, group)
-    if not can_have_holes(mesh):
-        raise MeshValueError(
-            "fill_holes needs triangles in 2D or 3D; "
-            f"this mesh has {mesh.n_manifold_dims}D cells in {mesh.n_spatial_dims}D"
-        )
     loops = boundary_loops(mesh, math.inf if max_hole_edges is None else max_hole_edges)
-    caps = _caps(mesh, loops)
+    caps = _caps(mesh, loops, tolerance)
     centred = caps.has_centre.nonzero()[:, 0]
     centres = Layout.of_local(group, len(centred))
     centre_ids = caps.has_centre.cumsum(0) + (mesh.n_points + centres.start - 1)
@@ -184,3 +170,28 @@ def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleR
         cell_data=map_items(mesh.cell_data, on_cells),
     )
     return filled, report
+
+
+def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleReport]:
+    """Cap the holes of at most `max_hole_edges` edges, or all if it is None. Differentiable.
+
+    For triangles in 2D or 3D. A hole of three edges gets one triangle, and a larger one a fan round
+    a new point at the mean of its rim. Where a fan would fold over, the rim's own points are
+    joined instead. Caps take their neighbours' winding, and follow the old rows, whose ids stay.
+
+    Float fields on new rows are means over the rim's points or cells. Other fields, `patch_id`
+    among them, come from the lowest of those, and `source_point` and `source_cell` are -1.
+
+    The outline of a flat sheet is not a hole, and a slit has no area to fill: both stay open.
+
+    Notes
+    -----
+    Boundary edges travel to one rank for each rim.
+    """
+    check_hole_size(max_hole_edges, mesh._group)
+    if not can_have_holes(mesh):
+        raise MeshValueError(
+            "fill_holes needs triangles in 2D or 3D; "
+            f"this mesh has {mesh.n_manifold_dims}D cells in {mesh.n_spatial_dims}D"
+        )
+    return capped(mesh, max_hole_edges, None)

@@ -13,7 +13,7 @@ from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.repair._equal import lowest_equal_anywhere
 from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
-from meshdp.repair._subset import Subset, look_up
+from meshdp.repair._subset import Subset, in_company, look_up
 from meshdp.repair._weld import collapse_points, survivors
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import row_ids, unwrap, wrap
@@ -69,6 +69,14 @@ def _lowest_within(
     rows, leaders = distinct[rows], layout.ids(points.device)
     leaders[rows] = look_up(rows + layout.start, among, first)
     return look_up(leaders, layout, lowest), None
+
+
+def would_merge(mesh: Mesh, new: Tensor, tolerance: float | None) -> Tensor:
+    """Which of each rank's new points are within the tolerance of the mesh's or of each other."""
+    points = torch.cat([unwrap(mesh.points.detach()), new])
+    layout = Layout.of_local(mesh._group, len(points))
+    lowest, _ = _lowest_within(points, layout, tolerance)
+    return in_company(lowest, layout)[len(points) - len(new) :]
 
 
 def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, MergeReport]:

@@ -21,7 +21,7 @@ from meshdp.repair._equal import (
     lowest_equal_here,
     route_by_value,
 )
-from meshdp.repair._subset import look_up, referred_to
+from meshdp.repair._subset import in_company, look_up
 from meshdp.sharded._layout import Layout
 
 _MARGIN = 1 + 1e-9  # covers rounding in every test that rules a pair out
@@ -68,9 +68,7 @@ def _crowded(points: Tensor, tolerance: float, group: Group) -> Tensor:
     """The rows that share a wide grid cell with another point."""
     rows, cells = _visits(points, tolerance / 2 * _MARGIN, _SCREEN * _cell_side(tolerance))
     layout = Layout.of_local(group, len(rows))
-    lowest = lowest_equal_anywhere(cells, layout.start, group)
-    is_later = ~is_own_lowest(lowest, layout.start)
-    return rows[is_later | referred_to(lowest[is_later], layout)].unique()
+    return rows[in_company(lowest_equal_anywhere(cells, layout.start, group), layout)].unique()
 
 
 def _united(labels: Tensor, layout: Layout, *pairs: tuple[Tensor, Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from meshdp.neighbors._star import halo_of, to_global
 from meshdp.repair._nesting import nesting_depths
 from meshdp.repair._reports import OrientationReport
 from meshdp.repair._subset import referred_to
+from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import row_ids, unwrap, wrap
 
@@ -47,7 +48,7 @@ def _inverted_cells(mesh: Mesh) -> Tensor:
 
 
 def _sheets(faces: Faces, layout: Layout) -> Components:
-    """Components through facets of exactly two cells. Parity is winding, beside the lowest cell."""
+    """The cells that facets of exactly two join. Parity is winding, against the lowest cell."""
     n, cells = faces.layout.n_local, faces.star.vertices
     links, disagree = (
         empty((n, 2), torch.int64, cells.device),
@@ -61,53 +62,78 @@ def _sheets(faces: Faces, layout: Layout) -> Components:
     return components(to_global(faces.star.cells, links), layout, disagree)
 
 
-def _open_components(faces: Faces, labels: Tensor, parity: Tensor, layout: Layout) -> Tensor:
-    """Which own components have a boundary: a facet on which their cells don't cancel."""
-    if not layout.group.any(faces.n_unpaired > 0):
-        return torch.zeros(layout.n_local, dtype=torch.bool, device=labels.device)
+def _sums(members: Halo, flags: Tensor, values: Tensor) -> tuple[Tensor, ...]:
+    """Each own component's sum over its cells without the flag, and over those with it."""
+    sides = torch.add(flags, members.local_index, alpha=2)
+    totals = values.new_zeros(2 * members.n_rows).index_add_(0, sides, values)
+    return members._collect(totals.view(-1, 2)).unbind(1)
+
+
+def _at_cells(members: Halo, values: Tensor) -> Tensor:
+    return members._spread(values)[members.local_index]
+
+
+def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """Pairs of sheets that end on one facet, and the sheets that end on a boundary facet.
+
+    A sheet ends where its own cells don't cancel, so solids that only touch are not paired.
+    """
     loose = ((faces.counts != 2) & faces.is_proper).nonzero()[:, 0]
-    uses = runs(faces.offsets[loose], faces.counts[loose])
+    counts = faces.counts[loose]
+    uses = runs(faces.offsets[loose], counts)
     cells, spread = faces.use_cells[uses], faces.star.cells._spread
-    signs = faces.use_signs[uses].long() * (1 - 2 * spread(parity)[cells].long())
-    keys = torch.repeat_interleave(faces.counts[loose]) * layout.total + spread(labels)[cells]
+    signs = faces.use_signs[uses].long() * (1 - 2 * spread(flips)[cells].long())
+    keys = torch.repeat_interleave(counts) * layout.total + spread(sheet)[cells]
     keys, key = keys.unique(return_inverse=True)
-    is_left = torch.zeros_like(keys).index_add_(0, key, signs) != 0
-    return referred_to(keys[is_left] % max(layout.total, 1), layout)
+    keys = keys[torch.zeros_like(keys).index_add_(0, key, signs) != 0]
+    facet, sheet = keys // layout.total, keys % layout.total
+    return torch.stack([sheet[1:], sheet[:-1]], 1)[facet.diff() == 0], sheet[counts[facet] == 1]
+
+
+def _outward(
+    mesh: Mesh, members: Halo, firsts: Tensor, flips: Tensor, is_closed: Tensor, nested: bool
+) -> tuple[Tensor, int]:
+    """`flips`, with closed components turned to face out or in, and the number of cavities."""
+    d, group = mesh.n_manifold_dims, mesh._group
+    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
+    apexes = members._spread(points[cells[firsts].amin(1)])
+    cones = _cone_determinants(points, cells, apexes, members.local_index)
+    volumes = torch.sub(*_sums(members, flips, cones))
+    areas = torch.add(*_sums(members, flips, unwrap(mesh.cell_areas)))
+    is_closed = is_closed & (volumes.abs() > _VOLUME_TIE * areas ** ((d + 1) / d))
+    flips = flips ^ _at_cells(members, is_closed & (volumes < 0))
+    if not (nested and d <= 2 and group.sum(is_closed.sum()) > 1):
+        return flips, 0
+    volumes = torch.where(is_closed, volumes.abs(), 0)
+    is_cavity = nesting_depths(mesh, members, volumes, flips) % 2 == 1
+    return flips ^ _at_cells(members, is_cavity), group.sum(is_cavity.sum())
 
 
 def _surface_flips(mesh: Mesh, nested: bool) -> tuple[Tensor, dict[str, int]]:
-    d, group, layout = mesh.n_manifold_dims, mesh._group, mesh._cell_layout
-    faces = faces_of(mesh, d)
-    root, parity, is_consistent = _sheets(faces, layout)
-    labels, found = number_components(root, layout)
-    members, roots = halo_of(labels, found), (root == layout.ids(mesh.device)).nonzero()[:, 0]
-    is_orientable = is_consistent[roots]
+    """Each sheet follows most of its area, and then each closed component turns as a whole."""
+    group, faces = mesh._group, faces_of(mesh, mesh.n_manifold_dims)
+    root, parity, is_consistent = _sheets(faces, mesh._cell_layout)
+    labels, found = number_components(root, mesh._cell_layout)
+    members = halo_of(labels, found)
+    firsts = (root == mesh._cell_layout.ids(mesh.device)).nonzero()[:, 0]
+    is_closed = is_orientable = is_consistent[firsts]
+    agreeing, opposed = _sums(members, parity, unwrap(mesh.cell_areas))
+    flips = parity ^ _at_cells(members, opposed - agreeing > _AREA_TIE * (agreeing + opposed))
 
-    def sums(values: Tensor) -> tuple[Tensor, Tensor]:
-        """Over the cells that wind as their component's lowest one does, and over the others."""
-        totals = values.new_zeros(2 * members.n_rows).index_add_(0, sides, values)
-        agreeing, opposed = members._collect(totals.view(-1, 2)).unbind(1)
-        return agreeing, opposed
-
-    sides = torch.add(parity, members.local_index, alpha=2)
-    agreeing, opposed = sums(unwrap(mesh.cell_areas))
-    area = agreeing + opposed
-    turns = (opposed - agreeing > _AREA_TIE * area) & is_orientable
-    is_cavity = torch.zeros_like(turns)
-    if mesh.codimension == 1:
-        points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
-        apexes = members._spread(points[cells[roots].amin(1)])
-        volumes = torch.sub(*sums(_cone_determinants(points, cells, apexes, members.local_index)))
-        is_closed = ~_open_components(faces, labels, parity, found) & is_orientable
-        is_closed &= volumes.abs() > _VOLUME_TIE * area ** ((d + 1) / d)
-        turns = torch.where(is_closed, volumes < 0, turns)
-        if nested and d <= 2 and group.sum(is_closed.sum()) > 1:
-            is_inward = members._spread(turns)[members.local_index] ^ parity
-            volumes = torch.where(is_closed, volumes.abs(), 0)
-            is_cavity = nesting_depths(mesh, members, volumes, is_inward) % 2 == 1
-    return members._spread(turns ^ is_cavity)[members.local_index] ^ parity, {
+    if group.any(faces.n_unpaired > 0):
+        pairs, leaking = _junctions(faces, labels, flips, found)
+        is_open = referred_to(leaking, found) | ~is_orientable
+        root = components(pairs, found).root
+        firsts = firsts[root == found.ids(mesh.device)]
+        labels, found = number_components(root, found)
+        is_closed = ~referred_to(labels[is_open], found)
+        members = halo_of(_at_cells(members, labels), found)
+    n_cavities = 0
+    if mesh.codimension == 1 and group.any(is_closed.any()):
+        flips, n_cavities = _outward(mesh, members, firsts, flips, is_closed, nested)
+    return flips, {
         "n_components": found.total,
-        "n_cavities": group.sum(is_cavity.sum()),
+        "n_cavities": n_cavities,
         "n_nonorientable_components": group.sum((~is_orientable).sum()),
     }
 

@@ -1,4 +1,4 @@
-"""Windings across facets, signed volumes in 3D, and the search for boxes that lie in other boxes."""
+"""Windings across facets, signed volumes in 3D, and boxes that lie in other boxes."""
 
 import warp as wp
 

@@ -2,31 +2,51 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import fields
 from typing import TYPE_CHECKING
-
-from torch import Tensor
 
 from meshdp.repair._clean import clean_mesh, keep_cells, remove_isolated_points
 from meshdp.repair._degenerate import degenerate_cells
-from meshdp.repair._holes import can_have_holes, check_hole_size, fill_holes
+from meshdp.repair._holes import can_have_holes, capped, check_hole_size
 from meshdp.repair._orient import oriented
-from meshdp.repair._reports import RepairReport
+from meshdp.repair._reports import DegenerateReport, RepairReport, Report
 from meshdp.repair._slivers import mend_slivers
-from meshdp.repair._subset import composed
-from meshdp.sharded._placement import unwrap, wrap
+from meshdp.repair._subset import composed, look_up
+from meshdp.sharded._placement import row_ids, unwrap, wrap
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
-_HOLE_COUNTS = ("n_filled_holes", "n_open_holes", "n_added_points", "n_added_cells")
 
-
-def _without_flat_cells(mesh: Mesh, flat: Tensor) -> tuple[Mesh, Tensor]:
-    left = flat
+def _without_flat_cells(mesh: Mesh) -> Iterator[tuple[Mesh, Report]]:
+    flat = left = degenerate_cells(mesh)
+    n_flat = mesh._group.sum(flat.sum())
+    if not n_flat:
+        return
     if mesh.n_manifold_dims == 2:
         mesh, left = mend_slivers(mesh, flat)
-    result, cell_map = keep_cells(mesh, ~left)
-    return result, wrap(unwrap(cell_map).masked_fill(flat, -1), mesh._cell_layout)
+    result, kept = keep_cells(mesh, ~left)
+    cell_map = wrap(unwrap(kept).masked_fill(flat, -1), mesh._cell_layout)
+    maps = {"point_map": row_ids(mesh.points), "cell_map": cell_map}
+    yield result, DegenerateReport(n_degenerate_cells=n_flat, **maps)
+    yield remove_isolated_points(result)
+
+
+def _steps(
+    mesh: Mesh, tolerance: float | None, max_hole_edges: int | None, opposite_duplicates: str
+) -> Iterator[tuple[Mesh, Report]]:
+    """The mesh and the report after each step that adds or removes rows."""
+    mesh, cleaned = clean_mesh(mesh, tolerance, opposite_duplicates=opposite_duplicates)
+    yield mesh, cleaned
+    for step in _without_flat_cells(mesh):
+        mesh = step[0]
+        yield step
+    while can_have_holes(mesh):
+        mesh, holes = capped(mesh, max_hole_edges, None if tolerance is None else float(tolerance))
+        yield mesh, holes
+        if not (holes.n_filled_holes and holes.n_open_holes):  # caps can untangle other rims
+            return
 
 
 def repair_mesh(
@@ -46,24 +66,19 @@ def repair_mesh(
     A flat triangle inside a surface leaves no slit: its neighbour across its longest edge is split
     in two, and the second half takes the flat one's row, though not its entry in `cell_map`.
     """
-    group = mesh._group
-    check_hole_size(max_hole_edges, group)
-    mesh, cleaned = clean_mesh(mesh, tolerance, opposite_duplicates=opposite_duplicates)
-    point_map, cell_map = cleaned.point_map, cleaned.cell_map
-    counts = cleaned.counts() | dict.fromkeys(_HOLE_COUNTS, 0)
-
-    flat = degenerate_cells(mesh)
-    counts["n_degenerate_cells"] = group.sum(flat.sum())
-    if counts["n_degenerate_cells"]:
-        mesh, kept = _without_flat_cells(mesh, flat)
-        mesh, isolated = remove_isolated_points(mesh)
-        point_map, cell_map = composed(point_map, isolated.point_map), composed(cell_map, kept)
-        counts["n_isolated_points"] += isolated.n_isolated_points
-
-    n_old_cells = mesh.n_cells
-    if can_have_holes(mesh):
-        mesh, holes = fill_holes(mesh, max_hole_edges)
-        counts |= holes.counts()
-    mesh, flips, sheets = oriented(mesh, nested)
-    counts["n_flipped_cells"] = group.sum(unwrap(flips[:n_old_cells]).sum())
-    return mesh, RepairReport(point_map=point_map, cell_map=cell_map, **counts | sheets)
+    check_hole_size(max_hole_edges, mesh._group)
+    steps = _steps(mesh, tolerance, max_hole_edges, opposite_duplicates)
+    mesh, first = next(steps)
+    point_map, cell_map = first.point_map, first.cell_map
+    counts = {f.name: 0 for f in fields(RepairReport) if f.repr} | first.counts()
+    for result, report in steps:
+        mesh = result
+        point_map = composed(point_map, report.point_map)
+        cell_map = composed(cell_map, report.cell_map)
+        for name, n in report.counts().items():
+            counts[name] = n if name == "n_open_holes" else counts[name] + n
+    mesh, flips, components = oriented(mesh, nested)
+    ids = unwrap(cell_map)
+    were_flipped = look_up(unwrap(flips), mesh._cell_layout, ids[ids >= 0])
+    counts |= components | {"n_flipped_cells": mesh._group.sum(were_flipped.sum())}
+    return mesh, RepairReport(point_map=point_map, cell_map=cell_map, **counts)

@@ -82,7 +82,8 @@ class OrientationReport(Report):
     ----------
     n_flipped_cells : int
     n_components : int
-        Sets of cells joined by facets. 0 for a mesh that fills its space, which needs none.
+        Sets of cells joined by facets, where solids that only touch count apart. 0 for a mesh that
+        fills its space, whose cells are oriented one by one.
     n_cavities : int
         Closed components that face inward, because they lie inside others.
     n_nonorientable_components : int

@@ -32,12 +32,15 @@ class Loops(NamedTuple):
 
 
 def _boundary_edges(mesh: Mesh) -> Tensor:
-    """`(n, 4)`: each edge's ends in its cell's winding, that cell's third point, and the cell."""
+    """`(n, 5)`: each edge's ascending ends, its cell's third point, the cell, and whether that
+    winds downward. So walks don't depend on the winding."""
     faces = faces_of(mesh, 2)
     cells, which, _ = faces.describe_uses(faces.offsets[faces.with_count(1, 1)])
     corners = cells.new_tensor([[0, 1, 2], [2, 0, 1], [1, 2, 0]])[which]
     points = to_global(faces.star.points, faces.star.vertices[cells[:, None], corners])
-    return torch.cat([points, to_global(faces.star.cells, cells)[:, None]], 1)
+    low, high = torch.aminmax(points[:, :2], dim=1)
+    columns = low, high, points[:, 2], to_global(faces.star.cells, cells), low != points[:, 0]
+    return torch.stack(columns, 1)
 
 
 def _walk(mesh: Mesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
@@ -71,7 +74,7 @@ def boundary_loops(mesh: Mesh, max_edges: float) -> Loops:
     sizes = loops[loops >= 0].unique_consecutive(return_counts=True)[1]
     is_short = sizes <= max_edges
     darts = darts[loops >= 0][is_short.repeat_interleave(sizes)]
-    edges, is_against = edges[darts // 2], darts % 2 == 1
-    points = torch.where(is_against[:, None], edges[:, [1, 0, 2]], edges[:, :3])
+    edges, is_downward = edges[darts // 2], darts % 2 == 1
+    points = torch.where(is_downward[:, None], edges[:, [1, 0, 2]], edges[:, :3])
     n_left_out = n_broken + int((~is_short).sum())
-    return Loops(sizes[is_short], points, edges[:, 3], is_against, n_left_out)
+    return Loops(sizes[is_short], points, edges[:, 3], is_downward != edges[:, 4], n_left_out)

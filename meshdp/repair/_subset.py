@@ -48,6 +48,12 @@ def referred_to(ids: Tensor, layout: Layout) -> Tensor:
     return marked(halo_of(ids, layout))
 
 
+def in_company(lowest: Tensor, layout: Layout) -> Tensor:
+    """Which of this rank's rows share their lowest id with another row. A collective."""
+    is_later = lowest != layout.ids(lowest.device)
+    return is_later | referred_to(lowest[is_later], layout)
+
+
 def composed(first: Tensor, second: Tensor) -> Any:
     """The global map from old ids to new that two successive ones make. -1 stays -1."""
     if len(second) == 0:

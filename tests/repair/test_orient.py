@@ -64,6 +64,14 @@ def test_solids_that_share_an_edge_are_each_closed(mode):
     assert restores(mode, mesh, flipped(mesh, slice(2, None))).n_components == 2
 
 
+def test_sheets_that_end_on_each_other_turn_as_one_solid(mode):
+    points = [[0, 0, 0], [2, 0, 0], [0, 2, 0], [0, 0, 3], [0, 0, -1]]
+    halves = [[0, 1, 3], [1, 2, 3], [2, 0, 3], [1, 0, 4], [2, 1, 4], [0, 2, 4]]
+    rooms = mesh_of(points, [*halves, [0, 1, 2]])  # with a wall between them
+    assert restores(mode, rooms, rooms).n_components == 1
+    restores(mode, rooms, flipped(rooms))
+
+
 def test_a_mobius_strip_is_reported_and_left(mode):
     strip = scrambled(bare(primitives.mobius_strip(n_around=8, n_across=2, **F64)))
     mesh = Mesh.merge([strip, ball(1)])

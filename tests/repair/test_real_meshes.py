@@ -49,6 +49,12 @@ def test_the_angle_block_closes_with_a_tolerance(mode):
     mode.check(closed.cell_areas.sum(dtype=torch.float64), facts(name)["measure"], 1e-6)
 
 
+def test_the_car_body_turns_as_one_across_its_nonmanifold_edges(mode):
+    body = mode.full(read(mode, "openfoam_drivaer_body.obj.gz"))
+    fixed, _ = fix_orientation(mode.shard(flipped(body)))
+    assert torch.equal(mode.full(fixed.cells), body.cells)
+
+
 def test_two_bodies_with_flipped_faces_become_solids(mode):
     fixed, report = fix_orientation(read(mode, "trimesh_multibody.stl"))
     assert report.n_components == 2

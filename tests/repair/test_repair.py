@@ -4,7 +4,16 @@ import torch
 from meshdp import Mesh, primitives
 from meshdp.repair import repair_mesh
 from tests.harness.shapes import mesh_of, random_normal, shuffled, tetrahedron_surface
-from tests.repair.damage import as_dense, as_trimesh, changes, exploded, flipped, some, without
+from tests.repair.damage import (
+    as_dense,
+    as_trimesh,
+    changes,
+    exploded,
+    flipped,
+    generator,
+    some,
+    without,
+)
 
 F64 = {"dtype": torch.float64}
 
@@ -40,6 +49,18 @@ def test_a_damaged_primitive_gets_its_topology_and_volume_back(mode, seed):
     mode.check(repaired.points[report.point_map], soup.points, 1e-5)
     mode.check(repaired.cell_centroids[report.cell_map], soup.cell_data["centre"], 1e-5)
     assert is_settled(mode, repaired, 1e-5)
+
+
+def test_repair_settles_where_caps_make_new_faults(mode):
+    # The new centre of the pyramid's base is within the tolerance of its apex.
+    points = [[0, 0, 0.05], [1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]]
+    pyramid = mesh_of(points, [[0, 3, 4], [0, 1, 2], [0, 2, 3], [0, 4, 1]])
+    assert is_settled(mode, as_dense(mode, repair_mesh, pyramid, 0.1)[0], 0.1)
+    for seed in (3, 9):  # random triangles on a lattice
+        rng = generator(seed)
+        points = torch.randint(0, 4, (40, 3), generator=rng).double()
+        tangle = Mesh(points, torch.randint(0, 40, (10 + 2 * seed, 3), generator=rng))
+        assert is_settled(mode, as_dense(mode, repair_mesh, tangle)[0])
 
 
 def test_other_dimensions_and_empty_meshes(mode):
