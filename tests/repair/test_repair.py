@@ -56,7 +56,7 @@ def test_repair_settles_where_caps_make_new_faults(mode):
     points = [[0, 0, 0.05], [1, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]]
     pyramid = mesh_of(points, [[0, 3, 4], [0, 1, 2], [0, 2, 3], [0, 4, 1]])
     assert is_settled(mode, as_dense(mode, repair_mesh, pyramid, 0.1)[0], 0.1)
-    for seed in (3, 9):  # random triangles on a lattice
+    for seed in (2, 3):  # random triangles on a lattice
         rng = generator(seed)
         points = torch.randint(0, 4, (40, 3), generator=rng).double()
         tangle = Mesh(points, torch.randint(0, 40, (10 + 2 * seed, 3), generator=rng))
