@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
 _CHUNK = 1 << 15  # facets at a time, so that the float64 temporaries stay in cache
+_ROUNDING = 1e-12  # radians: a fold of exactly the given angle is no feature
 
 
 def _check_angle(angle: float) -> None:
@@ -36,7 +37,7 @@ def _folds_by_more(faces: Faces, points: Tensor, pairs: Tensor, angle: float) ->
         for use in (starts, starts + 1)
     )
     opening, is_defined = hinge_angle([points[v] for v in hinge.T], *(points[t] for t in tips))
-    return is_defined & (opening < math.radians(180 - angle))
+    return is_defined & (opening < math.radians(180 - angle) - _ROUNDING)
 
 
 def _feature_facets(

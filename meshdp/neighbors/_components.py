@@ -36,7 +36,7 @@ def _kernels() -> Any:
 
 def _forest(n_nodes: int, like: Tensor, kernel: Any, n_items: int, *args: Any) -> Tensor:
     """Each local node's word relative to its lowest local root, after a kernel's unions."""
-    words = torch.arange(0, 2 * n_nodes, 2, out=longs(n_nodes, like))
+    words = torch.arange(0, 2 * n_nodes, 2, out=longs(n_nodes, like), device=like.device)
     launch(kernel, n_items, *args, words, grain=n_items)
     flat = longs(n_nodes, like)
     launch(_kernels().flatten, n_nodes, words, flat, grain=n_nodes)

@@ -7,7 +7,7 @@ import warp as wp
 from meshdp.kernels._dialect import Ints, Longs, array, kernel
 from meshdp.neighbors._contiguous import claim, get, is_empty, put
 
-Values = array(Any)
+Values: Any = array(Any)
 
 
 @wp.func

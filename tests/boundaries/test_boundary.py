@@ -90,7 +90,7 @@ def test_a_box_has_twelve_creases_at_any_scale_and_winding(mode):
         assert len(edges) == 36 and edges.tolist() == sorted(edges.sort(1).values.tolist())
         assert bool((is_extreme[edges].all(1).sum(1) == 2).all())
         mode.check(feature_vertices(mesh, 30), is_extreme.sum(1) >= 2)
-        assert len(feature_edges(mesh, 91)) == 0
+        assert [len(feature_edges(mesh, angle)) for angle in (0, 90)] == [36, 0]
 
 
 def test_feature_edges_match_vtk(mode):

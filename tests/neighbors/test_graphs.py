@@ -64,3 +64,33 @@ def test_dual_graph_and_point_clouds(mode):
     cloud = mesh.to_point_cloud()
     assert (cloud.n_cells, cloud.n_manifold_dims, list(cloud.cell_data.keys())) == (0, 0, [])
     mode.check(cloud.point_data["q"], dense.point_data["q"])
+
+
+def test_plain_fields_of_any_dtype_survive(mode):
+    mesh = mode.shard(square(), (2, 2, 0), (1, 0, 1))
+    fields = {"b": [True, False], "u": [1, 4], "h": [1.0, 4.0], "c": [1j, 4j]}
+    for (key, values), dtype in zip(fields.items(), (None, torch.uint16, torch.half, None)):
+        mesh.cell_data[key] = torch.tensor(values, dtype=dtype, device=mode.device)
+    edges, rim, patch = mesh.to_edge_graph(), mesh.get_boundary_mesh(), mesh.local_patch()
+    dual = mesh.to_dual_graph()
+    for key, (a, b) in fields.items():
+        assert mode.full(edges.cell_data[key]).tolist() == [a, (a + b) / 2, b, a, b]
+        assert mode.full(rim.cell_data[key]).tolist() == [a, b, a, b]
+        assert mode.full(patch.owned(patch.mesh.cell_data[key])).tolist() == [a, b]
+        assert mode.full(dual.point_data[key]).tolist() == [a, b]
+
+
+def test_what_inference_mode_cached_serves_training(mode):
+    mesh = mode.shard(square())
+    with torch.inference_mode():
+        assert mesh.validate().is_valid and mesh.statistics["n_cells"] == 2
+        mesh.to_edge_graph(), mesh.local_patch(), mesh.get_point_to_points_adjacency()
+    points = mode.leaf(square().points)
+    mesh = mesh.replace(points=points)
+    patch = mesh.local_patch()
+    total = patch.owned(patch.mesh.cell_areas).sum() + mesh.to_edge_graph().cell_areas.sum()
+    (total + points[mesh.get_point_to_points_adjacency().indices][:, 2].sum()).backward()
+    along = 1.5 + 0.5**0.5
+    mode.check(
+        points.grad, [[-along, -along, 3], [1.5, -1.5, 2], [along, along, 3], [-1.5, 1.5, 2]]
+    )
