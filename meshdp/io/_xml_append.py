@@ -51,7 +51,7 @@ class Appender:
         blocks = [b""] * -(-len(whole) // _BLOCK)
 
         def pack(i: int) -> None:
-            blocks[i] = zlib.compress(whole[i * _BLOCK : (i + 1) * _BLOCK], _LEVEL)
+            blocks[i] = zlib.compress(whole.data[i * _BLOCK : (i + 1) * _BLOCK], _LEVEL)
 
         in_threads([partial(pack, i) for i in range(len(blocks))])
         sizes = np.array([len(block) for block in blocks], "<u8")

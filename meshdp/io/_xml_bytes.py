@@ -10,8 +10,9 @@ import lzma
 import zlib
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def read_at(file: BinaryIO, start: int, n: int) -> bytes:
 class Encoding(NamedTuple):
     """What <VTKFile> says of all binary arrays."""
 
-    byte_order: str
+    byte_order: Literal["<", ">"]
     header: np.dtype
     compressor: str
 
@@ -183,7 +184,7 @@ class Blocks(Plain):
         ends = (self._ends[first : stop + 1] - self._ends[first]).tolist()
         packed = memoryview(self._data.read(self._start + int(self._ends[first]), ends[-1]))
         position = first * self._block - at
-        for block, (a, b) in enumerate(zip(ends, ends[1:]), first):
+        for block, (a, b) in enumerate(pairwise(ends), first):
             size = min(self._block, self.size - block * self._block)
             for part in _unpacked(self._method, packed[a:b], size):
                 low, high = max(position, 0), min(position + len(part), len(out))

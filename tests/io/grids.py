@@ -55,9 +55,10 @@ def outer_faces(mesh):
     """The facets that one cell uses, after checking that none is used by three."""
     cells = mesh.cells.numpy()
     facets = np.concatenate([np.delete(cells, i, 1) for i in range(cells.shape[1])])
-    facets, uses = np.unique(np.sort(facets, 1), axis=0, return_counts=True)
+    keys = np.sort(facets, 1) @ mesh.n_points ** np.arange(facets.shape[1])
+    _, first, uses = np.unique(keys, return_index=True, return_counts=True)
     assert uses.max() <= 2
-    return facets[uses == 1]
+    return facets[first[uses == 1]]
 
 
 def outer_area(mesh):
