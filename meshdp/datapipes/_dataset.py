@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import html
 import operator
 import os
 import re
@@ -18,7 +19,7 @@ from meshdp.comm._group import group_of
 from meshdp.datapipes._transform import Compose, Sample
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
 from meshdp.fields._access import Key
-from meshdp.io._failures import checked_path
+from meshdp.io._failures import checked_path, naming
 from meshdp.io._read import is_readable, start_read
 from meshdp.transformations._pad import checked_count
 
@@ -26,6 +27,15 @@ from meshdp.transformations._pad import checked_count
 def _natural_order(path: Path) -> tuple[list, str]:
     parts = re.split(r"(\d+)", str(path))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
+
+
+def _pieces_of(path: Path) -> list[Path]:
+    """The files that a VTK index file names, which are no samples of their own."""
+    if not (re.fullmatch(r"\.(pvt[uprsi]|vtm)", path.suffix.lower()) and path.is_file()):
+        return []
+    with naming(path):
+        names = re.findall(r"""\b(?:Source|file)=(["'])(.*?)\1""", path.read_text(errors="replace"))
+    return [(path.parent / html.unescape(name)).resolve() for _, name in names]
 
 
 def _listed(paths: Any) -> list[Path]:
@@ -39,7 +49,8 @@ def _listed(paths: Any) -> list[Path]:
             found = [Path(name) for name in glob.glob(str(place), recursive=True)]
         if not found:
             raise MeshFileNotFoundError(f"{place}: no mesh files there")
-        return sorted(found, key=_natural_order)
+        pieces = {piece for path in found for piece in _pieces_of(path)}
+        return sorted((p for p in found if p.resolve() not in pieces), key=_natural_order)
     found = [checked_path(path) for path in paths]
     if not found:
         raise MeshValueError("a data set needs at least one path")
@@ -70,7 +81,7 @@ class MeshDataset(Dataset):
     ----------
     paths : folder, glob pattern, or list of paths
         In any formats that `read` takes. A folder or pattern is listed in natural order, so that
-        "run_2" comes before "run_10".
+        "run_2" comes before "run_10", and without the pieces of any ".pvtu" or the like in it.
     transforms : callable or list of them
     device_mesh : DeviceMesh, optional
         Each sample is sharded over these ranks, which must all ask for the same index. Of a 2-D

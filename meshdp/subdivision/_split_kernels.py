@@ -6,6 +6,7 @@ from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
 
 CREASE = wp.constant(-1)
 PLAIN = wp.constant(-2)
+TriangleNodes = wp.types.vector(6, wp.int64)
 
 
 @wp.func
@@ -86,6 +87,14 @@ def fill_children(
     """A pattern's entry counts a cell's vertices, and then its midpoints."""
     cell = start + wp.tid()
     width, n = cells.shape[1], pattern.shape[0]
+    if width == 3:  # with constant bounds the loops unroll, and each node is read once
+        nodes = TriangleNodes()
+        for i in range(3):
+            nodes[i] = new_ids[int(cells[cell, i])]
+            nodes[3 + i] = midpoints[cell, i]
+        for j in range(12):
+            children[cell * 12 + j] = nodes[pattern[j]]
+        return
     for k in range(n):
         node = pattern[k]
         if node < width:

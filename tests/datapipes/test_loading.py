@@ -45,12 +45,22 @@ def test_dataset_lists_reads_and_refuses(mode, tmp_path):
         with pytest.raises(MeshError, match=words):
             call()
     if mode.dm:
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(MeshError, match="num_workers=0"):
+            patch.setattr(_dataset, "get_worker_info", object)
+            dataset[0]
         with pytest.raises(MeshError, match="disagree"):
             dataset[mode.rank]
         with pytest.raises(MeshError, match="disagree on seed"):
             next(iter(MeshLoader(dataset, seed=mode.rank)))
         with pytest.raises(MeshError, match="another dimension"):
             MeshLoader(dataset, data_parallel=mode.dm)
+
+
+def test_pieces_are_no_samples(tmp_path):
+    (tmp_path / "a.pvtu").write_text('<Piece Source="a_0.vtu"/><Piece Source="./a&amp;1.vtu"/>')
+    for name in ("a_0.vtu", "a&1.vtu", "b.vtu"):
+        (tmp_path / name).touch()
+    assert [path.name for path in MeshDataset(tmp_path).paths] == ["a.pvtu", "b.vtu"]
 
 
 def test_torch_dataloader_batches_meshes(mode, tmp_path):

@@ -17,8 +17,8 @@ def test_padding_changes_no_integral_and_no_real_row(mode):
     mode.check(padded.enclosed_volume, 4.0)
     mode.check(padded.bounds, dense.bounds)
     mode.check(padded.point_normals[:4], dense.point_normals)
-    total = (dense.point_areas * dense.point_data["flow", "p"]).sum()
-    mode.check((padded.point_areas * padded.point_data["flow", "p"]).sum(), total)
+    for key in ("q", ("flow", "T")):
+        mode.check(padded.integrate(key), dense.integrate(key))
     means = padded.cell_data_to_point_data().point_data["q"]
     mode.check(means[:4], dense.cell_data_to_point_data().point_data["q"])
     mode.check(padded.cells[4:], [[8, 8, 8]] * 9)

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from meshdp import Mesh, MeshError, primitives
+from meshdp import Mesh, MeshError, ShardTensor, primitives
 from meshdp.sampling import sample_surface
-from tests.harness.shapes import TETRAHEDRON_AREA, mesh_of, shuffled, tetrahedron_surface
+from tests.harness.shapes import TETRAHEDRON_AREA, shuffled, tetrahedron_surface
 from tests.projections.meshes import grid, with_fields
 
 
@@ -45,14 +45,15 @@ def test_samples_are_uniform_and_carry_the_fields(mode):
     assert not torch.equal(cloud.points, sample_surface(dense, 4000, 8).points)
 
 
-@pytest.mark.ranks(0, 2)
 def test_more_than_2_to_the_24_cells(mode):
     n = 2**24 + 1
-    cells = torch.tensor([[0, 1, 2]]).repeat(n, 1)
-    cells[-1] = torch.tensor([0, 3, 4])  # as large as all the others together
+    sizes = mode.sizes(n)
+    cells = torch.tensor([[0, 1, 2]], device=mode.device).repeat(sizes[mode.rank], 1)
+    if not any(sizes[mode.rank + 1 :]):
+        cells[-1:] = torch.tensor([0, 3, 4])  # as large as all the others together
     points = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [-4096, 0, 0], [0, -4096, 0]]
-    mesh = mode.shard(mesh_of(points, cells, torch.float32))
-    del cells
+    points = torch.tensor(points, dtype=torch.float32, device=mode.device)
+    mesh = Mesh(points, ShardTensor.from_local(cells, mode.dm) if mode.dm else cells)
     data = sample_surface(mesh, 100, 0).point_data
     assert (data["source_cell"] == n - 1).sum() == 50
     mode.check(data["source_cell"][:50] * 50 // 2**24, torch.arange(50))

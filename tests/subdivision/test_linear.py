@@ -106,6 +106,4 @@ def test_drivaer_keeps_small_halos(mode):
     assert fine.n_cells == 16 * 250962
     assert max(fine.points.shard_sizes) - min(fine.points.shard_sizes) <= 1
     n_local = meshdp.Halo(fine.cells, fine.points).n_rows
-    ghosts = mode.group.sum(n_local) / fine.n_points - 1
-    print(f"ghosts: {ghosts:.3%}")
-    assert ghosts < 0.02
+    assert mode.group.sum(n_local) / fine.n_points - 1 < 0.02
