@@ -40,7 +40,7 @@ def _is_mesh_dict(sample: Any) -> bool:
 
 
 def _as_mesh(data: TensorDict) -> Mesh:
-    names = data["patch_names"] if "patch_names" in data else None
+    names = data.get_non_tensor("patch_names", None)
     return Mesh(*(data[name] for name in _PARTS), patch_names=names)
 
 

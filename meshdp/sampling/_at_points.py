@@ -183,6 +183,7 @@ def transfer_fields(
 
     if source.n_cells == 0:
         of_cells = {}  # they have no rows
+    new: tuple[Fields, Fields]
     if target.n_cells == 0:
         new = read(target.points, of_points, of_cells), {}
     else:

@@ -74,7 +74,7 @@ def require_memory(mesh: Mesh, levels: int, filter: str, max_bytes: int | None) 
     d, cells, group = mesh.n_manifold_dims, mesh._cell_layout, mesh._group
     if d * levels > 64:
         raise MeshMemoryError(
-            f"{levels} levels would make {mesh.n_cells:,} x 2^{d * levels} cells: no memory holds them"
+            f"{levels} levels would make {mesh.n_cells:,} x 2^{d * levels} cells: too many to hold"
         )
     growth = 1 << d * levels
     n_points = mesh.n_points + mesh.n_cells * (growth - 1) // math.factorial(d)

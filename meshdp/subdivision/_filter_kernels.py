@@ -1,11 +1,13 @@
 """The weights of subdivision, on `(rows, columns)` values. Arithmetic is float64."""
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Doubles2, Ints2, Longs, array, kernel, precision
 
 real, _ = precision(__name__)
-Reals2 = array(real, 2)
+Reals2: Any = array(real, 2)
 ZERO, EIGHTH, QUARTER, THREE_EIGHTHS, HALF, ONE = (
     wp.constant(wp.float64(x)) for x in (0, 0.125, 0.25, 0.375, 0.5, 1)
 )

@@ -20,6 +20,7 @@ from meshdp.datapipes import (
     collate_meshes,
 )
 from tests.datapipes.samples import numbers, write_samples
+from tests.projections.meshes import with_fields
 
 TURN = RandomRotateMesh(transform_point_data=["x"], transform_cell_data=["wall"])
 
@@ -75,6 +76,8 @@ def test_torch_dataloader_batches_meshes(mode, tmp_path):
     (joined,) = DataLoader(dataset, batch_size=3, collate_fn=collate_meshes)
     mode.check(joined["cells"], batch.cells)
     mode.check(joined["cell_data", "wall", "shear"], batch.cell_data["wall", "shear"])
+    named = MeshToTensorDict()(mode.shard(with_fields(meshes[0])))
+    assert collate_meshes([named, named])["patch_names"] == ["even", "odd"]
     pair = collate_meshes([(mode.shard(mesh), 0.5) for mesh in meshes])
     assert pair[0].n_cells == 28 and pair[1].tolist() == [0.5] * 3
     with pytest.raises(MeshError, match="already has a field 'batch'"):
@@ -155,9 +158,11 @@ def test_groups_get_different_samples_and_their_ranks_one(mode, tmp_path):
     expected = list(MeshLoader(MeshDataset(tmp_path, transforms), shuffle=True))
     sharded = MeshDataset(tmp_path, transforms, grid["domain"])
     whole = MeshDataset(tmp_path, transforms, grid)
+    unnamed = MeshDataset(tmp_path, transforms, init_device_mesh(mode.device.type, (2, 2)))
     for loader in (
         MeshLoader(sharded, shuffle=True, data_parallel=grid["data"]),
         MeshLoader(whole, shuffle=True),
+        MeshLoader(unnamed, shuffle=True),
     ):
         assert len(loader) == 3
         for ours, step in zip(loader, [[0, 2, 4], [1, 3, 0]][group], strict=True):
