@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from meshdp import Mesh, primitives
+from meshdp import Mesh, MeshError, primitives
 from tests.cli.commands import command, saved
 from tests.harness import facts, real_mesh
 from tests.harness.shapes import TETRAHEDRON_AREA, mesh_of, tetrahedron_surface
@@ -35,13 +35,15 @@ def test_a_sound_surface(mode, tmp_path):
 def test_fields_are_listed_without_being_read(mode, tmp_path):
     path = saved(mode, with_fields(), tmp_path / "t.mdp")
 
-    def remove_arrays_of(dtype):
+    def damage_arrays_of(dtype):
         found = [file for file in path.glob("*.npy") if dtype in file.read_bytes()[:64]]
-        return len([file.unlink() for file in found])
+        return len([file.write_bytes(file.read_bytes()[:-2] + b"!!") for file in found])
 
-    assert mode.once(lambda: remove_arrays_of(b"<f4")) == 1
+    assert mode.once(lambda: damage_arrays_of(b"<f4")) == 1
     assert "p" in command(mode, "info", path)["point_data"]
-    assert mode.once(lambda: remove_arrays_of(b"<f8")) == 2
+    with pytest.raises(MeshError):
+        command(mode, "info", path, "--ranges")
+    assert mode.once(lambda: damage_arrays_of(b"<f8")) == 2
     listed = command(mode, "info", path, "--header")
     assert listed["n_cells"] == 4 and "p" in listed["point_data"] and "measure" not in listed
 
