@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from meshdp.kernels._fused import Fused
+from meshdp.kernels._memory import empty
 from meshdp.sharded._collectives import needs_grad
 from meshdp.sharded._placement import unwrap, wrap
 from meshdp.spatial._ring import best_answers
@@ -60,7 +61,7 @@ def find_hits(bvh: BVH, rows: Tensor, *options: Any, is_ray: bool = False) -> Te
     kernel = module.first_hits if is_ray else module.closest
 
     def search(arrived: Tensor) -> Tensor:
-        hits = arrived.new_empty((len(arrived), WIDTH))
+        hits = empty((len(arrived), WIDTH), rows.dtype, rows.device)
         walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, hits)
         return hits
 

@@ -74,7 +74,7 @@ def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Te
     if not (torch.is_grad_enabled() and (points.requires_grad or places.requires_grad)):
         return found
     is_padding = ids < 0
-    ends = points[ids.clamp(min=0)] if len(points) else places.detach()
+    ends = points[ids.clamp(min=0)] if points.shape[0] else places.detach()
     offsets = (ends.double() - places.double()).masked_fill(is_padding.unsqueeze(-1), 0)
     return torch.where(is_padding, found, length(offsets).to(found.dtype))
 
@@ -84,7 +84,7 @@ def _nearest(
     points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
     queries = Queries(given, points)
-    groups = layout_of(points).group.name, common_group(points, given).name
+    groups = common_group(points).name, common_group(points, given).name
     ids, found = _nearest_points(
         unwrap(points).detach(), queries.local.detach(), k, radius, *groups
     )

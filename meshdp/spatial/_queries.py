@@ -6,6 +6,7 @@ import math
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,8 +27,8 @@ def checked_queries(value: Any, points: Tensor, name: str) -> Tensor:
     """A float tensor `(..., D)`. Lists and integers take the dtype of `points`."""
     if not isinstance(value, Tensor):
         try:
-            dtype = None if hasattr(value, "dtype") else points.dtype
-            value = torch.tensor(value, dtype=dtype, device=points.device)
+            dtype = None if isinstance(value, np.ndarray) else points.dtype
+            value = torch.tensor(np.array(value), dtype=dtype, device=points.device)
         except (TypeError, ValueError, RuntimeError) as error:
             raise MeshTypeError(f"{name} must be a tensor or numeric array: {error}") from None
     if value.is_complex() or value.dtype == torch.bool:
@@ -43,13 +44,16 @@ def checked_queries(value: Any, points: Tensor, name: str) -> Tensor:
 
 def checked_length(value: Any, name: str) -> float:
     """A number that isn't negative. None is no limit."""
+    if value is None:
+        return math.inf
     if isinstance(value, Tensor) and value.numel() == 1:
         value = value.item()
-    if value is not None and not isinstance(value, (int, float, Real)):
+    if not isinstance(value, Real):
         raise MeshTypeError(f"{name} must be one number, got {type(value).__name__}")
-    if value is not None and not value >= 0:
-        raise MeshValueError(f"{name} must be 0 or more, got {value}")
-    return math.inf if value is None else float(value)
+    length = float(value)
+    if not length >= 0:
+        raise MeshValueError(f"{name} must be 0 or more, got {length}")
+    return length
 
 
 class Queries:
@@ -71,7 +75,8 @@ class Queries:
         if is_sharded(given):
             self.layout = self._given.scaled(math.prod(self._shape[1:]))
         else:
-            self.layout = Layout.even(group, math.prod(self._shape))
+            total = math.prod(self._shape)  # symbolic, if compiled for dense tensors of any size
+            self.layout = Layout.even(group, total) if is_sharded(points) else Layout.dense(total)
         self.local = self.rows_of(given)
 
     def rows_of(self, x: Tensor) -> Tensor:

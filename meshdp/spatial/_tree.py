@@ -105,7 +105,8 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
     build = kernels("tree", centres)
     keys, order = _morton_sort(centres)
     runs = keys.new_tensor([[0, len(centres)]])
-    links, levels = [], [0]
+    links: list[Tensor] = []
+    levels = [0]
     while len(runs):
         cuts = runs.new_empty(len(runs))
         cut = (len(runs), keys, runs, leaf_size, len(links) >= _HALVE_FROM, cuts)

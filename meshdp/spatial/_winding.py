@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp.errors import MeshTypeError
 from meshdp.kernels._memory import empty
 from meshdp.spatial._bvh import BVH, check_mesh
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
@@ -109,6 +110,8 @@ def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2)
     """
     check_mesh(mesh, "winding_number")
     queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
+    if tolerance is None:
+        raise MeshTypeError("tolerance must be one number, got None")
     tolerance = checked_length(tolerance, "tolerance")
     rows = query_rows(0.0, queries.local)
     if mesh.n_cells:

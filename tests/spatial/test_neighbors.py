@@ -151,3 +151,13 @@ def test_compiled_with_an_empty_rank(mode):
         gradients = torch.autograd.grad(features.sum(), leaves)
         for actual, wanted in zip(gradients, torch.autograd.grad(expected.sum(), dense)):
             mode.check(actual, wanted)
+
+
+def test_compiled_for_dense_clouds_of_any_size():
+    torch.compiler.reset()
+    compiled = torch.compile(knn, fullgraph=True, backend="aot_eager", dynamic=True)
+    for n, stance in ((30, "default"), (44, "fail_on_recompile")):
+        points, queries = random_normal(n, 3).requires_grad_(), random_normal(n // 2, 3, seed=1)
+        with torch.compiler.set_stance(stance):
+            found = compiled(points, queries, 2)
+        torch.testing.assert_close(tuple(found), nearest_by_brute_force(points, queries, 2))
