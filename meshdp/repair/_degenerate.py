@@ -32,7 +32,7 @@ def is_flat(corners: Tensor, tolerance: float | None = None) -> Tensor:
     corners = (corners - corners[:, :1]) / size.masked_fill(size == 0, 1)[:, None, None]
     limit = _ROUNDING if tolerance is None else tolerance / size.masked_fill(size == 0, 1)
     flat = torch.zeros_like(size, dtype=torch.bool)
-    spans = {(i,): torch.ones_like(size) for i in range(corners.shape[1])}
+    spans: dict[tuple, Tensor] = {(i,): torch.ones_like(size) for i in range(corners.shape[1])}
     for n in range(2, corners.shape[1] + 1):
         for face in combinations(range(corners.shape[1]), n):
             spans[face] = length(wedge(edges_of(corners[:, list(face)])))

@@ -3,12 +3,15 @@
 Rows come flat, with their width, since Warp indexes one dimension several times faster than two.
 """
 
+from typing import Any
+
 import warp as wp
 
 from meshdp.kernels._dialect import Flags, Ints, Longs, Longs2, array, kernel, precision
 
-real, _ = precision(__name__)
-Reals, Rows = array(real), array(real, 2)
+real: Any = precision(__name__)[0]
+Reals: Any = array(real)
+Rows: Any = array(real, 2)
 NONE = wp.constant(-1)
 MIXER = wp.constant(wp.uint64(0x5851F42D4C957F2D))
 HALF_WORD = wp.constant(wp.uint64(32))
