@@ -109,3 +109,20 @@ def test_fluxes_through_the_faces_of_tetrahedra(mode):
     mode.check((hodge_star(mesh, sizes, 2) * sizes).sum() / 3, mesh.cell_areas.sum())
     corner = mode.shard(Mesh(torch.eye(4, **F64)[:, 1:], [[0, 1, 2, 3]]))
     mode.check(hodge_star(corner, mode.shard(tensor([1] * 4)), 2), [1, 1, 1, -1 / 3])
+
+
+@pytest.mark.ranks(0, 2)
+def test_threads_do_not_change_a_bit(mode):
+    dense = primitives.torus(n_major=300, n_minor=120)  # enough cells to be split
+    results, threads = [], torch.get_num_threads()
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            mesh, field = mode.shard(dense.clone()), mode.leaf(dense.points[:, 0])
+            derivatives = [mesh.gradient(field), mesh.gradient(field, "dec"), mesh.laplacian(field)]
+            pulled_back = torch.autograd.grad(derivatives[0], field, mesh.points)
+            curvatures = mesh.mean_curvature_vertices, mesh.gaussian_curvature_vertices
+            results.append([*derivatives, *pulled_back, *curvatures])
+    finally:
+        torch.set_num_threads(threads)
+    assert all(torch.equal(one, two) for one, two in zip(*results))
