@@ -93,6 +93,8 @@ def read_header(path: Path) -> Header:
         for number in range(1, _MOST_LINES):
             raw = file.readline(_LONGEST_LINE)
             line = decoded(raw.removeprefix(codecs.BOM_UTF8)).strip()
+            if number == 1 and line.lower().startswith("ply\r"):
+                raise MeshFileError("its lines end in carriage returns alone; save with line feeds")
             if number == 1 and line.lower() != "ply":
                 raise MeshFileError(f"not a PLY file: its first line is {line[:20]!r}, not 'ply'")
             if not raw.endswith(b"\n") and line != "end_header":

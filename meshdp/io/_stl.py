@@ -77,6 +77,8 @@ def _binary_count(path: Path) -> int | None:
         raise MeshFileError(
             f"{'truncated' if extra < 0 else 'damaged'}: the binary STL header gives {count} "
             f"triangles, but the file holds {(size - _HEADER_BYTES) // _RECORD.itemsize}"
+            + " (or it is ASCII, and has a zero byte)"
+            * (b"facet" in head)
         )
     return count
 

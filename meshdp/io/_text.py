@@ -76,7 +76,8 @@ def plain_bytes(data: bytes) -> bytes:
     """A whole text file with no BOM, with line feeds, and out of UTF-16."""
     if encoding_of(data) == "utf-16":
         data = data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.replace("\u00a0".encode(), b" ")
 
 
 def _blank(match: re.Match) -> bytes:

@@ -108,9 +108,10 @@ def read_legacy(path: Path) -> Iterator[Block]:
         if re.search(rb"[dD][-+]?\d+\s", body):
             body = _FORTRAN_EXPONENT.sub(rb"\1e\2", body)
         data = data[: head.end()] + body
-    for word, *counts in _LEGACY_COUNTS.findall(data, head.end()):
-        if (count := max(int(n or 0) for n in counts)) > len(data):
-            raise MeshFileError(f"truncated: the file can't hold {word.decode()} {count}")
+    sizes = {word: int(b or a) for word, a, b in _LEGACY_COUNTS.findall(data, head.end())}
+    for word, size in sizes.items():
+        if size > len(data):
+            raise MeshFileError(f"truncated: the file can't hold {word.decode()} {size}")
     reader = getattr(vtkIOLegacy, f"vtk{_LEGACY_KINDS[head[2].upper()]}Reader")()
     for kind in ("Scalars", "Vectors", "Normals", "Tensors", "ColorScalars", "TCoords", "Fields"):
         getattr(reader, f"ReadAll{kind}On")()
@@ -120,6 +121,8 @@ def read_legacy(path: Path) -> Iterator[Block]:
     del data, head
     reader.SetFileName(os.fsencode(path))
     reader.Update()
+    if sizes.get(b"CELLS") and not reader.GetOutputDataObject(0).GetNumberOfCells():
+        raise MeshFileError("truncated: the file has CELLS, but ends before their CELL_TYPES")
     yield from blocks_of(reader.GetOutputDataObject(0))
 
 

@@ -53,10 +53,9 @@ def edit_manifest(path, old, new):
 def version_1_mesh():
     """What version1.mdp holds. Neither may ever change."""
     values = torch.tensor([0.0, 1.0, 2.0, 64.0])
-    by_dtype = {
-        name: values.to(getattr(torch, name))
-        for name in ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
-    }
+    names = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32"
+    names += " float64 complex64 complex128"
+    by_dtype = {name: values.to(getattr(torch, name)) for name in names.split()}
     return tetrahedron_surface(
         point_data={"dtypes": by_dtype, "τ/wall [Pa].x": torch.arange(24.0).reshape(4, 2, 3)},
         cell_data={"patch_id": torch.tensor([0, 0, 2, 2]), "empty": {}, "none": torch.ones(4, 0)},

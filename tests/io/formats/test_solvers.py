@@ -105,6 +105,15 @@ def write_case(case):
     (case / "a.foam").touch()
 
 
+def test_a_decomposed_openfoam_case(tmp_path):
+    write_case(tmp_path / "processor0")
+    (tmp_path / "processor0" / "system").rename(tmp_path / "system")
+    (tmp_path / "a.foam").touch()
+    mesh = meshdp.read(tmp_path / "a.foam")
+    assert float((mesh.cell_areas * mesh.cell_data["p"]).sum()) == pytest.approx(6 + 7)
+    assert meshdp.read(tmp_path / "a.foam", manifold_dim=2).patch_names[0] == "inlet"
+
+
 def test_openfoam_case(mode, tmp_path):
     case = tmp_path / "my case"
     mode.once(lambda: write_case(case))

@@ -79,6 +79,7 @@ FAULTS = [
     ("msh", "2 2 0 5", "2 2 0 5000000000000", "holds less than it says"),
     ("msh", "2 3 2 1", "2 3 21 1", "type 21 is not supported"),
     ("vtk", "POINTS 5", "POINTS 5000000000", "can't hold POINTS"),
+    ("vtk", samples.VTK[samples.VTK.index("CELL_TYPES") :], "", "before their CELL_TYPES"),
     ("vtk", "20.0\n", "", "truncated"),
     ("vtk", "3 1 4 2", "3 1 5 2", "point id 5 is out of range"),
 ]

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import pyvista
 import torch
+from vtkmodules.vtkImagingCore import vtkRTAnalyticSource
+from vtkmodules.vtkIOParallelXML import vtkXMLPImageDataWriter
 
 import meshdp
 from meshdp import Mesh, primitives
@@ -45,6 +47,21 @@ def test_structured_grids(mode, tmp_path):
         assert measure(mesh) == pytest.approx(volume)
         mode.check(mesh.cell_data["id"], mesh.cell_data["source_cell"])
         mode.check(mesh.point_data["y"], mesh.points[:, 1])
+
+
+def test_a_structured_grid_in_pieces(tmp_path):
+    writer = vtkXMLPImageDataWriter()
+    source = vtkRTAnalyticSource(whole_extent=(0, 4, 0, 2, 0, 1))
+    writer.SetInputConnection(source.GetOutputPort())
+    writer.SetFileName(str(tmp_path / "a.pvti"))
+    writer.SetNumberOfPieces(2)
+    writer.SetEndPiece(1)
+    writer.Write()
+    mesh = meshdp.read(tmp_path / "a.pvti")
+    assert (mesh.n_points, measure(mesh)) == (30, pytest.approx(8))
+    (tmp_path / "a_1.vti").write_bytes((tmp_path / "a_1.vti").read_bytes()[:-80])
+    with pytest.raises(MeshFileError, match="truncated"):
+        meshdp.read(tmp_path / "a.pvti")
 
 
 @pytest.mark.filterwarnings("ignore:field 'p' is NaN")
