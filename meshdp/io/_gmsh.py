@@ -41,7 +41,7 @@ _TYPES: dict[int, tuple[int, tuple[int, ...]]] = {
     18: (26, _WEDGE_15),
     19: (27, (*range(5), 5, 8, 10, 6, 7, 9, 11, 12)),
 }
-_NAME = re.compile(r'(\d+)\s+(\d+)\s+"(.*)"')
+_NAME = re.compile(r'(\d)\s+(\d{1,10})\s+"(.*)"')
 
 
 class _Block(NamedTuple):

@@ -60,7 +60,7 @@ class _Parser:
         self.points.append(text.columns(vertices, 1, 3))
         self.colors.append(text.columns(vertices[text.counts[vertices] >= 7], 4, 3))
         self._add_cells(text, cells, kinds[cells], self.n_points + np.searchsorted(vertices, cells))
-        for row in np.flatnonzero((kinds == _GROUP) | (kinds == _OBJECT)):
+        for row in np.flatnonzero((kinds == _GROUP) | (kinds == _OBJECT)).tolist():
             name = _COMMENT_AFTER_NAME.sub("", text.rest_of_line(row)).strip() or _NO_GROUP
             self.names[kinds[row]].append((name, self.n_cells + int(np.searchsorted(cells, row))))
         self.n_points += len(vertices)

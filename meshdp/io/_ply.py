@@ -93,7 +93,7 @@ def _layout(
     """The elements of the points and the cells, and their properties that aren't fields."""
     elements = {element.name.lower(): element for element in header.elements}
     vertices = elements.get("vertex", Element("vertex", 0))
-    scalars = {p.name.lower(): p.name for p in vertices.properties if p.count is None}
+    scalars = {p.name.lower(): p.name for p in vertices.properties if p.prefix is None}
     if not {"x", "y"} <= scalars.keys():
         raise MeshFileError("the header has no element 'vertex' with properties x and y")
     axes = [scalars[axis] for axis in "xyz" if axis in scalars]
@@ -105,7 +105,7 @@ def _layout(
     if cells is None:
         return vertices, None, axes, []
     if cells.name.lower() == "edge":
-        ids = [p for p in cells.properties if p.name in _ENDS and p.count is None]
+        ids = [p for p in cells.properties if p.name in _ENDS and p.prefix is None]
         missing = len(ids) != 2 and " and ".join(_ENDS)
     else:
         ids = [p for p in cells.lists if p.name in _INDEX_LISTS][:1]
@@ -129,7 +129,7 @@ def _fields(header: Header, element: Element | None, used: list[str]) -> list[Pa
 
 
 def _gathered(fields: list[Packed], columns: Columns, group: Group) -> dict:
-    data = {}
+    data: dict = {}
     for key, dtype, shape, names in fields:
         if isinstance(first := columns[names[0]], Lists):  # a field only if all have one length
             length = group.max(int(first.sizes.max(initial=0)))

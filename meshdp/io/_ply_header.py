@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from meshdp.errors import MeshFileError
+from meshdp.fields._access import as_path
 from meshdp.io._text import decoded
 from meshdp.storage._arrays import NPY_TYPES
 
@@ -37,7 +38,7 @@ _MOST_LINES = 1 << 17
 class Property(NamedTuple):
     name: str
     dtype: np.dtype
-    count: np.dtype | None = None  # of a list's length
+    prefix: np.dtype | None = None  # of a list's length
 
 
 class Packed(NamedTuple):
@@ -54,26 +55,25 @@ class Element:
     name: str
     count: int
     properties: list[Property] = field(default_factory=list)
-    notes: list[dict] = field(default_factory=list)
+    notes: list[Packed] = field(default_factory=list)  # each names only its first property
 
     @property
     def lists(self) -> list[Property]:
-        return [p for p in self.properties if p.count is not None]
+        return [p for p in self.properties if p.prefix is not None]
 
     @property
     def least_bytes(self) -> int:
         """Of a binary record."""
-        return sum((p.dtype if p.count is None else p.count).itemsize for p in self.properties)
+        return sum((p.dtype if p.prefix is None else p.prefix).itemsize for p in self.properties)
 
     def packed(self) -> list[Packed]:
         """Notes on properties that another program has since removed are left out."""
-        names, found = [p.name for p in self.properties if p.count is None], []
+        names, found = [p.name for p in self.properties if p.prefix is None], []
         for note in self.notes:
-            key, shape, first = tuple(note["key"]), tuple(note["shape"]), note["first"]
-            start = names.index(first) if first in names else len(names)
-            properties = names[start : start + math.prod(shape)]
-            if note["dtype"] in NPY_TYPES and len(properties) == math.prod(shape) > 0:
-                found.append(Packed(key, getattr(torch, note["dtype"]), shape, properties))
+            start = names.index(note.properties[0]) if note.properties[0] in names else len(names)
+            properties = names[start : start + math.prod(note.shape)]
+            if len(properties) == math.prod(note.shape):
+                found.append(note._replace(properties=properties))
         return found
 
 
@@ -124,7 +124,7 @@ def _add_line(header: Header, line: str) -> bool:
     """Whether it was the format line."""
 
     def dtype(name: str) -> np.dtype:
-        return np.dtype(_TYPES[name.lower()]).newbyteorder(header.order or "=")
+        return np.dtype(header.order + np.dtype(_TYPES[name.lower()]).str[1:])
 
     match line.split():
         case ["format", order, _] if not header.elements:
@@ -142,12 +142,19 @@ def _add_line(header: Header, line: str) -> bool:
             note = json.loads(line.split(maxsplit=2)[2])
             for element in header.elements:
                 if element.name == note["element"]:
-                    element.notes.append(note)
+                    element.notes.append(_packed(note))
         case [] | ["comment" | "obj_info", *_]:
             pass
         case _:
             raise ValueError(line)
     return False
+
+
+def _packed(note: dict) -> Packed:
+    key, shape = as_path(tuple(note["key"])), tuple(note["shape"])
+    if note["dtype"] not in NPY_TYPES or not all(type(n) is int and n > 0 for n in shape):
+        raise ValueError(note)
+    return Packed(key, getattr(torch, note["dtype"]), shape, [note["first"]])
 
 
 def _add_property(element: Element, new: Property) -> None:

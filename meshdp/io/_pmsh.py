@@ -54,7 +54,7 @@ class _Stored(NamedTuple):
         if out.numel():
             with open(self.file, "rb") as file:
                 file.seek(0 if rows is None else rows.start * out[0].nbytes)
-                if file.readinto(as_bytes(out).numpy()) != out.nbytes:
+                if file.readinto(as_bytes(out).numpy().data) != out.nbytes:
                     raise MeshFileError(f"{self.file.name} is truncated")
         return out.view(torch.uint8) != 0 if self.dtype == torch.bool else out
 
@@ -137,8 +137,8 @@ def _contents(path: Path) -> tuple[_Stored, _Stored, list[dict], list[str]]:
         for key in [key for key, x in fields.items() if not isinstance(x, _Stored)]:
             warnings.warn(f"{name}/{'/'.join(key)} is no tensor, so it isn't read", stacklevel=2)
             del fields[key]
-    names = data[2].get((_PATCH_NAMES,))
-    names = names.tolist() if is_non_tensor(names) else None
+    entry: Any = data[2].get((_PATCH_NAMES,))
+    names = entry.tolist() if is_non_tensor(entry) else None
     if not isinstance(names, list):
         return points, cells, data, []
     del data[2][_PATCH_NAMES,]

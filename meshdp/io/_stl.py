@@ -86,7 +86,7 @@ def _binary_count(path: Path) -> int | None:
 def _read_ascii(path: Path) -> Piece:
     corners, names, starts = [], [], []
     last, n_corners, n_facets = _END_SOLID, 0, 0
-    for text in read_chunks(path, comment=rb"#|//"):
+    for text in read_chunks(path, comment=b"# //"):
         kinds = _line_kinds(text)
         rows = np.flatnonzero(kinds != _COLOR)
         kinds, tokens = kinds[rows], text.first[rows]

@@ -90,7 +90,7 @@ class Text:
     Parameters
     ----------
     comment : bytes
-        A regular expression for what starts a comment.
+        The markers that start a comment, separated by spaces.
     continued : bool
         Whether a backslash at a line's end joins it to the next.
     separators : bytes
@@ -116,7 +116,10 @@ class Text:
         if (zero := raw.find(b"\0")) >= 0:
             line += raw.count(b"\n", 0, zero)
             raise MeshFileError(f"line {line}: binary data where text should be")
-        text = re.sub(b"(?:%b)[^\n]*" % comment, _blank, raw) if comment else raw
+        text = raw
+        for marker in comment.split():
+            if marker[:1] in text:
+                text = re.sub(re.escape(marker) + b"[^\n]*", _blank, text)
         if continued and b"\\" in text:
             text = _CONTINUED.sub(_blank, text)
         if separators:
@@ -207,7 +210,8 @@ class Text:
 
 
 def _parsed(text: bytes, count: int, dtype: Any) -> np.ndarray | None:
-    if text.isspace() or b"- " in text or b"+ " in text:  # NumPy would make numbers of these
+    is_bare_sign = dtype is not float and any(s[:1] in text and s in text for s in (b"- ", b"+ "))
+    if text.isspace() or is_bare_sign:  # NumPy would make numbers of these
         return None
     try:
         values = np.fromstring(text, dtype, sep=" ")

@@ -16,7 +16,7 @@ import torch
 from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
-from meshdp.errors import MeshTypeError
+from meshdp.errors import MeshFileError, MeshTypeError
 from meshdp.fields._access import key_name
 from meshdp.io._piece import Piece
 from meshdp.io._sections import own_rows
@@ -28,7 +28,7 @@ _NOTES, _PATCH_NAMES = "meshdp_notes", "patch_names"
 
 
 def _items(data: TensorDict, path: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
-    found = []
+    found: list = []
     for key in sorted(data.keys()):
         x = data.get(key)
         is_leaf = isinstance(x, Tensor) or is_non_tensor(x)
@@ -82,7 +82,10 @@ def _table(x: Any, key: tuple[str, ...], is_global: bool) -> tuple[Any, dict]:
 def restore(piece: Piece) -> None:
     """Undo `tables_of` in place, as far as the notes still fit the arrays."""
     texts = piece.global_data.pop(_NOTES, None)
-    notes = json.loads(texts[0]) if isinstance(texts, list) and texts else {}
+    try:
+        notes = json.loads(texts[0]) if isinstance(texts, list) and texts else {}
+    except ValueError as error:
+        raise MeshFileError(f"the field data {_NOTES!r} is damaged: {error}") from None
     if isinstance(piece.global_data.get(_PATCH_NAMES), list):
         piece.patch_names = piece.global_data.pop(_PATCH_NAMES)
     if notes.get("dims") in (1, 2) and not piece.points[:, notes["dims"] :].any():

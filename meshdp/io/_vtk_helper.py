@@ -50,7 +50,8 @@ def _work() -> None:
         os.dup2(log, stream)
     window = vtkStringOutputWindow()
     vtkOutputWindow.SetInstance(window)
-    blocks, offered, fault = [], [], None
+    offered: list[str] = []
+    blocks, fault = [], None
     try:
         blocks = _read(path, fields, offered)
     except MemoryError:

@@ -106,7 +106,7 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         return _decode(json.loads(text), checksum)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise MeshFileError(f"{folder}: {NAME} is malformed: {why}") from None
 
 

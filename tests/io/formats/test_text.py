@@ -61,6 +61,7 @@ FAULTS = [
     ("obj", "l 1 2 5", "f 1 2", "line 13: too few vertices"),
     ("obj", "l 1 2 5", "f 1 - 2", "line 13: '-' is not an integer"),
     ("obj", "l 1 2 5", "f 1 /1 2", "line 13: '/1' is not an integer"),
+    ("obj", "3.5 0.0", "- 0.0", "line 9: '-' is not a number"),
     ("obj", "l 1 2 5", "curv 0 1 1 2", "free-form"),
     ("obj", "3.5 0.0 0.0", "3.5 0.0", "line 9: expected 3 numbers"),
     ("ply", "vertex 5", "vertex 5000000000000", "can't hold"),
