@@ -51,7 +51,7 @@ CALLS = {
     "validation": lambda m: (
         m.quality_metrics,
         m.validate(),
-        m.local_patch().owned(m.local_patch().points),
+        m.local_patch().owned(m.local_patch().mesh.points),
     ),
     "calculus": lambda m: (
         m.gradient("p"),
@@ -92,8 +92,10 @@ CALLS = {
 def test_results_stay_on_the_meshs_device(mode, name):
     dense = primitives.icosphere(1, dtype=torch.float64).slice_cells(slice(1, None))
     dense.point_data["p"] = dense.points[:, 0].round()
+    torch.manual_seed(0)
     expected = dict(_flattened(CALLS[name](mode.shard(dense.clone())), name))
     mesh = mode.shard(dense)
+    torch.manual_seed(0)
     with torch.device("meta"):
         result = CALLS[name](mesh)
     for key, actual in _flattened(result, name):

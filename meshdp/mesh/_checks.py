@@ -19,7 +19,7 @@ def as_tensor(value: Any, what: str) -> Tensor:
     try:
         if isinstance(value, np.ndarray):  # torch takes neither reversed nor big-endian arrays
             value = np.require(value, value.dtype.newbyteorder("="), ["C", "W"])
-        return torch.as_tensor(value)
+        return torch.as_tensor(value, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
         raise MeshTypeError(f"{what} must be a tensor or numeric array: {error}") from None
 

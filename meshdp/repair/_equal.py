@@ -29,7 +29,7 @@ def _buckets(rows: Tensor, seed: int, n_buckets: int) -> Tensor:
 
 
 def _counting(n: int, device: torch.device) -> Tensor:
-    return torch.arange(n, out=empty((n,), torch.int32, device))
+    return torch.arange(n, out=empty((n,), torch.int32, device), device=device)
 
 
 def lowest_equal_here(rows: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from meshdp.comm._exchange import all_gather_rows, exchange
-from meshdp.comm._group import Group
+from meshdp.comm._group import SOLO, Group
+from meshdp.sharded import _placement
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._torch import collective_op
 
@@ -70,19 +71,20 @@ def redistribute(rows: Tensor, old: Layout, new: Layout) -> Tensor:
     return _redistribute(rows, old.sizes, new.sizes, old.group.name)
 
 
-def _alias(x: Tensor) -> Tensor:
-    return x.view_as(x)
+def _as_plain(x: Tensor) -> Tensor:
+    """A replicated value's gradient can arrive sharded, and must not enter local code so."""
+    return _placement.local_rows(x, _placement.PLAIN).view(x.shape)
 
 
 def sum_over_ranks(x: Tensor, group: Group) -> Tensor:
     """The replicated sum of each rank's part. Differentiable: each part gets the gradient."""
-    if group.size == 1:
+    if group is SOLO:
         return x
-    return linear_map(x, lambda part: all_reduce(part, "sum", group), _alias)
+    return linear_map(x, lambda part: all_reduce(part, "sum", group), _as_plain)
 
 
 def replicated(x: Tensor, group: Group) -> Tensor:
     """Admit a replicated value to local code. Its gradient is then summed over the ranks."""
     if group.size == 1 or not needs_grad(x):
         return x
-    return linear_map(x, _alias, lambda part: all_reduce(part, "sum", group))
+    return linear_map(x, _as_plain, lambda part: all_reduce(part, "sum", group))

@@ -67,6 +67,8 @@ def local_rows(x: Tensor, layout: Layout, dim: int = 0) -> Tensor:
     if not layout.is_sharded:
         rows = _collectives.all_gather(x._local.movedim(x._dim, 0), x._layout)
         return rows.movedim(0, x._dim).contiguous() if x._dim else rows
+    if x._dim != dim and 1 in (x._layout.total, layout.total):  # all of it is a single row
+        return local_rows(local_rows(x, PLAIN), layout, dim)
     if x._dim != dim:
         raise UnsupportedOpError(
             f"one operand is sharded along dimension {x._dim} and another along {dim}, "

@@ -122,7 +122,9 @@ def dispatch(op: Any, args: tuple, kwargs: dict) -> Any:
                     "clone() it first"
                 )
             if target._token is not None:
-                target._token.add_(1)
+                target._token.copy_(target._token + 1)  # a graph may write its inputs only so
+                if _torch.is_traced(target._token):
+                    target._token.__dict__["is_temporary"] = True
         for key in (op, _torch.packet(op), *op.tags):
             rule = DISPATCH_RULES.get(key)
             if rule is not None and (result := rule(op, *args, **kwargs)) is not NotImplemented:

@@ -65,6 +65,11 @@ def skeleton(x: Tensor) -> Tensor:
     return _endless(x.dtype).as_strided(shape, stride, int(x.storage_offset()))
 
 
+def aten_names() -> set[str]:
+    names = torch._C._dispatch_get_all_op_names()
+    return {name[len("aten::") :].partition(".")[0] for name in names if name.startswith("aten::")}
+
+
 def packet(op: Any) -> Any:
     return op._overloadpacket
 

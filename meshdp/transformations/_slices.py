@@ -29,7 +29,7 @@ def selected_ids(indices: Any, rows: Tensor, what: str) -> Tensor:
             return row_ids(rows)[kept.start : kept.stop : kept.step].contiguous()
         even = Layout.even(layout.group, len(kept))
         return wrap(kept.start + kept.step * even.ids(rows.device), even)
-    ids = indices if isinstance(indices, Tensor) else torch.tensor(indices)
+    ids = indices if isinstance(indices, Tensor) else torch.tensor(indices, device=rows.device)
     if is_sharded(ids) and not layout.is_sharded:
         raise MeshValueError("the indices are sharded, but the mesh is dense")
     if ids.ndim > 1 or (ids.is_floating_point() and ids.numel()):

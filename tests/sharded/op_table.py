@@ -5,6 +5,7 @@ An entry's argument names say which of `operands()` it takes.
 
 import torch
 import torch.nn.functional as F
+from tensordict import TensorDict
 from torch import linalg
 
 PLAIN = {"w", "W", "full", "table", "plain_ids", "plain_mask", "Wide"}
@@ -63,6 +64,13 @@ def write_through_views(x, y):
     return x
 
 
+def in_tensordict(x, ids, mask):
+    data = TensorDict({"a": x, "more": {"b": x * 2}}, [len(x)])
+    written = data.clone()
+    written[mask] = data[mask] * 2 + 1
+    return data[ids]["more", "b"], torch.cat([data, data])["a"], data[3]["a"], written["more", "b"]
+
+
 def spread(ids, like):
     return ids[:, None].expand(-1, like.shape[1])
 
@@ -102,6 +110,17 @@ OPS = {
     "reshape": lambda A: (A.reshape(-1), A.view(-1, 3), A.flatten(1), A.view(-1, 3).view(A.shape)),
     "reshape_across_shards": lambda src: src.reshape(-1, 7),
     "reshape_transposed": lambda A: A.transpose(1, 2).reshape(-1, 9).relu_(),
+    "reshape_interleaving": lambda x, A: (x.T.reshape(-1), A.transpose(0, 1).flatten(0, 1)),
+    "one_row_everywhere": lambda one, x: (
+        *(one.sum(0), one.max(0).values, one.T @ one, one.view(3), one.cumsum(0), one[[0, 0]]),
+        *(torch.cat([one, x]), one.softmax(0), linalg.cross(one, x)),
+    ),
+    "no_rows_everywhere": lambda none, x: (
+        *(torch.cat([none, x]), none.cumsum(0), none.T @ none, none.sort(0).values, none.any()),
+        *(none.detach().unique(), none[none > 0], x[none.long()[:, 0]]),
+    ),
+    "tensordict": in_tensordict,
+    "distances": lambda x, y: (torch.dist(x, y), F.pairwise_distance(x, y), x.detach().histc(4)),
     "transpose": lambda x, A: (x.T, x.t() * 2, A.permute(2, 0, 1), A.mT, A.movedim(0, -1).sum(0)),
     "squeeze": lambda x, one: (x[None, :, None].squeeze(), x.unsqueeze(1), one.squeeze(0)),
     "expand": lambda v, one: (v[:, None].expand(-1, 4), v.expand(2, -1), one.expand(5, 3)),
@@ -211,9 +230,7 @@ OPS = {
         for how in ("sum", "mean", "amax", "amin")
         for include_self in (True, False)
     ],
-    "scatter_reduce_prod": lambda x, ids, src: reduce_into(
-        x.detach(), ids, src.detach(), "prod", True
-    ),
+    "scatter_reduce_prod": lambda x, ids, src: reduce_into(x, ids, src, "prod", True),
     "scatter_reduce_plain": lambda full, ids, src: reduce_into(full, ids, src, "amax", False),
     # Layers and losses
     "linear": lambda x, A, W, w: (F.linear(x, W.T, W[0]), F.linear(A.movedim(0, 1), w[None])),

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from meshdp import Mesh, primitives
@@ -108,3 +109,19 @@ def test_a_compiled_write_to_an_index_drops_its_plan(mode):
     mode.check(step(x, ids), [5.0, 10, 32, 43])
     mode.check(x[ids], [0.0, 1, 3, 4])
     mode.check(step(x, ids), [10.0, 21, 43, 54])
+
+
+@pytest.mark.ranks(3)
+def test_a_model_with_attention_and_a_loss_compiles(mode):
+    torch.compiler.reset()
+    layers = torch.nn.Linear(3, 4), torch.nn.GELU(), torch.nn.LayerNorm(4), torch.nn.Softmax(0)
+    model = torch.nn.Sequential(*layers).to(mode.device, torch.float64)
+
+    def fn(x, cells, weight):
+        h = model(x @ weight)
+        h = F.scaled_dot_product_attention(h * 40, h * 40, h)
+        mesh = Mesh(x, cells)
+        return F.mse_loss(h[:, :3], x) + mesh.integrate(h).sum() + mesh.enclosed_volume
+
+    compiled = torch.compile(fn, fullgraph=True, backend="aot_eager")
+    compare(mode, compiled, fn, sphere(), WITH_AN_EMPTY_RANK)

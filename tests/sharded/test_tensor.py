@@ -88,7 +88,7 @@ def test_what_would_gather_raises_and_names_the_op(mode):
         "matmul": lambda: x @ x.T,
         "sharded along": lambda: x[:, None] - x[None],
         "add_": lambda: torch.zeros(6, 3, device=mode.device).add_(x),
-        "interleave": lambda: x.T.reshape(-1),
+        "interleave": lambda: x.T.contiguous().view(-1),
         "full_tensor": lambda: list(x),
         "to_local": x.tolist,
     }

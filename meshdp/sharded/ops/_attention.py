@@ -11,7 +11,7 @@ from meshdp.errors import MeshTypeError, MeshValueError, UnsupportedOpError
 from meshdp.sharded._attention import Attention
 from meshdp.sharded._collectives import replicated
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, is_sharded, placement_of, unwrap, wrap
+from meshdp.sharded._placement import anchor, common_group, is_sharded, placement_of, unwrap, wrap
 from meshdp.sharded._rules import function_rule
 from meshdp.sharded.ops._layers import by_row
 
@@ -88,4 +88,4 @@ def _over_sequence(
     options = layout.sizes, layout.group.name, where.is_sharded, where.start, scale, causal
     out = Attention.apply(queries.reshape(batch.numel(), *queries.shape[-2:]), memory, *options)
     out = out.to(query.dtype).view(*batch, *out.shape[-2:])
-    return wrap(out, where, dim) if where.is_sharded else out
+    return wrap(out, where, dim) if where.is_sharded else anchor(out)

@@ -25,6 +25,7 @@ from meshdp.sharded._sort import sort_keys, sorting_route, unique_rows
 from meshdp.sharded._tensor import ShardTensor
 from meshdp.sharded.ops._along import dims_of, wrap_dim
 from meshdp.sharded.ops._scatter import gather, index_select
+from meshdp.sharded.ops._views import reshaped_dim
 
 
 def _argsort(x: ShardTensor, descending: bool) -> Tensor:
@@ -205,6 +206,34 @@ def _repeat_interleave(
     if is_sharded(input) and placement_of(input)[1] == dim:
         repeats = place(repeats, placement_of(input)[0])
     return index_select(input, dim, torch.repeat_interleave(repeats, output_size=output_size))
+
+
+def _interleaved(x: Any, shape: torch.Size) -> Any:
+    """A reshape that merges earlier dimensions into the sharded one, and so reorders its rows."""
+    if x.numel() == 0 or x._layout.total == 1 or reshaped_dim(x.shape, x._dim, shape) is not None:
+        return NotImplemented
+    length, inner = x._layout.total, x.shape[x._dim + 1 :].numel()
+    layout = Layout.even(x._layout.group, shape[0] if shape[0] > 1 else x.numel())
+    flat = layout.scaled(x.numel() // layout.total)
+    at = flat.ids(x.device)
+    outer, row = at // (length * inner), at // inner % length
+    source = row * (x.numel() // length) + outer * inner + at % inner
+    return take(x.movedim(x._dim, 0).reshape(-1), wrap(source, flat)).view(shape)
+
+
+def _reshaping(name: str) -> None:
+    def rule(input: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(input, ShardTensor) or input._dim == 0:
+            return NotImplemented
+        with _torch.shapes_only():
+            shape = getattr(_torch.skeleton(input), name)(*args, **kwargs).shape
+        return _interleaved(input, shape)
+
+    function_rule(name)(rule)
+
+
+for _name in ("reshape", "flatten", "ravel"):
+    _reshaping(_name)
 
 
 def _positions(x: ShardTensor) -> Tensor:

@@ -88,6 +88,19 @@ def pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
     return wrap_results(result, layout, max(x.ndim for x in tensors) + side)
 
 
+@dispatch_rule(*(name for name in _torch.aten_names() if name.startswith("_foreach_")))
+def _one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Ops on lists of tensors, which TensorDict's arithmetic and optimizers use."""
+    name = _torch.packet(op).__name__.removeprefix("_foreach_")
+    if not hasattr(Tensor, name) or name.startswith(("addcdiv", "addcmul")):
+        return NotImplemented
+    n = next(len(arg) for arg in args if isinstance(arg, list))
+    columns = [arg if isinstance(arg, list) else [arg] * n for arg in args]
+    with torch.no_grad():
+        results = [getattr(torch.ops.aten, name)(*row, **kwargs) for row in zip(*columns)]
+    return None if name.endswith("_") else results
+
+
 @dispatch_rule("log_sigmoid_forward")
 def _log_sigmoid(op: Any, x: ShardTensor) -> Any:
     value, buffer = op(x._local)

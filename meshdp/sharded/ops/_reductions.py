@@ -11,7 +11,7 @@ from meshdp.sharded import _torch
 from meshdp.sharded._collectives import replicated, stack_ranks, sum_over_ranks
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import PLAIN, place, unwrap, wrap
-from meshdp.sharded._rules import aten, dispatch_rule, everywhere, function_rule
+from meshdp.sharded._rules import aten, call, dispatch_rule, everywhere, function_rule
 from meshdp.sharded._tensor import ShardTensor
 from meshdp.sharded.ops._along import dims_of, wrap_dim
 
@@ -147,6 +147,26 @@ def _norm(op: Any, *args: Any, **kwargs: Any) -> Any:
     order, dtype = named["ord"], (named["dtype"] or x.dtype).to_real()
     parts = _partials(x, dims, lambda y: op(y, order, dims, True, dtype=named["dtype"]), dtype)
     return _dropped(op(parts, order or 1, [0]), dims, named["keepdim"])
+
+
+@dispatch_rule("norm")
+def _old_norm(
+    op: Any, x: Tensor, p: Any = 2, dim: Any = None, keepdim: bool = False, **options: Any
+) -> Tensor:
+    return aten.linalg_vector_norm(x, 2 if p is None else p, dim or None, keepdim, **options)
+
+
+@function_rule("dist")
+def _dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    return torch.linalg.vector_norm(call(torch.sub, input, other), p)
+
+
+@dispatch_rule(aten.histc.default)
+def _histc(op: Any, x: ShardTensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
+    if low == high and x.numel():
+        low, high = (end.item() for end in x.aminmax())
+        low, high = (low - 1, high + 1) if low == high else (low, high)
+    return x._layout.group.all_reduce(op(x._local, bins, low, high))
 
 
 @everywhere("prod")

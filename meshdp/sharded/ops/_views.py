@@ -103,7 +103,7 @@ def _expand(op: Any, x: ShardTensor, size: list[int], implicit: bool = False) ->
     return _view(x, dense, x._layout, dim, op, [*dense.shape[:dim], -1, *dense.shape[dim + 1 :]])
 
 
-def _reshaped_dim(old: torch.Size, dim: int, new: torch.Size) -> int | None:
+def reshaped_dim(old: torch.Size, dim: int, new: torch.Size) -> int | None:
     """The dimension of `new` that starts where dimension `dim` of `old` does."""
     outer = math.prod(old[:dim])
     starts = [d for d in range(len(new)) if math.prod(new[:d]) == outer]
@@ -118,13 +118,13 @@ def _reshaped_dim(old: torch.Size, dim: int, new: torch.Size) -> int | None:
 def _reshape(op: Any, x: ShardTensor, size: list[int], *stride: Any) -> Any:
     dense = _dense_view(aten.view.default, x, [int(n) for n in size])
     shape, old = dense.shape, x._layout
-    dim = _reshaped_dim(x.shape, x._dim, shape)
+    dim = reshaped_dim(x.shape, x._dim, shape)
     if dim is None and (old.total == 1 or dense.numel() == 0):
         return _of_single_row(aten.view.default, x, shape)
     if dim is None:
         raise UnsupportedOpError(
             f"{op} from {tuple(x.shape)} to {tuple(shape)} would interleave the shards of "
-            f"dimension {x._dim}; move that dimension to the front first"
+            f"dimension {x._dim}; use reshape, which moves them"
         )
     # Row boundaries keep their place as a fraction of the whole.
     ends = [offset * shape[dim] // old.total if old.total else 0 for offset in old.offsets[:-1]]
