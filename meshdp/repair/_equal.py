@@ -60,7 +60,7 @@ def lowest_equal_here(rows: Tensor) -> Tensor:
 def is_own_lowest(lowest: Tensor, start: int = 0) -> Tensor:
     """Which entries name themselves, in a run of ids that begins at `start`."""
     own = empty((len(lowest),), lowest.dtype, lowest.device)
-    return lowest == torch.arange(start, start + len(lowest), out=own)
+    return lowest == torch.arange(start, start + len(lowest), out=own, device=own.device)
 
 
 def route_by_value(rows: Tensor, group: Group) -> Route:

@@ -74,7 +74,7 @@ def sorting_route(keys: Tensor, group: Group, *, together: bool = False) -> Rout
     order = lexsort(keys)
     n, device = len(keys), keys.device
     if group.size == 1:
-        return Route.from_runs(order, torch.tensor([n]), group)
+        return Route.from_runs(order, torch.tensor([n], device="cpu"), group)
     layout = Layout.of_local(group, n)
     n_samples = max(_SAMPLES, 2 * group.size)
     samples = keys.new_zeros(n_samples, keys.shape[1] + 1)
@@ -87,7 +87,7 @@ def sorting_route(keys: Tensor, group: Group, *, together: bool = False) -> Rout
     shares = torch.arange(1, group.size, device=device) * (layout.total * n_samples) // group.size
     at = torch.searchsorted(weight, shares, right=True).clamp_(max=len(ranked) - 1)
     splitters = samples[ranked[at], : keys.shape[1] + (not together)]
-    bounds = torch.tensor([0, *_rows_before(keys, order, splitters, layout.start), n])
+    bounds = torch.tensor([0, *_rows_before(keys, order, splitters, layout.start), n], device="cpu")
     route = Route.from_runs(order, bounds.diff(), group)
     route.after = lexsort(route.send(keys))
     return route
