@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tools import write_api_reference
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -27,3 +29,7 @@ def test_page_runs(mode, page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_reference_is_current():
+    assert write_api_reference.PAGE.read_text() == write_api_reference.reference()

@@ -12,6 +12,7 @@ real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
 corner, corner_dots, touches = _simplex.corner, _simplex.corner_dots, _simplex.touches
+triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
 FLAT_SQUARED = wp.constant(wp.float64(_elements.FLAT**2))
 
 
@@ -44,22 +45,6 @@ def two_entries(offsets: Ints, neighbors: Ints, row: int, a: int, b: int) -> wp.
         found += wp.vec2i(wp.where(neighbor < a, 1, 0), wp.where(neighbor < b, 1, 0))
         k += wp.uint32(1)
     return found
-
-
-@wp.func
-def triangle(cells: Longs2, cell: int) -> wp.vec3i:
-    row = wp.uint32(cell)  # unsigned, so that Warp doesn't test for negative indices
-    return wp.vec3i(int(cells[row, 0]), int(cells[row, 1]), int(cells[row, 2]))
-
-
-@wp.func
-def misses(ids: wp.vec3i, low: int, high: int) -> bool:
-    return wp.max(ids) < low or wp.min(ids) >= high
-
-
-@wp.func
-def point(points: Vectors, i: int) -> wp.vec3d:
-    return wp.vec3d(points[wp.uint32(i)])
 
 
 @wp.func

@@ -18,9 +18,8 @@ Vectors: Any = array(vec3)
 Sums: Any = wp.types.vector(5, wp.float64)  # weighted normals, their weights, opposite edges
 PointSums: Any = array(Sums)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-angles, corner_dots = _simplex.angles, _simplex.corner_dots
 _elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
+triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
 is_flat = _elements.is_flat
 ZERO, HALF, ONE, FOUR = map(_constant, (0, 0.5, 1, 4))
 OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z = map(_constant, _tangents.OBLIQUE)
@@ -36,7 +35,13 @@ ROUND = _constant(1e-2)  # above this ratio of moments, turning them to the fram
 
 @kernel
 def normal_sums(
-    low: int, high: int, first: int, points: Vectors, cells: Longs2, sums: PointSums
+    low: int,
+    high: int,
+    first: int,
+    points: Vectors,
+    cells: Longs2,
+    angles: Vectors,
+    sums: PointSums,
 ) -> None:
     ids = triangle(cells, wp.tid())
     if misses(ids, first + low, first + high):
@@ -48,7 +53,7 @@ def normal_sums(
     rise = wp.length(n)
     weights = wp.vec3d()
     if not is_flat(b - a, c - a, n):
-        weights = HALF * angles(rise, corner_dots(a, b, c))
+        weights = HALF * point(angles, wp.tid())
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
     opposite = wp.vec3d(wp.dot(b - c, axis), wp.dot(c - a, axis), wp.dot(a - b, axis))
     for i in range(3):

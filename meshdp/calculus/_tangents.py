@@ -14,6 +14,7 @@ from torch import Tensor
 
 from meshdp.calculus._elements import flat_cells, shape_gradients
 from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
+from meshdp.geometry._quantities import triangle_angles
 from meshdp.geometry._simplex import corner_normals, length, unit
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch, launch_scatter, load
@@ -72,7 +73,8 @@ def _normals_formula(fans: Fans, points: Tensor) -> Tensor:
 def _normals_kernel(fans: Fans, points: Tensor) -> Tensor:
     n, kernels, points = fans.n_own, fit_kernels(points), points.contiguous()
     sums = zeros((n, 5), torch.float64, points.device)
-    launch_scatter(kernels.normal_sums, len(fans.cells), n, fans.first, points, fans.cells, sums)
+    triangles = points, fans.cells, triangle_angles(points, fans.cells)
+    launch_scatter(kernels.normal_sums, len(fans.cells), n, fans.first, *triangles, sums)
     out = empty((n, 3), torch.float64, points.device)
     launch(kernels.believed_normals, n, sums, out)
     return out

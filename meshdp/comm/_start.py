@@ -3,6 +3,8 @@
 import atexit
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from importlib import import_module
 
@@ -62,6 +64,25 @@ def use_loopback() -> None:
         os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
 
 
+@contextmanager
+def _patient_threads() -> Iterator[None]:
+    """Threads that start in this block don't preempt others when they wake. Linux only.
+
+    gloo's socket thread would otherwise preempt the holder of a lock, and then spin on it. That
+    doubles a collective's latency when all cores are busy.
+    """
+    is_changed = False
+    with suppress(AttributeError, OSError):
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            is_changed = True
+    try:
+        yield
+    finally:
+        if is_changed:
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def start_process_group(
     device: torch.device,
     timeout: float,
@@ -76,14 +97,15 @@ def start_process_group(
         index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
         gpu = torch.device("cuda", index)
         torch.cuda.set_device(gpu)
-    dist.init_process_group(
-        "gloo" if gpu is None else "nccl",
-        timeout=timedelta(seconds=timeout),
-        store=store,
-        rank=rank,
-        world_size=size,
-        device_id=gpu,
-    )
+    with _patient_threads() if gpu is None else nullcontext():
+        dist.init_process_group(
+            "gloo" if gpu is None else "nccl",
+            timeout=timedelta(seconds=timeout),
+            store=store,
+            rank=rank,
+            world_size=size,
+            device_id=gpu,
+        )
     atexit.register(_stop)
 
 

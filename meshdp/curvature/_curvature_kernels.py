@@ -15,14 +15,16 @@ Sums: Any = wp.types.vector(7, wp.float64)  # the area's gradient, the weighted 
 PointSums: Any = array(Sums)
 _simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
 _elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-angles, corner_dots, reciprocal = _simplex.angles, _simplex.corner_dots, _simplex.reciprocal
-triangle, misses, point = _elements.triangle, _elements.misses, _elements.point
+corner_dots, reciprocal = _simplex.corner_dots, _simplex.reciprocal
+triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
 is_flat = _elements.is_flat
 ZERO, HALF, PI = (wp.constant(wp.float64(x)) for x in (0, 0.5, math.pi))
 
 
 @kernel
-def surface_sums(low: int, high: int, points: Vectors, cells: Longs2, sums: PointSums) -> None:
+def surface_sums(
+    low: int, high: int, points: Vectors, cells: Longs2, angles: Vectors, sums: PointSums
+) -> None:
     ids = triangle(cells, wp.tid())
     if misses(ids, low, high):
         return
@@ -37,7 +39,7 @@ def surface_sums(low: int, high: int, points: Vectors, cells: Longs2, sums: Poin
     half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
     sides = wp.matrix_from_rows(c - b, a - c, b - a)
     runs = corner_dots(a, b, c)
-    weights = HALF * angles(rise, runs)
+    weights = HALF * point(angles, wp.tid())
     for i in range(3):
         if ids[i] >= low and ids[i] < high:
             voronoi = wp.length_sq(sides[(i + 1) % 3]) * runs[(i + 1) % 3]

@@ -14,6 +14,7 @@ from meshdp.calculus._integrals import require_cells
 from meshdp.calculus._stencil import if_hot
 from meshdp.errors import MeshValueError
 from meshdp.geometry._evaluate import per_point
+from meshdp.geometry._quantities import triangle_angles
 from meshdp.geometry._simplex import corner_areas, corner_normals, length, safe_divide, unit
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch, launch_scatter, load
@@ -37,7 +38,8 @@ def _corner_parts(corners: Tensor) -> Tensor:
 
 def _sums_kernel(points: Tensor, cells: Tensor) -> Tensor:
     out = zeros((len(points), 7), torch.float64, points.device)
-    launch_scatter(_kernels(points.dtype).surface_sums, len(cells), len(points), points, cells, out)
+    kernel, angles = _kernels(points.dtype).surface_sums, triangle_angles(points, cells)
+    launch_scatter(kernel, len(cells), len(points), points, cells, angles, out)
     return out
 
 

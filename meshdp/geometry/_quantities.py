@@ -48,6 +48,18 @@ def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
     return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
 
 
+def triangle_angles(points: Tensor, cells: Tensor) -> Tensor:
+    """(M, 3) for local triangles in 3D, with no gradient. A flat triangle's are all right angles.
+
+    Inverse cotangents have a pass of their own, where they vectorise.
+    """
+    values = _each_cell("triangle_cotangents", (3,), points, cells)
+    if values.dtype == torch.float64:
+        return torch.atan2(values.new_ones(()), values, out=values)
+    launch(_kernel("single_arccot", values.dtype), values.numel(), values.view(-1))
+    return values
+
+
 def _hot_case(mesh: Mesh, by_dimension: dict[int, str]) -> str | None:
     """The kernel for this mesh's cells, if there is one."""
     is_hot = mesh.n_spatial_dims == 3 and mesh.points.dtype in KERNEL_DTYPES
@@ -118,11 +130,14 @@ def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
     require_hypersurface(mesh, "normals")
     if weighting not in _WEIGHTINGS:
         raise MeshValueError(f"weighting must be one of {list(_WEIGHTINGS)}, got {weighting!r}")
-    flags, dtype = _WEIGHTINGS[weighting], mesh.points.dtype
+    (by_angle, by_area), dtype = _WEIGHTINGS[weighting], mesh.points.dtype
     name = _hot_case(mesh, {2: "triangle_normal_sums"})
 
     def weighted(corners: Tensor) -> Tensor:
-        return _simplex.corner_normals(corners, *flags)
+        return _simplex.corner_normals(corners, by_angle, by_area)
+
+    def arguments(points: Tensor, cells: Tensor) -> tuple:
+        return points, cells, triangle_angles(points, cells if by_angle else cells[:0]), by_area
 
     def normalized(sums: Tensor) -> Tensor:
         return _simplex.unit(sums).to(dtype)
@@ -133,8 +148,8 @@ def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
         sums = per_point(
             mesh,
             weighted,
-            lambda points, cells: _sums(name, (3,), points, cells, *flags),
-            lambda points, cells, gradient: _adjoint(name, points, cells, *flags, gradient),
+            lambda points, cells: _sums(name, (3,), *arguments(points, cells)),
+            lambda points, cells, gradient: _adjoint(name, *arguments(points, cells), gradient),
         )
         fused = Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint)
         return map_rows(fused, sums)

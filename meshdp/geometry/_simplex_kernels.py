@@ -5,39 +5,66 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, DoubleVectors, Longs2, array, kernel, precision
+from meshdp.kernels._contiguous import get, put
+from meshdp.kernels._dialect import (
+    Doubles,
+    DoubleVectors,
+    Longs2,
+    Singles,
+    array,
+    kernel,
+    precision,
+)
 
 real, vec3 = precision(__name__)
 Reals: Any = array(real)
 Vectors: Any = array(vec3)
-IS_SINGLE = wp.constant(real == wp.float32)
 ZERO, ONE, HALF = (wp.constant(wp.float64(x)) for x in (0, 1, 0.5))
 
 
 @wp.func
+def triangle(cells: Longs2, cell: int) -> wp.vec3i:
+    row = wp.uint32(cell)  # unsigned, so that Warp doesn't test for negative indices
+    return wp.vec3i(int(cells[row, 0]), int(cells[row, 1]), int(cells[row, 2]))
+
+
+@wp.func
+def misses(ids: wp.vec3i, low: int, high: int) -> bool:
+    return wp.max(ids) < low or wp.min(ids) >= high
+
+
+@wp.func
+def point(points: Vectors, i: int) -> wp.vec3d:
+    return wp.vec3d(points[wp.uint32(i)])
+
+
+@wp.func
 def corner(points: Vectors, cells: Longs2, cell: int, i: int) -> wp.vec3d:
-    return wp.vec3d(points[int(cells[cell, i])])
+    return point(points, int(cells[wp.uint32(cell), wp.uint32(i)]))
+
+
+@wp.func
+def is_within(row: int, low: int, high: int) -> bool:
+    return wp.uint32(row - low) < wp.uint32(high - low)
 
 
 @wp.func
 def touches(cells: Longs2, cell: int, n: int, low: int, high: int) -> bool:
-    found = bool(False)
-    for i in range(n):
-        point = int(cells[cell, i])
-        found = found or (point >= low and point < high)
-    return found
+    """Whether a triangle, or for n = 4 a tetrahedron, may have a vertex in the range."""
+    last = int(cells[wp.uint32(cell), wp.uint32(n - 1)])
+    return is_within(last, low, high) or not misses(triangle(cells, cell), low, high)
 
 
 @wp.func
-def add_vector(sums: DoubleVectors, point: wp.int64, low: int, high: int, value: wp.vec3d) -> None:
-    if int(point) >= low and int(point) < high:
-        wp.atomic_add(sums, int(point), value)
+def add_vector(sums: DoubleVectors, row: wp.int64, low: int, high: int, value: wp.vec3d) -> None:
+    if is_within(int(row), low, high):
+        wp.atomic_add(sums, wp.uint32(row), value)
 
 
 @wp.func
-def add_scalar(sums: Doubles, point: wp.int64, low: int, high: int, value: wp.float64) -> None:
-    if int(point) >= low and int(point) < high:
-        wp.atomic_add(sums, int(point), value)
+def add_scalar(sums: Doubles, row: wp.int64, low: int, high: int, value: wp.float64) -> None:
+    if is_within(int(row), low, high):
+        wp.atomic_add(sums, wp.uint32(row), value)
 
 
 @wp.func
@@ -56,50 +83,42 @@ def reciprocal(x: wp.float64) -> wp.float64:
     return wp.where(x == ZERO, ZERO, ONE / x)
 
 
-@wp.func
-def single_arccot(c: wp.vec4f) -> wp.vec4f:
-    """In (0, pi), to float32 accuracy. A polynomial on four lanes is far cheaper than atan2."""
+@kernel
+def triangle_cotangents(start: int, points: Vectors, cells: Longs2, out: Vectors) -> None:
+    cell = start + wp.tid()
+    ids = triangle(cells, cell)
+    a = point(points, ids[0])
+    b = point(points, ids[1])
+    c = point(points, ids[2])
+    scale = reciprocal(wp.length(wp.cross(b - a, c - a)))
+    out[wp.uint32(cell)] = vec3(corner_dots(a, b, c) * scale)
+
+
+@kernel
+def single_arccot(start: int, values: Singles) -> None:
+    """In place, to float32 accuracy, in a form that compiles to SIMD."""
+    c = get(values, start + wp.tid())
     size = wp.abs(c)
-    t = wp.cw_div(wp.min(size, wp.vec4f(1.0)), wp.max(size, wp.vec4f(1.0)))
-    s = wp.cw_mul(t, t)
-    p = wp.vec4f(0.00276628348)
-    p = wp.cw_mul(p, s) + wp.vec4f(-0.015731249)
-    p = wp.cw_mul(p, s) + wp.vec4f(0.0421376235)
-    p = wp.cw_mul(p, s) + wp.vec4f(-0.0745685481)
-    p = wp.cw_mul(p, s) + wp.vec4f(0.106183706)
-    p = wp.cw_mul(p, s) + wp.vec4f(-0.141977978)
-    p = wp.cw_mul(p, s) + wp.vec4f(0.19991872)
-    p = wp.cw_mul(p, s) + wp.vec4f(-0.333330367)
-    p = wp.cw_mul(p, s) + wp.vec4f(0.999999982)
-    p = wp.cw_mul(p, t)
-    for i in range(3):
-        acute = wp.where(size[i] < 1.0, wp.half_pi - p[i], p[i])
-        p[i] = wp.where(c[i] < 0.0, wp.pi - acute, acute)
-    return p
-
-
-@wp.func
-def angles(rise: wp.float64, runs: wp.vec3d) -> wp.vec3d:
-    """atan2(rise, run) for each run, where rise > 0."""
-    if wp.static(IS_SINGLE):
-        c = runs * (ONE / rise)
-        a = single_arccot(wp.vec4f(wp.float32(c[0]), wp.float32(c[1]), wp.float32(c[2]), 1.0))
-        return wp.vec3d(wp.float64(a[0]), wp.float64(a[1]), wp.float64(a[2]))
-    else:
-        return wp.vec3d(wp.atan2(rise, runs[0]), wp.atan2(rise, runs[1]), wp.atan2(rise, runs[2]))
+    t = wp.min(size, 1.0) / wp.max(size, 1.0)
+    s = t * t
+    p = ((0.00276628348 * s - 0.015731249) * s + 0.0421376235) * s - 0.0745685481
+    p = (((p * s + 0.106183706) * s - 0.141977978) * s + 0.19991872) * s - 0.333330367
+    p = (p * s + 0.999999982) * t
+    acute = wp.where(size < 1.0, wp.half_pi - p, p)
+    put(values, start + wp.tid(), wp.where(c < 0.0, wp.pi - acute, acute))
 
 
 @kernel
 def triangle_areas(start: int, points: Vectors, cells: Longs2, areas: Reals) -> None:
     cell = start + wp.tid()
-    areas[cell] = real(HALF * wp.length(twice_area_vector(points, cells, cell)))
+    areas[wp.uint32(cell)] = real(HALF * wp.length(twice_area_vector(points, cells, cell)))
 
 
 @kernel
 def triangle_normals(start: int, points: Vectors, cells: Longs2, normals: Vectors) -> None:
     cell = start + wp.tid()
     n = twice_area_vector(points, cells, cell)
-    normals[cell] = vec3(n * reciprocal(wp.length(n)))
+    normals[wp.uint32(cell)] = vec3(n * reciprocal(wp.length(n)))
 
 
 @kernel
@@ -148,32 +167,34 @@ def triangle_normals_adjoint(
         pull_back(low, high, points, cells, cell, (g - n * wp.dot(n, g)) * scale, out)
 
 
+@wp.func
+def corner_weights(angles: Vectors, cell: int) -> wp.vec3d:
+    """No angles mean equal weights."""
+    if angles.shape[0] == 0:
+        return wp.vec3d(ONE)
+    return point(angles, cell)
+
+
 @kernel
 def triangle_normal_sums(
     low: int,
     high: int,
     points: Vectors,
     cells: Longs2,
-    by_angle: bool,
+    angles: Vectors,
     by_area: bool,
     sums: DoubleVectors,
 ) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 3, low, high):
+    ids = triangle(cells, wp.tid())
+    if misses(ids, low, high):
         return
-    a = corner(points, cells, cell, 0)
-    b = corner(points, cells, cell, 1)
-    c = corner(points, cells, cell, 2)
-    n = wp.cross(b - a, c - a)
-    rise = wp.length(n)
-    if rise == ZERO:
-        return
-    n *= wp.where(by_area, HALF, ONE / rise)
-    weights = wp.vec3d(ONE)
-    if by_angle:
-        weights = angles(rise, corner_dots(a, b, c))
+    a = point(points, ids[0])
+    n = wp.cross(point(points, ids[1]) - a, point(points, ids[2]) - a) * HALF
+    if not by_area:
+        n *= reciprocal(wp.length(n))
+    weights = corner_weights(angles, wp.tid())
     for i in range(3):
-        add_vector(sums, cells[cell, i], low, high, n * weights[i])
+        add_vector(sums, wp.int64(ids[i]), low, high, n * weights[i])
 
 
 @wp.func
@@ -188,7 +209,7 @@ def triangle_normal_sums_adjoint(
     high: int,
     points: Vectors,
     cells: Longs2,
-    by_angle: bool,
+    angles: Vectors,
     by_area: bool,
     gradient: DoubleVectors,
     out: DoubleVectors,
@@ -204,9 +225,7 @@ def triangle_normal_sums_adjoint(
     if rise == ZERO:
         return
     n *= ONE / rise
-    weights = wp.vec3d(ONE)
-    if by_angle:
-        weights = angles(rise, corner_dots(a, b, c))
+    weights = corner_weights(angles, cell)
     g = wp.vec3d()
     along = wp.vec3d()  # the gradient with respect to each weight
     for i in range(3):
@@ -215,7 +234,9 @@ def triangle_normal_sums_adjoint(
         along[i] = wp.dot(at_corner, n) * wp.where(by_area, HALF * rise, ONE)
     g = wp.where(by_area, g * HALF, (g - n * wp.dot(n, g)) / rise)
     pull_back(low, high, points, cells, cell, g, out)
-    if by_angle:  # turning an edge widens the angle at one of its ends, and narrows the other
+    if (
+        angles.shape[0] > 0
+    ):  # turning an edge widens the angle at one of its ends, and narrows the other
         ab = angle_slope(b - a, n) * (along[1] - along[0])
         bc = angle_slope(c - b, n) * (along[2] - along[1])
         ca = angle_slope(a - c, n) * (along[0] - along[2])
@@ -238,7 +259,8 @@ def unit_vectors_adjoint(
 @kernel
 def unit_vectors(start: int, vectors: DoubleVectors, out: Vectors) -> None:
     i = start + wp.tid()
-    out[i] = vec3(vectors[i] * reciprocal(wp.length(vectors[i])))
+    vector = vectors[wp.uint32(i)]
+    out[wp.uint32(i)] = vec3(vector * reciprocal(wp.length(vector)))
 
 
 @kernel

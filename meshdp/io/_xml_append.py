@@ -11,7 +11,7 @@ from torch import Tensor
 
 from meshdp.comm._group import Group, as_bytes
 from meshdp.geometry._ragged import moved
-from meshdp.kernels._launch import in_threads
+from meshdp.kernels._threads import in_threads
 from meshdp.sharded._layout import Layout
 
 _BLOCK = 1 << 16

@@ -17,7 +17,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from meshdp.errors import MeshFileError
-from meshdp.kernels._launch import in_threads
+from meshdp.kernels._threads import in_threads
 
 _STEP = 3 << 18  # bytes decoded at a time
 # The most that each method can expand its input.

@@ -10,20 +10,25 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp import fields, geometry, transformations
-from meshdp.comm._group import Group, group_of
+from meshdp import (
+    boundaries,
+    calculus,
+    curvature,
+    fields,
+    geometry,
+    neighbors,
+    sampling,
+    subdivision,
+    transformations,
+    validation,
+    visualization,
+)
+from meshdp.comm._group import Group
 from meshdp.errors import MeshTypeError
 from meshdp.fields._access import key_name, leaves, map_fields
-from meshdp.mesh import _checks
+from meshdp.mesh import _building, _checks
 from meshdp.mesh._cache import Cache
-from meshdp.mesh._calculus_methods import CalculusMethods
-from meshdp.mesh._drawing_methods import DrawingMethods
-from meshdp.mesh._file_methods import FileMethods
-from meshdp.mesh._polygon_methods import PolygonMethods
-from meshdp.mesh._refine_methods import RefineMethods
-from meshdp.mesh._repair_methods import RepairMethods
-from meshdp.mesh._sampling_methods import SamplingMethods
-from meshdp.mesh._topology_methods import TopologyMethods
+from meshdp.repair import _clean
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import (
@@ -32,25 +37,16 @@ from meshdp.sharded._placement import (
     layout_of,
     on_one_group,
     unwrap,
-    wrap,
 )
 from meshdp.sharded._plan import check_range, index_range
 from meshdp.sharded._rows import picklable
-from meshdp.transformations import _distribution
+from meshdp.storage import _load, _save
+from meshdp.transformations import _distribution, _pad
 
 T = TypeVar("T")
 
 
-class Mesh(
-    CalculusMethods,
-    DrawingMethods,
-    FileMethods,
-    PolygonMethods,
-    RefineMethods,
-    RepairMethods,
-    SamplingMethods,
-    TopologyMethods,
-):
+class Mesh:
     """A simplicial mesh with nested data, dense or sharded by rows.
 
     Parameters
@@ -97,27 +93,6 @@ class Mesh(
         self._set_shape(points, cells, None)
         self.point_data, self.cell_data, self.global_data = data
         self.patch_names = _checks.checked_patch_names(patch_names)
-
-    @classmethod
-    def from_local(cls, piece: Mesh, dm: DeviceMesh) -> Mesh:
-        """Join each rank's dense piece, whose cells hold its own point ids. No rows move.
-
-        Seams are not welded: `clean()` does that. The pieces must agree on dtypes, keys and patch
-        names, and an empty one needs the same keys. Differentiable.
-        """
-        group = group_of(dm)
-        with group.agreed():
-            if not isinstance(piece, Mesh) or piece.is_sharded:
-                raise MeshTypeError("each rank must pass a dense Mesh")
-        group.require_same_entries(piece._signature(by_row=True))
-        piece = piece if group.device.type == "cpu" else piece.to(group.device)
-        points, cells = (Layout.of_local(group, n) for n in (piece.n_points, piece.n_cells))
-        return piece.replace(
-            points=wrap(piece.points, points),
-            cells=wrap(piece.cells + points.start, cells),
-            point_data=map_fields(piece.point_data, lambda x: wrap(x, points)),
-            cell_data=map_fields(piece.cell_data, lambda x: wrap(x, cells)),
-        )
 
     def _signature(self, by_row: bool = False) -> dict:
         data = self.point_data, self.cell_data, self.global_data
@@ -362,6 +337,10 @@ class Mesh(
         lines += [f"patch_names: {self.patch_names}"] if self.patch_names else []
         return "\n  ".join(lines)
 
+    load: Any = classmethod(_load.load)  # type: ignore[arg-type]
+    from_local: Any = classmethod(_building.from_local)  # type: ignore[arg-type]
+    from_polygons: Any = classmethod(_building.from_polygons)  # type: ignore[arg-type]
+
     shard = _distribution.shard
     gather = _distribution.gather
     rebalance = _distribution.rebalance
@@ -388,3 +367,48 @@ class Mesh(
     slice_points = transformations.slice_points
     slice_cells = transformations.slice_cells
     merge = staticmethod(transformations.merge)
+
+    get_point_to_points_adjacency = neighbors.get_point_to_points_adjacency
+    get_point_to_cells_adjacency = neighbors.get_point_to_cells_adjacency
+    get_cell_to_cells_adjacency = neighbors.get_cell_to_cells_adjacency
+    get_cell_to_points_adjacency = neighbors.get_cell_to_points_adjacency
+
+    get_facet_mesh = neighbors.get_facet_mesh
+    to_edge_graph = neighbors.to_edge_graph
+    to_dual_graph = neighbors.to_dual_graph
+    to_point_cloud = neighbors.to_point_cloud
+    local_patch = neighbors.local_patch
+
+    get_boundary_mesh = boundaries.get_boundary_mesh
+    is_watertight = boundaries.is_watertight
+    is_manifold = boundaries.is_manifold
+
+    quality_metrics = property(validation.quality_metrics)
+    statistics = property(validation.statistics)
+    validate = validation.validate
+
+    gradient = calculus.gradient
+    divergence = calculus.divergence
+    curl = calculus.curl
+    laplacian = calculus.laplacian
+    compute_point_derivatives = calculus.compute_point_derivatives
+    compute_cell_derivatives = calculus.compute_cell_derivatives
+    integrate = calculus.integrate
+    integrate_flux = calculus.integrate_flux
+
+    gaussian_curvature_vertices = property(curvature.gaussian_curvature_vertices)
+    gaussian_curvature_cells = property(curvature.gaussian_curvature_cells)
+    mean_curvature_vertices = property(curvature.mean_curvature_vertices)
+
+    subdivide = subdivision.subdivide
+    pad = _pad.pad
+    pad_to_next_power = _pad.pad_to_next_power
+
+    clean = _clean.clean
+
+    sample_data_at_points = sampling.sample_data_at_points
+    sample_random_points_on_cells = sampling.sample_random_points_on_cells
+
+    save = _save.save
+
+    draw = visualization.draw

@@ -7,8 +7,8 @@ a vertex repeats. An edge's key is twice its higher vertex.
 
 import warp as wp
 
+from meshdp.kernels._contiguous import claim, get, put
 from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
-from meshdp.neighbors._contiguous import claim, get, put
 from meshdp.neighbors._row_kernels import count, insertion_pass, next_gap
 
 ONE = wp.constant(wp.int64(1))

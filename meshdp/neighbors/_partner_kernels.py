@@ -2,8 +2,8 @@
 
 import warp as wp
 
+from meshdp.kernels._contiguous import get, put
 from meshdp.kernels._dialect import Ints, Longs, kernel
-from meshdp.neighbors._contiguous import get, put
 from meshdp.neighbors._face_kernels import cell_of, is_proper, ordered, run_end, slot_of
 from meshdp.neighbors._row_kernels import global_id, sort_distinct
 

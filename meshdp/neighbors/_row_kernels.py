@@ -4,8 +4,8 @@ from typing import Any
 
 import warp as wp
 
+from meshdp.kernels._contiguous import claim, get, is_empty, put
 from meshdp.kernels._dialect import Ints, Longs, array, kernel
-from meshdp.neighbors._contiguous import claim, get, is_empty, put
 
 Values: Any = array(Any)
 

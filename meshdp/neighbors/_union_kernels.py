@@ -5,8 +5,8 @@ A root only ever hooks to a lower one, by compare-and-swap, so CUDA threads may 
 
 import warp as wp
 
+from meshdp.kernels._contiguous import get, put
 from meshdp.kernels._dialect import Flags, Longs, kernel
-from meshdp.neighbors._contiguous import get, put
 from meshdp.neighbors._face_kernels import cell_of, is_proper, key_of
 
 ONE = wp.constant(wp.int64(1))

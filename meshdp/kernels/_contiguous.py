@@ -8,7 +8,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Ints, Longs, array
+from meshdp.kernels._dialect import Ints, Longs, Singles, array
 
 
 @wp.func_native("return a.data[i];")
@@ -17,6 +17,10 @@ def get(a: Longs, i: int) -> wp.int64: ...
 
 @wp.func_native("return a.data[i];")  # type: ignore[no-redef]
 def get(a: Ints, i: int) -> int: ...  # type: ignore[empty-body]  # noqa: F811
+
+
+@wp.func_native("return a.data[i];")  # type: ignore[no-redef]
+def get(a: Singles, i: int) -> float: ...  # type: ignore[empty-body]  # noqa: F811
 
 
 @wp.func_native("a.data[i] = value;")

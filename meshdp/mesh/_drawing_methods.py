@@ -1,7 +1,0 @@
-"""Mesh's drawing methods."""
-
-from meshdp import visualization
-
-
-class DrawingMethods:
-    draw = visualization.draw
