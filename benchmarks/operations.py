@@ -131,6 +131,7 @@ OPERATIONS = [
     Operation(
         "8 nearest", lambda c: spatial.knn(c.points.clone(), c.queries, 8), "queries", True, True
     ),
+    Operation("area-weighted point normals", lambda c: c.mesh().compute_point_normals("area")),
     Operation(
         "orientation",
         lambda c: repair.fix_orientation(Mesh(c.points, c.tangled_cells))[0],

@@ -160,7 +160,7 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         {"libigl": lambda x: igl.volume(x.v, x.f)},
     ),
     "point normals": (
-        lambda x, a, b: _close(a, b, 1e-2, 0.5),  # the default weights differ
+        lambda x, a, b: _close(a, b, 1e-2, 0.5),  # the peers weigh by area alone
         {
             "libigl": lambda x: igl.per_vertex_normals(x.v, x.f),
             "VTK": lambda x: _filtered(vtkFiltersCore.vtkTriangleMeshPointNormals, x.vtk())[
@@ -240,3 +240,4 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         {"SciPy": lambda x: connected_components(igl.adjacency_matrix(x.f), directed=False)[0]},
     ),
 }
+PEERS["area-weighted point normals"] = lambda x, a, b: _close(a, b, 1e-3), PEERS["point normals"][1]

@@ -8,17 +8,23 @@ from torch import Tensor
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import mean_dtype, wide_dtype
 from meshdp.sharded._indexed import check_ids
+from meshdp.sharded._placement import blank_like
 from meshdp.sharded._rows import SIGNED, first_column
+
+
+def packed(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous copy in `dtype`."""
+    return blank_like(x, dtype).copy_(x)
 
 
 def to_columns(rows: Tensor, dtype: torch.dtype) -> Tensor:
     """`(n, ...)` as `(C, n)`. torch scatters along the last dimension several times faster."""
     flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
-    return flat.T.to(dtype, memory_format=torch.contiguous_format).contiguous()
+    return packed(flat.T, dtype)
 
 
 def to_rows(columns: Tensor, trailing: torch.Size, dtype: torch.dtype) -> Tensor:
-    rows = columns.T.to(dtype, memory_format=torch.contiguous_format).contiguous()
+    rows = packed(columns.T, dtype)
     return rows.view(len(rows), *trailing)
 
 
@@ -36,8 +42,11 @@ def segment_sums(columns: Tensor, targets: list[Tensor], like: Tensor) -> Tensor
 
 def segment_totals(targets: list[Tensor], like: Tensor, weights: Tensor | None = None) -> Tensor:
     """Each segment's total weight, as `(1, n)` float64."""
-    weights = torch.ones_like(targets[0], dtype=torch.float64) if weights is None else weights
-    return segment_sums(weights.double()[None], targets, like)
+    if weights is None:
+        weights = torch.ones_like(targets[0], dtype=torch.int32)
+    else:
+        weights = weights.double()
+    return segment_sums(weights[None], targets, like).double()
 
 
 def scatter_aggregate(

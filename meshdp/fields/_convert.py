@@ -22,6 +22,7 @@ from meshdp.fields._access import (
     wide_dtype,
 )
 from meshdp.fields._aggregate import (
+    packed,
     scatter_aggregate,
     segment_sums,
     segment_totals,
@@ -38,13 +39,13 @@ def _corners(mesh: Mesh) -> list[Tensor]:
     """Each column of `cells`. Kept, so that their halo plans are."""
     if torch.compiler.is_compiling():  # there, only views of an input have cached plans
         return list(mesh.cells.unbind(1))
-    return list(mesh._topology("corners", lambda: mesh.cells.T.contiguous()).unbind(0))
+    return list(mesh._topology("corners", lambda: packed(mesh.cells.T, torch.int64)).unbind(0))
 
 
 def cell_mean_at_points(mesh: Mesh, values: Tensor, weighting: str = "unweighted") -> Tensor:
     corners, columns = _corners(mesh), to_columns(values, wide_dtype(values.dtype))
     counts = mesh._topology(
-        "cells_per_point", lambda: segment_totals(corners, mesh.points).clamp(min=1)
+        "cells_per_point", lambda: segment_totals(corners, mesh.points).clamp_(min=1)
     )
     means = segment_sums(columns, corners, mesh.points).div_(counts)
     if weighting == "area":  # a point whose cells all lack area keeps the plain mean

@@ -53,4 +53,4 @@ def per_point(
     if torch.compiler.is_compiling():
         return _at_points(formula, mesh.points, mesh.cells)
     fused = Fused(lambda points, cells: _at_points(formula, points, cells), kernel, adjoint)
-    return mesh._halo.scatter_add(_between_halo_moves(mesh, fused))
+    return mesh._halo._collect_sums(_between_halo_moves(mesh, fused))

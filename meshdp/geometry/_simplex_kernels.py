@@ -22,10 +22,22 @@ Vectors: Any = array(vec3)
 ZERO, ONE, HALF = (wp.constant(wp.float64(x)) for x in (0, 1, 0.5))
 
 
+# Points, cells and sums must be contiguous. Skipping Warp's strides halves these kernels' time.
+@wp.func_native("return (int)a.data[row * a.shape.dims[1] + column];")
+def vertex(a: Longs2, row: int, column: int) -> int: ...  # type: ignore[empty-body]
+
+
+@wp.func_native("return wp::vec_t<3, wp::float64>(a.data[i]);")
+def point(a: Vectors, i: int) -> wp.vec3d: ...
+
+
+@wp.func_native("wp::atomic_add(a.data + i, value);")
+def add_at(a: DoubleVectors, i: int, value: wp.vec3d) -> None: ...
+
+
 @wp.func
 def triangle(cells: Longs2, cell: int) -> wp.vec3i:
-    row = wp.uint32(cell)  # unsigned, so that Warp doesn't test for negative indices
-    return wp.vec3i(int(cells[row, 0]), int(cells[row, 1]), int(cells[row, 2]))
+    return wp.vec3i(vertex(cells, cell, 0), vertex(cells, cell, 1), vertex(cells, cell, 2))
 
 
 @wp.func
@@ -34,13 +46,8 @@ def misses(ids: wp.vec3i, low: int, high: int) -> bool:
 
 
 @wp.func
-def point(points: Vectors, i: int) -> wp.vec3d:
-    return wp.vec3d(points[wp.uint32(i)])
-
-
-@wp.func
 def corner(points: Vectors, cells: Longs2, cell: int, i: int) -> wp.vec3d:
-    return point(points, int(cells[wp.uint32(cell), wp.uint32(i)]))
+    return point(points, vertex(cells, cell, i))
 
 
 @wp.func
@@ -51,14 +58,14 @@ def is_within(row: int, low: int, high: int) -> bool:
 @wp.func
 def touches(cells: Longs2, cell: int, n: int, low: int, high: int) -> bool:
     """Whether a triangle, or for n = 4 a tetrahedron, may have a vertex in the range."""
-    last = int(cells[wp.uint32(cell), wp.uint32(n - 1)])
+    last = vertex(cells, cell, n - 1)
     return is_within(last, low, high) or not misses(triangle(cells, cell), low, high)
 
 
 @wp.func
 def add_vector(sums: DoubleVectors, row: wp.int64, low: int, high: int, value: wp.vec3d) -> None:
     if is_within(int(row), low, high):
-        wp.atomic_add(sums, wp.uint32(row), value)
+        add_at(sums, int(row), value)
 
 
 @wp.func
@@ -91,7 +98,7 @@ def triangle_cotangents(start: int, points: Vectors, cells: Longs2, out: Vectors
     b = point(points, ids[1])
     c = point(points, ids[2])
     scale = reciprocal(wp.length(wp.cross(b - a, c - a)))
-    out[wp.uint32(cell)] = vec3(corner_dots(a, b, c) * scale)
+    put(out, cell, vec3(corner_dots(a, b, c) * scale))
 
 
 @kernel
@@ -118,7 +125,7 @@ def triangle_areas(start: int, points: Vectors, cells: Longs2, areas: Reals) -> 
 def triangle_normals(start: int, points: Vectors, cells: Longs2, normals: Vectors) -> None:
     cell = start + wp.tid()
     n = twice_area_vector(points, cells, cell)
-    normals[wp.uint32(cell)] = vec3(n * reciprocal(wp.length(n)))
+    put(normals, cell, vec3(n * reciprocal(wp.length(n))))
 
 
 @kernel

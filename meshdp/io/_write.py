@@ -16,7 +16,14 @@ from typing import Any
 
 import torch
 
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError, MeshTypeError
+from meshdp.errors import (
+    MeshError,
+    MeshFileExistsError,
+    MeshFileNotFoundError,
+    MeshOSError,
+    MeshTypeError,
+    RankError,
+)
 from meshdp.io._failures import agreed_on, checked_path, naming
 from meshdp.io._formats import Format, format_of
 from meshdp.mesh import Mesh
@@ -58,6 +65,7 @@ def write(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False, **opt
         mesh = mesh.detach()  # also lays out fields that were assigned as plain tensors
     target = Path(os.path.realpath(file))  # a link's file is replaced, not the link
     stage = target.parent / group.broadcast_object(_stage_prefix(target) + secrets.token_hex(4))
+    failure = None
     try:
         with agreed_on(file, group):
             if group.rank == 0:
@@ -69,10 +77,16 @@ def write(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False, **opt
         with agreed_on(file, group):
             if group.rank == 0:
                 _commit(_gzipped(staged) if kind.gzipped else staged, target, kind, overwrite)
+    except RankError:
+        raise
+    except MeshError as error:  # all ranks have it, and wait for the stage to go
+        failure = error
     finally:
         if group.rank == 0:
             shutil.rmtree(stage, ignore_errors=True)
     group.barrier()
+    if failure is not None:
+        raise failure
 
 
 def _check_options(kind: Format, options: dict[str, Any]) -> None:

@@ -39,13 +39,14 @@ def load(name: str, dtype: torch.dtype | None = None) -> Any:
 
 
 def launch(
-    kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 1
+    kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 4
 ) -> None:
     """Run `kernel(start, *args)` for n items; the kernel's item is `start + wp.tid()`.
 
     On the CPU the items are split over threads, in chunks of at least `grain`. Warp's CPU
     atomics are not atomic, so two items must not write to one place: use `launch_scatter`, or
-    `grain=n` for one thread. Raise `chunks_per_thread` where the items' costs vary.
+    `grain=n` for one thread. Threads take the next chunk when free; raise `chunks_per_thread` where
+    the items' costs vary.
     """
     device = _device(args)
     threads = torch.get_num_threads() if device.type == "cpu" else 1

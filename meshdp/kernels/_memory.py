@@ -1,24 +1,27 @@
-"""Allocating kernel outputs."""
+"""Allocating large tensors. Faulting in small pages can cost more than the work that fills them."""
 
-import math
+import ctypes
+import mmap
+import sys
 
-import numpy as np
 import torch
 from torch import Tensor
 
-_HUGE_PAGE_BYTES = 1 << 22
+_WORTH_HUGE_PAGES = 1 << 22
+_madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
+
+
+def on_huge_pages(x: Tensor) -> Tensor:
+    """`x`, new and not yet written, with the system asked to back it by huge pages."""
+    if _madvise is not None and x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
+        skipped = -x.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(x.data_ptr() + skipped), ctypes.c_size_t(x.nbytes - skipped)
+        _madvise(start, length, mmap.MADV_HUGEPAGE)
+    return x
 
 
 def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`torch.empty`, but large CPU tensors come from NumPy, which asks for huge pages.
-
-    Faulting in small pages can cost more than the kernel that fills them.
-    """
-    n_bytes = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or n_bytes < _HUGE_PAGE_BYTES:
-        return torch.empty(shape, dtype=dtype, device=device)
-    storage = torch.from_numpy(np.empty(n_bytes, np.uint8)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage).view(shape)
+    return on_huge_pages(torch.empty(shape, dtype=dtype, device=device))
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

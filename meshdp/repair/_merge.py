@@ -17,6 +17,7 @@ from meshdp.repair._subset import Subset, in_company, look_up
 from meshdp.repair._weld import collapse_points, survivors
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import row_ids, unwrap, wrap
+from meshdp.sharded._rows import take_rows
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -55,7 +56,7 @@ def _lowest_within(
     if tolerance == 0:
         return lowest, None
     exact = survivors(lowest, layout)
-    distinct, points = exact.rows, points.index_select(0, exact.rows)
+    distinct, points = exact.rows, take_rows(points, exact.rows)
     if not points.sum().isfinite():
         is_finite = points.isfinite().all(1)
         distinct, points = distinct[is_finite], points[is_finite]

@@ -14,14 +14,7 @@ from meshdp.neighbors._star import halo_of
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of, place, unwrap, wrap
-from meshdp.sharded._rows import SIGNED, neutral, reduce_rows_
-
-
-def _selected(x: Tensor, rows: Tensor) -> Tensor:
-    """`x[rows]`, several times faster."""
-    bits = x.detach().view(SIGNED[x.dtype]) if x.dtype in SIGNED else x.detach()
-    out = empty((len(rows), *x.shape[1:]), bits.dtype, x.device)
-    return torch.index_select(bits, 0, rows, out=out).view(x.dtype)
+from meshdp.sharded._rows import neutral, reduce_rows_, take_rows
 
 
 def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
@@ -33,7 +26,7 @@ def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
     if layout.group.size > 1:
         halo = halo_of(ids, layout)
         table, ids = halo._spread(table), halo.local_index
-    return _selected(table, ids.reshape(-1)).view(ids.shape + table.shape[1:])
+    return take_rows(table, ids)
 
 
 def reduced_at(ids: Tensor, rows: Tensor, layout: Layout, reduce: str = "sum") -> Tensor:
@@ -101,5 +94,5 @@ class Subset:
         def put_back(rows: Tensor) -> Tensor:
             return rows.new_zeros((n_rows, *rows.shape[1:])).index_put_((kept,), rows)
 
-        rows = linear_map(unwrap(x, self._source), lambda y: _selected(y, kept), put_back)
+        rows = linear_map(unwrap(x, self._source), lambda y: take_rows(y, kept), put_back)
         return place(wrap(rows, self._in_place), self.layout)

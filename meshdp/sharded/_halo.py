@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.sharded._collectives import linear_map
+from meshdp.sharded._collectives import linear_map, needs_grad
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import (
     common_group,
@@ -109,6 +109,12 @@ class Halo:
         if reduce != "sum":
             return self._plan.reduce(rows.detach(), reduce)
         return linear_map(rows, self._sum, self._plan.gather)
+
+    def _collect_sums(self, sums: Tensor) -> Any:
+        """`scatter_add` of a temporary, which it may overwrite."""
+        if self._plan.group.size == 1 or needs_grad(sums):
+            return self.scatter_add(sums)
+        return wrap(self._plan.reduce(sums, "sum", overwrite=True), self._layout)
 
     def _sum(self, rows: Tensor) -> Tensor:
         return self._plan.reduce(rows, "sum")

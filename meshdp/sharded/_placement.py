@@ -16,6 +16,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from meshdp.comm._group import SOLO, Group, group_of
 from meshdp.errors import MeshTypeError, MeshValueError, UnsupportedOpError
 from meshdp.kernels._fused import Fused
+from meshdp.kernels._memory import on_huge_pages
 from meshdp.sharded import _collectives, _tensor, _torch
 from meshdp.sharded._collectives import linear_map, needs_grad, replicated
 from meshdp.sharded._layout import Layout
@@ -161,6 +162,14 @@ def wrap(rows: Tensor, layout: Layout, dim: int = 0) -> Any:
 def wrap_local(rows: Tensor, group: Group) -> Any:
     """`wrap`, where only this rank's row count is known. A collective."""
     return wrap(rows, Layout.of_local(group, len(rows)))
+
+
+def blank_like(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous `empty_like`, on huge pages if it is large."""
+    blank = torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
+    if not torch.compiler.is_compiling():
+        on_huge_pages(unwrap(blank))
+    return blank
 
 
 def row_ids(like: Tensor) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 from meshdp.comm._exchange import Pattern, exchange, start_exchange
 from meshdp.comm._group import Group
 from meshdp.errors import MeshIndexError
+from meshdp.kernels._memory import empty
 from meshdp.sharded import _torch
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._rows import reduce_rows_, take_rows
@@ -75,7 +76,8 @@ class Plan:
         return (ids < self.target.start).logical_or_(ids >= self.target.stop).nonzero()[:, 0]
 
     def _renumber(self, ids: Tensor, outside: Tensor, ghost: Tensor) -> None:
-        self.local_index = ids + (self.n_before - self.target.start)
+        self.local_index = empty(tuple(ids.shape), ids.dtype, ids.device)
+        torch.add(ids, self.n_before - self.target.start, out=self.local_index)
         self.local_index.view(-1)[outside] = ghost + (ghost >= self.n_before) * self.target.n_local
 
     def _request_ghosts(self, ids: Tensor) -> None:
@@ -104,7 +106,7 @@ class Plan:
         if not self.pattern.shifts:
             return own
         pending = start_exchange(self.target.group, take_rows(own, self.wanted), self.pattern)
-        rows = own.new_empty((self.n_rows, *own.shape[1:]))
+        rows = empty((self.n_rows, *own.shape[1:]), own.dtype, own.device)
         rows[self.own] = own
         ghosts = pending.wait()
         rows[: self.own.start], rows[self.own.stop :] = ghosts.tensor_split([self.n_before])
@@ -121,7 +123,7 @@ class Plan:
         ghosts = torch.cat([rows[: self.own.start], rows[self.own.stop :]])
         pending = start_exchange(self.target.group, ghosts, self.pattern.reversed())
         own = rows[self.own].detach()
-        own = own if overwrite else own.clone(memory_format=torch.contiguous_format)
+        own = own if overwrite else empty(tuple(own.shape), own.dtype, own.device).copy_(own)
         return reduce_rows_(own, self.wanted, pending.wait(), reduce)
 
 

@@ -5,15 +5,21 @@ import math
 import torch
 from torch import Tensor
 
+from meshdp.kernels._memory import empty
+
 # torch indexes these only through their signed twins.
 SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def take_rows(x: Tensor, index: Tensor) -> Tensor:
-    """`x[index]`."""
+    """`x[index]`, faster, for ids that are not negative."""
     if x.dtype in SIGNED:
-        return x.view(SIGNED[x.dtype])[index].view(x.dtype)
-    return x[index]
+        return take_rows(x.view(SIGNED[x.dtype]), index).view(x.dtype)
+    if x.requires_grad and torch.is_grad_enabled():
+        return x[index]
+    out = empty((*index.shape, *x.shape[1:]), x.dtype, x.device)
+    torch.index_select(x, 0, index.reshape(-1), out=out.view(index.numel(), *x.shape[1:]))
+    return out
 
 
 def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""No code may assume that a mesh is on the default device.
+"""No code may assume that a mesh is on the default device, or that its tensors are contiguous.
 
 The default is made "meta" here, so a tensor that is created without `device=` has no values, and
 using it fails as a CPU tensor would beside a mesh on a GPU.
@@ -101,3 +101,19 @@ def test_results_stay_on_the_meshs_device(mode, name):
     for key, actual in _flattened(result, name):
         assert actual.device == expected[key].device, key
         mode.check(actual, expected[key])
+
+
+@pytest.mark.ranks(0)
+@pytest.mark.parametrize("name", CALLS)
+def test_strided_inputs_give_the_same_results(mode, name):
+    dense = mode.shard(primitives.icosphere(1, dtype=torch.float64).slice_cells(slice(1, None)))
+    dense.point_data["p"] = dense.points[:, 0].round()
+    strided = dense._map(lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]])
+    strided.cells = dense.cells.T.contiguous().T
+    assert not (strided.points.is_contiguous() or strided.cells.is_contiguous())
+    results = []
+    for mesh in (dense, strided):
+        torch.manual_seed(0)
+        results.append(dict(_flattened(CALLS[name](mesh), name)))
+    for key, expected in results[0].items():
+        mode.check(results[1][key], expected)
