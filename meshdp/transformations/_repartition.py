@@ -47,6 +47,20 @@ def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     return keys
 
 
+def _middle_points(cells: Tensor) -> Tensor:
+    """(M, 1): each cell's median point id, or one of the middle two, by the parity of their sum.
+
+    Any bias, as with the lowest id, would shift the cuts between cells from those between points
+    by the length of a whole seam, which for many ranks outweighs their own seams.
+    """
+    width = cells.shape[1]
+    if width == 3:
+        return (cells.sum(1) - cells.amin(1) - cells.amax(1))[:, None]
+    ordered = cells.sort(1).values
+    low, high = ordered[:, (width - 1) // 2], ordered[:, width // 2]
+    return torch.where((low + high) % 2 == 0, low, high)[:, None]
+
+
 def _mover(route: Route, source: Layout) -> Callable[[Tensor], Tensor]:
     even = Layout.even(source.group, source.total)
     return lambda x: place(wrap(route.send(unwrap(x, source)), route.layout), even)
@@ -60,7 +74,7 @@ def with_source_ids(data: TensorDict, key: str, rows: Tensor) -> TensorDict:
 def repartition(mesh: Mesh) -> Mesh:
     """Reorder points and cells along a Hilbert curve, into even shards with small halos.
 
-    Points follow the curve, and cells follow their lowest point. The order is the same for any
+    Points follow the curve, and cells follow their middle point. The order is the same for any
     rank count, dense too. `point_data["source_point"]` and `cell_data["source_cell"]` are added if
     absent, and give the old ids. Differentiable. Most rows are sent once.
     """
@@ -74,7 +88,7 @@ def repartition(mesh: Mesh) -> Mesh:
     halo = Halo._from_local(unwrap(mesh.cells), old_points)  # the old order's plan isn't kept
     cells = halo._spread(old_to_new)[halo.local_index]
     del halo, old_to_new
-    move = _mover(sorting_route(cells.amin(1, keepdim=True), group), old_cells)
+    move = _mover(sorting_route(_middle_points(cells), group), old_cells)
     cells = move(wrap(cells, old_cells))
     cell_data = map_fields(with_source_ids(mesh.cell_data, "source_cell", mesh.cells), move)
     return mesh.replace(points=points, cells=cells, point_data=point_data, cell_data=cell_data)
