@@ -165,6 +165,6 @@ class Attention(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple:
         with torch.autocast(gradient.device.type, enabled=False):
-            arguments = *ctx.saved_tensors, gradient.contiguous(), *ctx.options
+            arguments: Any = (*ctx.saved_tensors, gradient.contiguous(), *ctx.options)
             found = _attend_backward(*arguments)
         return *found, *[None] * len(ctx.options)
