@@ -47,8 +47,9 @@ def _warm_times(dm: DeviceMesh, path: Path, repeats: int) -> dict[str, list[floa
     medians = {}
     for name in both:
         rounds = []
-        for _ in range(repeats + 1):
-            times = [seconds(calls[name]) for calls in solo]
+        for turn in range(repeats + 1):
+            order = -1 if turn % 2 else 1  # whichever runs first may find colder caches
+            times = [seconds(calls[name]) for calls in solo[::order]][::order]
             group.barrier()
             rounds.append([*times, seconds(partial(_together, group, both[name]))])
         medians[name] = [statistics.median(column) for column in zip(*rounds[1:])]
@@ -136,7 +137,7 @@ def run(parts: Sequence[str], scale: float, only: Sequence[str], targets: Target
         if {"ranks", "memory"} & set(parts):
             meshdp.launch(_save_surface, 1, int(4e6 * scale), path)
         if "ranks" in parts:
-            two_ranks(path, 9, targets)
+            two_ranks(path, 16, targets)
         if "growth" in parts:
             growth(Path(name), (int(1e6 * scale), int(1e7 * scale)), only, targets)
         if "memory" in parts:

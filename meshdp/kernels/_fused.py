@@ -62,16 +62,18 @@ class Fused:
         return Fused(product, self.adjoint)
 
 
+def _is_float(x: Tensor) -> bool:
+    return x.is_floating_point() or x.is_complex()
+
+
 def _variable(x: Tensor, nested: bool) -> Tensor:
-    if not x.is_floating_point():
+    if not _is_float(x):
         return x
     return x.view_as(x) if nested and x.requires_grad else x.detach().requires_grad_()
 
 
 def _floats(result: Any) -> list[Tensor]:
-    return [
-        x for x in (result if isinstance(result, tuple) else (result,)) if x.is_floating_point()
-    ]
+    return [x for x in (result if isinstance(result, tuple) else (result,)) if _is_float(x)]
 
 
 class _Node(torch.autograd.Function):
@@ -81,7 +83,7 @@ class _Node(torch.autograd.Function):
         ctx.save_for_backward(*inputs)
         result = fused.evaluate(*inputs)
         outputs = result if isinstance(result, tuple) else (result,)
-        ctx.is_float = [y.is_floating_point() for y in outputs]
+        ctx.is_float = [_is_float(y) for y in outputs]
         return result
 
     @staticmethod
@@ -89,4 +91,4 @@ class _Node(torch.autograd.Function):
         inputs = ctx.saved_tensors
         given = [g.contiguous() for g, is_float in zip(gradients, ctx.is_float) if is_float]
         found = iter(_floats(ctx.fused.derivative(len(inputs))(*inputs, *given)))
-        return None, *(next(found) if x.is_floating_point() else None for x in inputs)
+        return None, *(next(found) if _is_float(x) else None for x in inputs)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from meshdp import MeshError
+from meshdp import Mesh, MeshError
 from tests.harness.shapes import TETRAHEDRON_AREA, mesh_of, tetrahedron_surface
 from tests.projections.meshes import grid, with_fields
 
@@ -61,3 +61,10 @@ def test_sizes(mode):
     ]:
         with pytest.raises(MeshError, match=words):
             call()
+
+
+def test_padding_passes_the_gradient_of_a_complex_field(mode):
+    mesh = mode.shard(Mesh(torch.eye(3), point_data={"z": torch.tensor([1j, 2, 3j])}))
+    z = mesh.point_data["z"].requires_grad_()
+    mesh.pad(5).point_data["z"].abs().square().sum().backward()
+    mode.check(z.grad, torch.tensor([2j, 4, 6j]))
