@@ -59,6 +59,8 @@ def _complain(error: Exception, with_traceback: bool = False) -> None:
             isinstance(error, MemoryError) or "allocate memory" in text or "out of memory" in text
         )
         kind = "out of memory" if is_memory else f"unexpected {type(error).__name__}"
+        rank = getattr(error, "rank", os.environ.get("RANK"))  # from launch, or torchrun
+        kind += "" if rank is None else f" on rank {rank}"
         text = f"{kind}: {text} (--traceback shows where)"
     print(f"meshdp: error: {text}", file=sys.stderr, flush=True)
 

@@ -10,8 +10,14 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from meshdp import Mesh
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError, MeshValueError
+from meshdp import Mesh, launch
+from meshdp.errors import (
+    MeshFileExistsError,
+    MeshFileNotFoundError,
+    MeshOSError,
+    MeshValueError,
+    RankError,
+)
 from meshdp.storage._transaction import Transaction
 from tests.harness.shapes import square, tetrahedron_surface
 
@@ -115,3 +121,22 @@ def test_a_kill_at_any_step_leaves_the_old_mesh_or_the_new(tmp_path, first):
         new.save(path, overwrite=True)  # which also clears what the killed write left
         assert os.listdir(folder) == ["a.mdp"] and len(os.listdir(path)) == 3
     assert seen == {None if first else old.n_cells, new.n_cells}
+
+
+def test_a_rank_killed_during_a_sharded_write_leaves_the_old_mesh(tmp_path):
+    path = tmp_path / "a.mdp"
+    square().save(path)
+
+    def job(dm):
+        def die_at_an_array(event, args):
+            if event == "open" and str(args[0]).endswith(".npy"):
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        mesh = Mesh(torch.ones(10, 3)).shard(dm)
+        if dm.get_rank() == 1:
+            sys.addaudithook(die_at_an_array)
+        mesh.save(path, overwrite=True)
+
+    with pytest.raises(RankError, match="rank 1 of 2 was killed"):
+        launch(job, 2)
+    assert torch.equal(Mesh.load(path).points, square().points)
