@@ -21,7 +21,7 @@ from meshdp.sharded._placement import (
 from meshdp.sharded._plan import cached_plan, check_range, index_range, view_key
 from meshdp.sharded._rows import neutral, reduce_rows_, take_rows
 from meshdp.sharded._tensor import ShardTensor
-from meshdp.sharded._torch import collective_op
+from meshdp.sharded._torch import collective_op, version
 
 
 def _fake_take(x: Tensor, ids: Tensor, *rest: Any) -> Tensor:
@@ -82,7 +82,7 @@ class _Indexer:
     ) -> None:
         self.index, self.n_rows, self.negative = index, n_rows, negative
         self.layout, self.dim = placement
-        self.writes = index._version if not index.is_inference() else None
+        self.writes = version(index)
         if self.dim and is_sharded(index):
             raise UnsupportedOpError(
                 f"a sharded index can't be applied to a tensor that is sharded along another "
@@ -91,7 +91,7 @@ class _Indexer:
 
     def _arguments(self, *more: str) -> tuple:
         index: Any = self.index
-        if self.writes is not None and index._version != self.writes:
+        if version(index) != self.writes:
             raise MeshValueError("an index was modified in place before the backward pass used it")
         target = self.layout if self.layout.is_sharded else Layout.dense(self.n_rows)
         token = None if index._token.__dict__.get("is_temporary") else index._token
