@@ -11,7 +11,7 @@ import meshdp
 from meshdp.kernels._launch import KERNEL_DTYPES, load
 
 
-def compile_for_cuda(job: tuple[str, torch.dtype | None]) -> int:
+def compile_for_cuda(job: tuple[str, torch.dtype | None, int | None]) -> int:
     module = load(*job)
     with tempfile.TemporaryDirectory() as folder:
         wp.compile_aot_module(module, arch=90, module_dir=folder, use_ptx=True)
@@ -26,7 +26,8 @@ def main() -> None:
         if "\n@kernel" in source:
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
             dtypes = KERNEL_DTYPES if "precision(__name__)" in source else [None]
-            jobs += [(name, dtype) for dtype in dtypes]
+            block = 1 if "block_size(__name__)" in source else None
+            jobs += [(name, dtype, block) for dtype in dtypes]
     with ProcessPoolExecutor() as pool:
         counts = list(pool.map(compile_for_cuda, jobs))
     assert all(counts)

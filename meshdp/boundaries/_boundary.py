@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 def _boundary_uses(mesh: Mesh) -> tuple[Faces, Tensor, Tensor, Tensor]:
     """The facets, and `describe_uses` of this rank's boundary ones."""
     faces = faces_of(mesh, mesh.n_manifold_dims)
+    if not faces.n_unpaired:  # saves numbering the facets
+        return faces, *faces.describe_uses(faces.words[:0])
     return faces, *faces.describe_uses(faces.offsets[faces.with_count(1, 1)])
 
 

@@ -4,16 +4,20 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.calculus import _elements
+from meshdp.geometry._corner_kernels import (
+    FLAT_SQUARED,
+    corner,
+    corner_dots,
+    is_flat,
+    misses,
+    point,
+    touches,
+    triangle,
+)
 from meshdp.kernels._dialect import Doubles, DoubleVectors, Ints, Longs2, array, kernel, precision
-from meshdp.kernels._launch import load
 
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
-_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-corner, corner_dots, touches = _simplex.corner, _simplex.corner_dots, _simplex.touches
-triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
-FLAT_SQUARED = wp.constant(wp.float64(_elements.FLAT**2))
 
 
 @wp.func
@@ -36,20 +40,15 @@ def entry(offsets: Ints, neighbors: Ints, row: int, neighbor: int) -> int:
 @wp.func
 def two_entries(offsets: Ints, neighbors: Ints, row: int, a: int, b: int) -> wp.vec2i:
     found = wp.vec2i(offsets[row])
-    k = wp.uint32(found[0])
-    end = wp.uint32(offsets[row + 1])
-    if end - k > wp.uint32(16):
+    k = found[0]
+    end = offsets[row + 1]
+    if end - k > 16:
         return wp.vec2i(entry(offsets, neighbors, row, a), entry(offsets, neighbors, row, b))
     while k < end:
         neighbor = neighbors[k]
         found += wp.vec2i(wp.where(neighbor < a, 1, 0), wp.where(neighbor < b, 1, 0))
-        k += wp.uint32(1)
+        k += 1
     return found
-
-
-@wp.func
-def is_flat(u: wp.vec3d, v: wp.vec3d, normal: wp.vec3d) -> bool:
-    return wp.length_sq(normal) <= FLAT_SQUARED * wp.length_sq(u) * wp.length_sq(v)
 
 
 @wp.func
@@ -115,8 +114,8 @@ def triangle_couplings(
         row = ids[i] - first
         if row >= low and row < high:
             slots = two_entries(offsets, neighbors, row, ids[(i + 1) % 3], ids[(i + 2) % 3])
-            wp.atomic_add(sums, wp.uint32(slots[0]), halves[(i + 2) % 3])
-            wp.atomic_add(sums, wp.uint32(slots[1]), halves[(i + 1) % 3])
+            wp.atomic_add(sums, slots[0], halves[(i + 2) % 3])
+            wp.atomic_add(sums, slots[1], halves[(i + 1) % 3])
 
 
 @kernel

@@ -11,16 +11,13 @@ import torch
 from torch import Tensor
 
 from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, in_3d, point_stencil
-from meshdp.geometry._simplex import edges_of, length, measure, safe_divide, unit, wedge
+from meshdp.geometry._simplex import FLAT, edges_of, length, measure, safe_divide, unit, wedge
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch_scatter, load
 from meshdp.kernels._memory import zeros
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-
-# A cell that spans less than this share of the product of its edges is flat to rounding.
-FLAT = 1e-14
 
 
 def flat_cells(corners: Tensor) -> Tensor:

@@ -1,78 +1,33 @@
-"""The 3D forms of `_tangents.py` and `_fit.py`, which explain them."""
+"""The 3D form of `_fit.py`, which explains it."""
 
 from typing import Any
 
 import warp as wp
 
-from meshdp.calculus import _fit, _tangents
-from meshdp.kernels._dialect import DoubleVectors, Ints, Longs2, array, kernel, precision
-from meshdp.kernels._launch import load
-
-
-def _constant(value: float) -> Any:
-    return wp.constant(wp.float64(value))
-
+from meshdp.calculus import _fit
+from meshdp.geometry._corner_kernels import (
+    point,
+)
+from meshdp.kernels._dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    DoubleVectors,
+    Ints,
+    array,
+    double,
+    kernel,
+    precision,
+)
 
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
-Sums: Any = wp.types.vector(5, wp.float64)  # weighted normals, their weights, opposite edges
-PointSums: Any = array(Sums)
-_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-_elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
-is_flat = _elements.is_flat
-ZERO, HALF, ONE, FOUR = map(_constant, (0, 0.5, 1, 4))
-OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z = map(_constant, _tangents.OBLIQUE)
-CLOSED_SQUARED = _constant(_tangents.CLOSED**2)
-COHERENT_IF_CLOSED = _constant(_tangents.COHERENT_IF_CLOSED)
-COHERENT_IF_OPEN = _constant(_tangents.COHERENT_IF_OPEN)
-COINCIDENT_SQUARED, CREASE_SQUARED = _constant(_fit.COINCIDENT**2), _constant(_fit.CREASE**2)
-LEAST_SPREAD_SQUARED = _constant(_fit.LEAST_SPREAD**2)
-LEAST_BULGE_SQUARED = _constant(_fit.LEAST_BULGE**2)
-TIE = _constant(_fit.TIE)
-ROUND = _constant(1e-2)  # above this ratio of moments, turning them to the frame is accurate
-
-
-@kernel
-def normal_sums(
-    low: int,
-    high: int,
-    first: int,
-    points: Vectors,
-    cells: Longs2,
-    angles: Vectors,
-    sums: PointSums,
-) -> None:
-    ids = triangle(cells, wp.tid())
-    if misses(ids, first + low, first + high):
-        return
-    a = point(points, ids[0])
-    b = point(points, ids[1])
-    c = point(points, ids[2])
-    n = wp.cross(b - a, c - a)
-    rise = wp.length(n)
-    weights = wp.vec3d()
-    if not is_flat(b - a, c - a, n):
-        weights = HALF * point(angles, wp.tid())
-    axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
-    opposite = wp.vec3d(wp.dot(b - c, axis), wp.dot(c - a, axis), wp.dot(a - b, axis))
-    for i in range(3):
-        row = ids[i] - first
-        if row >= low and row < high:
-            part = n * weights[i]
-            parts = Sums(part[0], part[1], part[2], rise * weights[i], opposite[i])
-            wp.atomic_add(sums, wp.uint32(row), parts)
-
-
-@kernel
-def believed_normals(start: int, sums: PointSums, normals: DoubleVectors) -> None:
-    i = start + wp.tid()
-    found = sums[i]
-    total = wp.vec3d(found[0], found[1], found[2])
-    is_closed = found[4] * found[4] <= CLOSED_SQUARED * found[3]
-    needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * found[3]
-    size = wp.length(total)
-    normals[i] = total * wp.where(size > needed, ONE / size, ZERO)
+FOUR = double(4)
+COINCIDENT_SQUARED, CREASE_SQUARED = double(_fit.COINCIDENT**2), double(_fit.CREASE**2)
+LEAST_SPREAD_SQUARED = double(_fit.LEAST_SPREAD**2)
+LEAST_BULGE_SQUARED = double(_fit.LEAST_BULGE**2)
+TIE = double(_fit.TIE)
+ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame is accurate
 
 
 @wp.func
@@ -118,7 +73,7 @@ def fit_weights(
     longest = wp.float64(0.0)
     all_weights = wp.float64(0.0)
     for k in range(begin, end):
-        other = point(positions, neighbors[wp.uint32(k)])
+        other = point(positions, neighbors[k])
         step = other - own
         weight = weight_of(step, nearest)
         moments += wp.outer(step * weight, step)
@@ -140,7 +95,7 @@ def fit_weights(
     if weakest < ROUND * moments[0, 0] or (n_tangents == 2 and not intrinsic):
         moments = wp.mat33d()
         for k in range(begin, end):
-            step = point(positions, neighbors[wp.uint32(k)]) - own
+            step = point(positions, neighbors[k]) - own
             turned = frame * step
             moments += wp.outer(turned * weight_of(step, nearest), turned)
 
@@ -175,5 +130,5 @@ def fit_weights(
 
     solve = back * inverse
     for k in range(begin, end):
-        step = point(positions, neighbors[wp.uint32(k)]) - own
-        out[wp.uint32(k)] = solve * (frame * step * weight_of(step, nearest))
+        step = point(positions, neighbors[k]) - own
+        out[k] = solve * (frame * step * weight_of(step, nearest))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.kernels._launch import KERNEL_DTYPES
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted
 from meshdp.neighbors._star import halo_of, star_of
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
@@ -84,10 +84,6 @@ def fans_of(mesh: Mesh) -> Fans:
     return Fans(star_of(mesh).points)
 
 
-def _narrow(ids: Tensor) -> Tensor:
-    return empty((len(ids),), torch.int32, ids.device).copy_(ids)
-
-
 def _local_rows(adjacency: Adjacency, layout: Layout) -> tuple[Tensor, Tensor]:
     counts = unwrap(adjacency.counts, layout)
     offsets = torch.zeros(len(counts) + 1, dtype=torch.int32, device=counts.device)
@@ -101,7 +97,9 @@ def point_stencil(mesh: Mesh) -> Stencil:
     def build() -> Stencil:
         halo = fans_of(mesh).halo
         offsets, ids = _local_rows(mesh.get_point_to_points_adjacency(), mesh._point_layout)
-        return Stencil(halo, offsets, _narrow(halo._plan.for_subset(ids).local_index))
+        return Stencil(
+            halo, offsets, converted(halo._plan.for_subset(ids).local_index, torch.int32)
+        )
 
     return mesh._topology("point_stencil", build)
 
@@ -113,7 +111,7 @@ def cell_stencil(mesh: Mesh, codimension: int) -> Stencil:
         layout = mesh._cell_layout
         offsets, ids = _local_rows(mesh.get_cell_to_cells_adjacency(codimension), layout)
         halo = halo_of(ids, layout)
-        return Stencil(halo, offsets, _narrow(halo.local_index))
+        return Stencil(halo, offsets, converted(halo.local_index, torch.int32))
 
     return mesh._topology(("cell_stencil", codimension), build)
 

@@ -7,17 +7,17 @@ otherwise. Where the mesh defines none, they are a zero normal or the identity, 
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from meshdp.calculus._elements import flat_cells, shape_gradients
 from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
-from meshdp.geometry._quantities import triangle_angles
+from meshdp.geometry._blocks import block_kernels, triangle_sums
 from meshdp.geometry._simplex import corner_normals, length, unit
 from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch, launch_scatter, load
+from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty, zeros
 from meshdp.sharded._placement import unwrap
 
@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 COHERENT_IF_CLOSED, COHERENT_IF_OPEN = 1e-3, 0.5
 OBLIQUE = (0.5772156649, 0.6931471806, 0.4342944819)
 CLOSED = 1e-9  # relative to the size of the cells
-
-
-def fit_kernels(like: Tensor) -> Any:
-    return load("meshdp.calculus._fit_kernels", like.dtype)
 
 
 def projected(tangents: Tensor, vectors: Tensor) -> Tensor:
@@ -71,12 +67,10 @@ def _normals_formula(fans: Fans, points: Tensor) -> Tensor:
 
 
 def _normals_kernel(fans: Fans, points: Tensor) -> Tensor:
-    n, kernels, points = fans.n_own, fit_kernels(points), points.contiguous()
-    sums = zeros((n, 5), torch.float64, points.device)
-    triangles = points, fans.cells, triangle_angles(points, fans.cells)
-    launch_scatter(kernels.normal_sums, len(fans.cells), n, fans.first, *triangles, sums)
-    out = empty((n, 3), torch.float64, points.device)
-    launch(kernels.believed_normals, n, sums, out)
+    kernels = block_kernels("meshdp.calculus._tangent_kernels", points.dtype, points.device)
+    sums = triangle_sums(kernels.normal_sums, 5, points, fans.cells, own=fans.halo.own)
+    out = empty((len(sums), 3), torch.float64, points.device)
+    launch(kernels.believed_normals, len(sums), sums, out)
     return out
 
 

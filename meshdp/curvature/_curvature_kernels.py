@@ -1,55 +1,72 @@
 """Curvature on triangles in 3D, in float64 arithmetic."""
 
-import math
 from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, Longs2, array, kernel, precision
-from meshdp.kernels._launch import load
+from meshdp.geometry._block_kernels import (
+    Spans,
+    add_block,
+    corner_in,
+    fill_block,
+    put_vector,
+    scratch,
+)
+from meshdp.geometry._corner_kernels import (
+    angle,
+    corner_dots,
+    is_flat,
+    reciprocal,
+)
+from meshdp.kernels._dialect import (
+    HALF,
+    PI,
+    ZERO,
+    Doubles2,
+    Longs2,
+    array,
+    block_size,
+    kernel,
+    precision,
+)
 
 real, vec3 = precision(__name__)
+BLOCK, IS_SINGLE = block_size(__name__), wp.constant(real is wp.float32)
 Reals: Any = array(real)
 Vectors: Any = array(vec3)
-Sums: Any = wp.types.vector(7, wp.float64)  # the area's gradient, the weighted normal, the area
-PointSums: Any = array(Sums)
-_simplex = load("meshdp.geometry._simplex_kernels", wp.dtype_to_torch(real))
-_elements = load("meshdp.calculus._element_kernels", wp.dtype_to_torch(real))
-corner_dots, reciprocal = _simplex.corner_dots, _simplex.reciprocal
-triangle, misses, point = _simplex.triangle, _simplex.misses, _simplex.point
-is_flat = _elements.is_flat
-ZERO, HALF, PI = (wp.constant(wp.float64(x)) for x in (0, 0.5, math.pi))
+PointSums: Any = array(wp.types.vector(7, wp.float64))
 
 
 @kernel
 def surface_sums(
-    low: int, high: int, points: Vectors, cells: Longs2, angles: Vectors, sums: PointSums
+    low: int,
+    high: int,
+    first: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    sums: Doubles2,
 ) -> None:
-    ids = triangle(cells, wp.tid())
-    if misses(ids, low, high):
-        return
-    a = point(points, ids[0])
-    b = point(points, ids[1])
-    c = point(points, ids[2])
-    n = wp.cross(b - a, c - a)
-    rise = wp.length(n)
-    if rise == ZERO:
-        return
-    scale = HALF / rise
-    half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
-    sides = wp.matrix_from_rows(c - b, a - c, b - a)
-    runs = corner_dots(a, b, c)
-    weights = HALF * point(angles, wp.tid())
-    for i in range(3):
-        if ids[i] >= low and ids[i] < high:
+    """The area's gradient, the weighted normal, and the area."""
+    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        scale = HALF * reciprocal(rise)
+        half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
+        sides = wp.matrix_from_rows(c - b, a - c, b - a)
+        has_obtuse = wp.min(runs) < ZERO
+        for i in range(3):
             voronoi = wp.length_sq(sides[(i + 1) % 3]) * runs[(i + 1) % 3]
             voronoi += wp.length_sq(sides[(i + 2) % 3]) * runs[(i + 2) % 3]
             obtuse = wp.where(runs[i] < ZERO, rise, HALF * rise)
-            area = HALF * HALF * wp.where(wp.min(runs) < ZERO, obtuse, voronoi * scale)
-            pull = wp.cross(half_normal, sides[i])
-            up = n * weights[i]
-            parts = Sums(pull[0], pull[1], pull[2], up[0], up[1], up[2], area)
-            wp.atomic_add(sums, wp.uint32(ids[i]), parts)
+            put_vector(parts, 7 * i, j, wp.cross(half_normal, sides[i]))
+            put_vector(parts, 7 * i + 3, j, n * (HALF * angle(rise, runs[i], IS_SINGLE)))
+            parts[7 * i + 6, j] = HALF * HALF * wp.where(has_obtuse, obtuse, voronoi * scale)
+    add_block(count, low, high, first, kept, parts, sums)
 
 
 @kernel
@@ -63,22 +80,27 @@ def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
 
 @kernel
 def angle_sums(
-    low: int, high: int, first: int, points: Vectors, cells: Longs2, sums: Doubles
+    low: int,
+    high: int,
+    first: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    sums: Doubles2,
 ) -> None:
-    ids = triangle(cells, wp.tid())
-    if misses(ids, first + low, first + high):
-        return
-    a = point(points, ids[0])
-    b = point(points, ids[1])
-    c = point(points, ids[2])
-    if ids[0] == ids[1] or ids[1] == ids[2] or ids[2] == ids[0]:
-        return
-    rise = wp.length(wp.cross(b - a, c - a))
-    runs = corner_dots(a, b, c)
-    for i in range(3):
-        row = ids[i] - first
-        if row >= low and row < high:
-            opening = wp.atan2(rise, runs[i])
-            if rise == ZERO and runs[i] == ZERO:
-                opening = PI / wp.where(a == b and b == c, wp.float64(3.0), wp.float64(2.0))
-            wp.atomic_add(sums, row, opening)
+    """Vertices that coincide share π. A triangle that repeats a vertex has no angles."""
+    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        ids = kept[j]
+        is_collapsed = ids[0] == ids[1] or ids[1] == ids[2] or ids[2] == ids[0]
+        shared = wp.where(a == b and b == c, PI / wp.float64(3.0), HALF * PI)
+        for i in range(3):
+            is_stuck = rise == ZERO and runs[i] == ZERO
+            opening = wp.where(is_stuck, shared, angle(rise, runs[i], False))
+            parts[i, j] = wp.where(is_collapsed, ZERO, opening)
+    add_block(count, low, high, first, kept, parts, sums)

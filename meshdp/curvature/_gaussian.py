@@ -11,11 +11,11 @@ from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
 from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, in_3d, point_stencil
+from meshdp.curvature._mean import curvature_kernels
 from meshdp.errors import MeshValueError
+from meshdp.geometry._blocks import triangle_sums
 from meshdp.geometry._simplex import corner_angles, corner_areas, length, safe_divide, unit
 from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch_scatter, load
-from meshdp.kernels._memory import zeros
 from meshdp.sharded._placement import unwrap, wrap
 
 if TYPE_CHECKING:
@@ -35,10 +35,8 @@ def _angle_sums(fans: Fans, points: Tensor) -> Tensor:
 
 
 def _angle_sums_kernel(fans: Fans, points: Tensor) -> Tensor:
-    out = zeros((fans.n_own,), torch.float64, points.device)
-    kernel = load("meshdp.curvature._curvature_kernels", points.dtype).angle_sums
-    launch_scatter(kernel, len(fans.cells), fans.n_own, fans.first, in_3d(points), fans.cells, out)
-    return out
+    kernel = curvature_kernels(points.dtype, points.device).angle_sums
+    return triangle_sums(kernel, 1, in_3d(points), fans.cells, own=fans.halo.own).view(-1)
 
 
 def _defects(mesh: Mesh) -> Tensor:

@@ -13,20 +13,20 @@ from meshdp.calculus._elements import measure_gradients
 from meshdp.calculus._integrals import require_cells
 from meshdp.calculus._stencil import if_hot
 from meshdp.errors import MeshValueError
+from meshdp.geometry._blocks import block_kernels, triangle_sums
 from meshdp.geometry._evaluate import per_point
-from meshdp.geometry._quantities import triangle_angles
 from meshdp.geometry._simplex import corner_areas, corner_normals, length, safe_divide, unit
 from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch, launch_scatter, load
-from meshdp.kernels._memory import empty, zeros
+from meshdp.kernels._launch import launch
+from meshdp.kernels._memory import empty
 from meshdp.sharded._placement import map_rows
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
 
-def _kernels(dtype: torch.dtype) -> Any:
-    return load("meshdp.curvature._curvature_kernels", dtype)
+def curvature_kernels(dtype: torch.dtype, device: torch.device) -> Any:
+    return block_kernels("meshdp.curvature._curvature_kernels", dtype, device)
 
 
 def _corner_parts(corners: Tensor) -> Tensor:
@@ -37,15 +37,13 @@ def _corner_parts(corners: Tensor) -> Tensor:
 
 
 def _sums_kernel(points: Tensor, cells: Tensor) -> Tensor:
-    out = zeros((len(points), 7), torch.float64, points.device)
-    kernel, angles = _kernels(points.dtype).surface_sums, triangle_angles(points, cells)
-    launch_scatter(kernel, len(cells), len(points), points, cells, angles, out)
-    return out
+    kernel = curvature_kernels(points.dtype, points.device).surface_sums
+    return triangle_sums(kernel, 7, points, cells)
 
 
 def _signed_kernel(dtype: torch.dtype, sums: Tensor) -> Tensor:
     out = empty((len(sums),), dtype, sums.device)
-    launch(_kernels(dtype).mean_curvatures, len(out), sums, out)
+    launch(curvature_kernels(dtype, sums.device).mean_curvatures, len(out), sums, out)
     return out
 
 

@@ -46,7 +46,7 @@ def segment_totals(targets: list[Tensor], like: Tensor, weights: Tensor | None =
         weights = torch.ones_like(targets[0], dtype=torch.int32)
     else:
         weights = weights.double()
-    return segment_sums(weights[None], targets, like).double()
+    return packed(segment_sums(weights[None], targets, like), torch.float64)
 
 
 def scatter_aggregate(

@@ -1,5 +1,6 @@
 """Measures, centroids and normals, for simplices of any dimension."""
 
+from meshdp.geometry._point_normals import point_normals
 from meshdp.geometry._quantities import (
     bounds,
     cell_areas,
@@ -7,7 +8,6 @@ from meshdp.geometry._quantities import (
     cell_normals,
     enclosed_volume,
     point_areas,
-    point_normals,
 )
 
 __all__ = [

@@ -2,9 +2,8 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import DoubleVectors, Ints2, Longs, Longs2, kernel
+from meshdp.kernels._dialect import ZERO, DoubleVectors, Ints2, Longs, Longs2, kernel
 
-ZERO = wp.constant(wp.float64(0))
 # The columns of `links`: a linked list of the corners that are left, and the non-convex corners.
 BEFORE, AFTER, BLOCKER = (wp.constant(i) for i in range(3))
 # A full lap without an ear relaxes the test by one level.

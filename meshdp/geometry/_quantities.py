@@ -11,28 +11,26 @@ from torch import Tensor
 
 from meshdp.errors import MeshValueError
 from meshdp.geometry import _simplex
+from meshdp.geometry._blocks import block_kernels, triangle_values
 from meshdp.geometry._evaluate import Kernel, per_cell, per_point
-from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import KERNEL_DTYPES, launch, launch_scatter, load
 from meshdp.kernels._memory import empty, zeros
-from meshdp.sharded._placement import map_rows
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-
-_WEIGHTINGS = {
-    "angle_area": (True, True),
-    "angle": (True, False),
-    "area": (False, True),
-    "unweighted": (False, False),
-}
 
 
 def _kernel(name: str, dtype: torch.dtype) -> Any:
     return getattr(load("meshdp.geometry._simplex_kernels", dtype), name)
 
 
+def triangle_kernels(like: Tensor) -> Any:
+    return block_kernels("meshdp.geometry._triangle_kernels", like.dtype, like.device)
+
+
 def _each_cell(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor) -> Tensor:
+    if name.startswith("triangle"):
+        return triangle_values(getattr(triangle_kernels(points), name), width, points, cells)
     out = empty((len(cells), *width), points.dtype, points.device)
     launch(_kernel(name, points.dtype), len(cells), points, cells, out)
     return out
@@ -46,18 +44,6 @@ def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, *arg
 
 def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
     return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
-
-
-def triangle_angles(points: Tensor, cells: Tensor) -> Tensor:
-    """(M, 3) for local triangles in 3D, with no gradient. A flat triangle's are all right angles.
-
-    Inverse cotangents have a pass of their own, where they vectorise.
-    """
-    values = _each_cell("triangle_cotangents", (3,), points, cells)
-    if values.dtype == torch.float64:
-        return torch.atan2(values.new_ones(()), values, out=values)
-    launch(_kernel("single_arccot", values.dtype), values.numel(), values.view(-1))
-    return values
 
 
 def _hot_case(mesh: Mesh, by_dimension: dict[int, str]) -> str | None:
@@ -107,54 +93,6 @@ def cell_normals(mesh: Mesh) -> Tensor:
     """
     require_hypersurface(mesh, "normals")
     return _cell_quantity(mesh, _simplex.normal, {2: "triangle_normals"}, (3,))
-
-
-def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
-    out = empty(tuple(vectors.shape), dtype, vectors.device)
-    launch(_kernel("unit_vectors", dtype), len(out), vectors, out)
-    return out
-
-
-def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
-    out = empty(tuple(vectors.shape), vectors.dtype, vectors.device)
-    launch(_kernel("unit_vectors_adjoint", gradient.dtype), len(out), vectors, gradient, out)
-    return out
-
-
-def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
-    """(N, D): unit normals, the weighted mean of the cell normals at each point.
-
-    `weighting` is "angle_area", "angle", "area" or "unweighted". A point with no cell of positive
-    area gets zero. Sends ghost points one way, and partial sums the other.
-    """
-    require_hypersurface(mesh, "normals")
-    if weighting not in _WEIGHTINGS:
-        raise MeshValueError(f"weighting must be one of {list(_WEIGHTINGS)}, got {weighting!r}")
-    (by_angle, by_area), dtype = _WEIGHTINGS[weighting], mesh.points.dtype
-    name = _hot_case(mesh, {2: "triangle_normal_sums"})
-
-    def weighted(corners: Tensor) -> Tensor:
-        return _simplex.corner_normals(corners, by_angle, by_area)
-
-    def arguments(points: Tensor, cells: Tensor) -> tuple:
-        return points, cells, triangle_angles(points, cells if by_angle else cells[:0]), by_area
-
-    def normalized(sums: Tensor) -> Tensor:
-        return _simplex.unit(sums).to(dtype)
-
-    def build() -> Tensor:
-        if name is None or torch.compiler.is_compiling():
-            return normalized(per_point(mesh, weighted))
-        sums = per_point(
-            mesh,
-            weighted,
-            lambda points, cells: _sums(name, (3,), *arguments(points, cells)),
-            lambda points, cells, gradient: _adjoint(name, *arguments(points, cells), gradient),
-        )
-        fused = Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint)
-        return map_rows(fused, sums)
-
-    return mesh._geometry(("point_normals", weighting), build)
 
 
 def point_areas(mesh: Mesh) -> Tensor:

@@ -9,6 +9,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
+# A cell that spans less than this share of the product of its edges is flat to rounding.
+FLAT = 1e-14
+
 
 def safe_sqrt(x: Tensor) -> Tensor:
     is_zero = x == 0

@@ -2,12 +2,11 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import DoubleVectors, Flags, Longs, Longs2, kernel
+from meshdp.kernels._dialect import HALF, ZERO, DoubleVectors, Flags, Longs, Longs2, double, kernel
 
-ZERO, HALF = (wp.constant(wp.float64(x)) for x in (0, 0.5))
 # A cone is taken if its smallest tetrahedron has this share of the volume for each triangle.
-FAIR_SHARE = wp.constant(wp.float64(1e-3))
-OVERSHOOT = wp.constant(wp.float64(1.5))
+FAIR_SHARE = double(1e-3)
+OVERSHOOT = double(1.5)
 SEARCH_ROUNDS, STEPS_PER_ROUND = wp.constant(12), wp.constant(40)
 NO_POINT = wp.constant(wp.int64(-1))
 

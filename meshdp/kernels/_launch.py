@@ -1,9 +1,13 @@
-"""Loading Warp modules on first use, and launching their kernels on torch tensors."""
+"""Loading Warp modules on first use, and launching their kernels on torch tensors.
 
+A kernel sees contiguous arrays. Other tensors are copied, so its outputs must be contiguous.
+"""
+
+import copy
 import importlib.util
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -21,8 +25,8 @@ _MOST_SCATTER_THREADS = 8  # each of them scans every item
 
 
 @cache
-def load(name: str, dtype: torch.dtype | None = None) -> Any:
-    """The kernel module `name`. With a dtype, a copy of it for that precision.
+def load(name: str, dtype: torch.dtype | None = None, block: int | None = None) -> Any:
+    """The kernel module `name`. With a dtype, a copy of it for that precision and block size.
 
     Each copy is its own Warp module, so only the precision in use is compiled.
     """
@@ -30,12 +34,17 @@ def load(name: str, dtype: torch.dtype | None = None) -> Any:
         return import_module(name)
     original = importlib.util.find_spec(name)
     assert original is not None
-    copy = f"{name}_f{torch.finfo(dtype).bits}"
-    spec = importlib.util.spec_from_file_location(copy, original.origin)
+    alias = name + (f"_x{block}" if block else "") + f"_f{torch.finfo(dtype).bits}"
+    spec = importlib.util.spec_from_file_location(alias, original.origin)
     assert spec is not None and spec.loader is not None
-    module = sys.modules[copy] = importlib.util.module_from_spec(spec)
+    module = sys.modules[alias] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+def block_on(device: torch.device, size: int) -> int:
+    """How many items a thread should take at once: `size` on a CPU, and one on a GPU."""
+    return size if device.type == "cpu" else 1
 
 
 def launch(
@@ -54,16 +63,24 @@ def launch(
     _run(kernel, device, [(b - a, (a,)) for a, b in _ranges(n, chunks)], args)
 
 
-def launch_scatter(kernel: Any, n: int, n_targets: int, *args: Any) -> None:
+def launch_scatter(
+    kernel: Any, n: int, n_targets: int, *args: Any, grain: int = _GRAIN, reach: float | None = None
+) -> None:
     """Run `kernel(low, high, *args)` for n items that add into `n_targets` shared rows.
 
     The kernel's item is `wp.tid()`. It updates, with Warp's atomics, only the rows in
     `low <= row < high`, and should return early if it has none. On the CPU each thread visits all
     items for its own range of rows, so sums have one order for any thread count.
+
+    A kernel that skips an item at almost no cost gives `reach`, the mean range of an item's rows.
+    If that is short there are more ranges than threads, which evens out their work.
     """
     device = _device(args)
     threads = torch.get_num_threads() if device.type == "cpu" else 1
-    chunks = min(threads, _MOST_SCATTER_THREADS, n // _GRAIN)
+    chunks = min(threads, _MOST_SCATTER_THREADS)
+    if reach is not None:
+        chunks = max(chunks, threads * min(int(n_targets / (reach + 1)) // threads, 4))
+    chunks = min(chunks, n // grain)
     _run(kernel, device, [(n, bounds) for bounds in _ranges(n_targets, chunks) if n], args)
 
 
@@ -87,16 +104,27 @@ def _run(
     wp = sys.modules["warp"]
     compile_module(kernel.module, str(device))
     slots = kernel.adj.args[len(calls[0][1]) :]
+    args = [arg.detach().contiguous() if isinstance(arg, Tensor) else arg for arg in args]
     values = [_to_warp(wp, arg, slot.type) for arg, slot in zip(args, slots, strict=True)]
     stream = wp.stream_from_torch(device) if device.type == "cuda" else None
-    commands = [
-        wp.launch(kernel, n, [*first, *values], device=str(device), stream=stream, record_cmd=True)
-        for n, first in calls
-    ]
-    if stream is None:
-        in_threads([command.launch for command in commands])
+    n, first = calls[0]
+    command = wp.launch(
+        kernel, n, [*first, *values], device=str(device), stream=stream, record_cmd=True
+    )
+    if len(calls) == 1:
+        command.launch(stream)
     else:
-        commands[0].launch(stream)
+        in_threads([partial(_run_chunk, command, *call) for call in calls])
+
+
+def _run_chunk(command: Any, n: int, first: tuple[int, ...]) -> None:
+    """Packing a command's arguments takes longer than some chunks do, so they share it."""
+    command = copy.copy(command)
+    command.params = list(command.params)
+    command.set_dim(n)
+    for index, value in enumerate(first):
+        command.set_param_at_index(index, value)
+    command.launch()
 
 
 def _to_warp(wp: Any, arg: Any, expected: Any) -> Any:
@@ -109,4 +137,4 @@ def _to_warp(wp: Any, arg: Any, expected: Any) -> Any:
         return wp.empty(shape, dtype=expected.dtype, device=str(arg.device))
     scalar = getattr(expected.dtype, "_wp_scalar_type_", expected.dtype)
     assert wp.dtype_from_torch(arg.dtype) == scalar, f"kernel takes {scalar}, got {arg.dtype}"
-    return wp.from_torch(arg.detach(), expected.dtype, requires_grad=False, return_ctype=True)
+    return wp.from_torch(arg, expected.dtype, requires_grad=False, return_ctype=True)

@@ -26,3 +26,8 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     return empty(shape, dtype, device).zero_()
+
+
+def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous copy in `dtype`, with no gradient."""
+    return empty(tuple(x.shape), dtype, x.device).copy_(x.detach())

@@ -45,7 +45,7 @@ def _forest(n_nodes: int, like: Tensor, kernel: Any, n_items: int, *args: Any) -
 
 def _local_words(n_nodes: int, edges: Tensor, parity: Tensor | None) -> Tensor:
     bits = edges.new_empty(0, dtype=torch.bool) if parity is None else parity
-    return _forest(n_nodes, edges, _kernels().unite_edges, len(edges), *edges.unbind(1), bits)
+    return _forest(n_nodes, edges, _kernels().unite_edges, len(edges), edges, bits)
 
 
 def _fetch(own: Tensor, ids: Tensor, layout: Layout) -> Tensor:

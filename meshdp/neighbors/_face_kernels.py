@@ -7,9 +7,8 @@ a vertex repeats. An edge's key is twice its higher vertex.
 
 import warp as wp
 
-from meshdp.kernels._contiguous import claim, get, put
 from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
-from meshdp.neighbors._row_kernels import count, insertion_pass, next_gap
+from meshdp.neighbors._row_kernels import claim, count, insertion_pass, next_gap
 
 ONE = wp.constant(wp.int64(1))
 HALF = wp.constant(wp.int64(32))
@@ -51,7 +50,7 @@ def put_edge(a: int, b: int, slot: int, span: wp.vec3i, cursors: Longs, words: L
     bucket = wp.min(a, b) - span[0]
     if bucket >= span[1] and bucket < span[2]:
         key = 2 * wp.max(a, b) + wp.where(a == b, 1, 0)
-        put(words, claim(cursors, bucket, 1), word_of(key, slot))
+        words[claim(cursors, bucket, 1)] = word_of(key, slot)
 
 
 @wp.func
@@ -63,13 +62,13 @@ def put_triangle(
     if bucket >= span[1] and bucket < span[2]:
         at = claim(cursors, bucket, 1)
         is_collapsed = v[0] == v[1] or v[1] == v[2]
-        put(words, at, word_of(v[1], 2 * v[2] + wp.where(is_collapsed, 1, 0)))
-        put(slots, at, slot)
+        words[at] = word_of(v[1], 2 * v[2] + wp.where(is_collapsed, 1, 0))
+        slots[at] = slot
 
 
 @wp.func
 def three_from(flat: Longs, at: int) -> wp.vec3i:
-    return wp.vec3i(int(get(flat, at)), int(get(flat, at + 1)), int(get(flat, at + 2)))
+    return wp.vec3i(int(flat[at]), int(flat[at + 1]), int(flat[at + 2]))
 
 
 @kernel
@@ -79,7 +78,7 @@ def count_facets(low: int, high: int, flat: Longs, d: int, first: int, counts: L
     v = three_from(flat, at)
     v = ordered(v[0], v[1], v[2])
     if d == 3:
-        v = ordered(v[0], v[1], int(get(flat, at + 3)))
+        v = ordered(v[0], v[1], int(flat[at + 3]))
     count(counts, v[0] - first, low, high, d)
     count(counts, v[1] - first, low, high, 1)
 
@@ -100,7 +99,7 @@ def fill_tetrahedron_facets(
     low: int, high: int, flat: Longs, first: int, cursors: Longs, words: Longs, slots: Ints
 ) -> None:
     at = 4 * wp.tid()
-    v, last, span = three_from(flat, at), int(get(flat, at + 3)), wp.vec3i(first, low, high)
+    v, last, span = three_from(flat, at), int(flat[at + 3]), wp.vec3i(first, low, high)
     put_triangle(ordered(v[0], v[1], v[2]), at, span, cursors, words, slots)
     put_triangle(ordered(v[0], v[1], last), at + 1, span, cursors, words, slots)
     put_triangle(ordered(v[0], v[2], last), at + 2, span, cursors, words, slots)
@@ -147,10 +146,10 @@ def fill_faces(
 
 @wp.func
 def run_end(words: Longs, begin: int, end: int) -> int:
-    key = key_of(get(words, begin))
+    key = key_of(words[begin])
     stop = begin + 1
     while stop < end:
-        if key_of(get(words, stop)) != key:
+        if key_of(words[stop]) != key:
             break
         stop += 1
     return stop
@@ -168,7 +167,7 @@ def tally(words: Longs, begin: int, end: int) -> wp.vec2i:
     while at < end:
         stop = run_end(words, at, end)
         faces += 1
-        if stop - at != 2 and is_proper(get(words, at)):
+        if stop - at != 2 and is_proper(words[at]):
             unpaired += 1
         at = stop
     return wp.vec2i(faces, unpaired)
@@ -178,15 +177,15 @@ def tally(words: Longs, begin: int, end: int) -> wp.vec2i:
 def sort_words(start: int, offsets: Longs, words: Longs, n_faces: Longs, n_unpaired: Ints) -> None:
     """A Shell sort: plain insertion in a short bucket, and quick at the hub of a fan too."""
     bucket = start + wp.tid()
-    begin, end = int(get(offsets, bucket)), int(get(offsets, bucket + 1))
+    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
     gap = next_gap(end - begin, end - begin > LONG_BUCKET)
     while gap > 1:
         insertion_pass(words, begin, end, gap)
         gap = next_gap(gap, True)
     insertion_pass(words, begin, end, 1)
     found = tally(words, begin, end)
-    put(n_faces, bucket, wp.int64(found[0]))
-    put(n_unpaired, bucket, found[1])
+    n_faces[bucket] = wp.int64(found[0])
+    n_unpaired[bucket] = found[1]
 
 
 @kernel
@@ -195,31 +194,31 @@ def sort_triangles(
 ) -> None:
     """Sort by (vertices, slot), then make words whose key is the face's rank in the bucket."""
     bucket = start + wp.tid()
-    begin, end = int(get(offsets, bucket)), int(get(offsets, bucket + 1))
+    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
     gap = end - begin
     while gap > 1:
         gap = next_gap(gap, end - begin > LONG_BUCKET)
         for i in range(begin + gap, end):
-            pair = get(words, i)
-            slot = get(slots, i)
+            pair = words[i]
+            slot = slots[i]
             at = int(i)
             while at - gap >= begin:
-                other = get(words, at - gap)
-                if other < pair or (other == pair and get(slots, at - gap) < slot):
+                other = words[at - gap]
+                if other < pair or (other == pair and slots[at - gap] < slot):
                     break
-                put(words, at, other)
-                put(slots, at, get(slots, at - gap))
+                words[at] = other
+                slots[at] = slots[at - gap]
                 at -= gap
-            put(words, at, pair)
-            put(slots, at, slot)
+            words[at] = pair
+            slots[at] = slot
     rank, previous = int(0), wp.int64(-1)
     for i in range(begin, end):
-        pair = get(words, i)
+        pair = words[i]
         rank += wp.where(pair == previous, 0, 1)
-        put(words, i, word_of(2 * rank + int(pair & ONE), get(slots, i)))
+        words[i] = word_of(2 * rank + int(pair & ONE), slots[i])
         previous = pair
-    put(n_faces, bucket, wp.int64(rank))
-    put(n_unpaired, bucket, tally(words, begin, end)[1])
+    n_faces[bucket] = wp.int64(rank)
+    n_unpaired[bucket] = tally(words, begin, end)[1]
 
 
 @kernel
@@ -228,12 +227,12 @@ def face_starts(
 ) -> None:
     bucket = start + wp.tid()
     begin, end, face = (
-        int(get(offsets, bucket)),
-        int(get(offsets, bucket + 1)),
-        int(get(first_faces, bucket)),
+        int(offsets[bucket]),
+        int(offsets[bucket + 1]),
+        int(first_faces[bucket]),
     )
     while begin < end:
-        put(starts, face, wp.int64(begin))
+        starts[face] = wp.int64(begin)
         face += 1
         begin = run_end(words, begin, end)
 
@@ -243,9 +242,9 @@ def edge_vertices(
     start: int, first_faces: Longs, starts: Longs, words: Longs, first: int, vertices: Longs2
 ) -> None:
     bucket = start + wp.tid()
-    for face in range(int(get(first_faces, bucket)), int(get(first_faces, bucket + 1))):
+    for face in range(int(first_faces[bucket]), int(first_faces[bucket + 1])):
         vertices[face, 0] = wp.int64(bucket + first)
-        vertices[face, 1] = wp.int64(key_of(get(words, int(get(starts, face)))) >> 1)
+        vertices[face, 1] = wp.int64(key_of(words[int(starts[face])]) >> 1)
 
 
 @kernel
@@ -253,7 +252,7 @@ def triangle_vertices(
     start: int, starts: Longs, words: Longs, cells: Longs2, corners: Ints2, vertices: Longs2
 ) -> None:
     face = start + wp.tid()
-    slot = slot_of(get(words, int(get(starts, face))))
+    slot = slot_of(words[int(starts[face])])
     v = face_at(cells, corners, slot // corners.shape[0], slot % corners.shape[0])
     for i in range(3):
         vertices[face, i] = wp.int64(v[i])
@@ -262,5 +261,5 @@ def triangle_vertices(
 @kernel
 def slot_faces(start: int, starts: Longs, words: Longs, first_id: wp.int64, faces: Longs) -> None:
     face = start + wp.tid()
-    for use in range(int(get(starts, face)), int(get(starts, face + 1))):
-        put(faces, slot_of(get(words, use)), first_id + wp.int64(face))
+    for use in range(int(starts[face]), int(starts[face + 1])):
+        faces[slot_of(words[use])] = first_id + wp.int64(face)

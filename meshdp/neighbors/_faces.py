@@ -110,7 +110,7 @@ class Faces:
         sort, buckets = self._bucket() if n_vertices <= 3 else self._bucket_wide()
         launch(sort, points.n_local, *buckets, n_faces, unpaired)
         self.bucket_offsets, self.words = buckets[:2]
-        self.n_unpaired = int(unpaired.sum())
+        self.n_unpaired = int(unpaired.sum(dtype=torch.int32))
         self.point_offsets = offsets_of(n_faces)
         self.layout = Layout.of_local(points.group, int(self.point_offsets[-1]))
 
@@ -170,7 +170,7 @@ class Faces:
     @_lazy
     def counts(self) -> Tensor:
         """(F,): the number of uses, over all ranks."""
-        return self.offsets.diff()
+        return torch.diff(self.offsets, out=longs(self.layout.n_local, self.words))
 
     @_lazy
     def is_proper(self) -> Tensor:

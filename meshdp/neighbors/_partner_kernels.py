@@ -2,7 +2,6 @@
 
 import warp as wp
 
-from meshdp.kernels._contiguous import get, put
 from meshdp.kernels._dialect import Ints, Longs, kernel
 from meshdp.neighbors._face_kernels import cell_of, is_proper, ordered, run_end, slot_of
 from meshdp.neighbors._row_kernels import global_id, sort_distinct
@@ -19,21 +18,21 @@ def slot_partners(
     `ends` is written only at such a first use.
     """
     bucket = start + wp.tid()
-    begin, end = int(get(offsets, bucket)), int(get(offsets, bucket + 1))
+    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
     while begin < end:
         stop = run_end(words, begin, end)
-        a = get(words, begin)
+        a = words[begin]
         if stop - begin == 2 and is_proper(a):
-            b = get(words, begin + 1)
-            put(partners, slot_of(a), cell_of(b, per_cell))
-            put(partners, slot_of(b), cell_of(a, per_cell))
+            b = words[begin + 1]
+            partners[slot_of(a)] = cell_of(b, per_cell)
+            partners[slot_of(b)] = cell_of(a, per_cell)
         else:
             mark = int(ALONE)
             if stop - begin > 2 and is_proper(a):
                 mark = -2 - begin
-                put(ends, begin, stop)
+                ends[begin] = stop
             for use in range(begin, stop):
-                put(partners, slot_of(get(words, use)), mark)
+                partners[slot_of(words[use])] = mark
         begin = stop
 
 
@@ -41,9 +40,7 @@ def slot_partners(
 def is_inner_triangle(partners: Ints, per_cell: int, cell: int) -> bool:
     if per_cell != 3:
         return False
-    return (
-        get(partners, 3 * cell) | get(partners, 3 * cell + 1) | get(partners, 3 * cell + 2)
-    ) >= 0
+    return (partners[3 * cell] | partners[3 * cell + 1] | partners[3 * cell + 2]) >= 0
 
 
 @kernel
@@ -51,16 +48,16 @@ def count_partners(start: int, partners: Ints, per_cell: int, ends: Ints, counts
     """With repeats. At a face of three or more, a cell counts itself too."""
     cell = start + wp.tid()
     if is_inner_triangle(partners, per_cell, cell):
-        put(counts, cell, wp.int64(3))
+        counts[cell] = wp.int64(3)
         return
     n = wp.int64(0)
     for s in range(per_cell):
-        partner = get(partners, cell * per_cell + s)
+        partner = partners[cell * per_cell + s]
         if partner >= 0:
             n += wp.int64(1)
         elif partner != ALONE:
-            n += wp.int64(get(ends, -2 - partner) + 2 + partner)
-    put(counts, cell, n)
+            n += wp.int64(ends[-2 - partner] + 2 + partner)
+    counts[cell] = n
 
 
 @kernel
@@ -79,24 +76,22 @@ def fill_partners(
     """Fill the front of row i, for cell `first + i`, then leave its distinct other cells there."""
     row = start + wp.tid()
     cell = first + row
-    begin, end = int(get(offsets, row)), int(get(offsets, row + 1))
+    begin, end = int(offsets[row]), int(offsets[row + 1])
     if end - begin == 3 and is_inner_triangle(partners, per_cell, cell):
-        v = ordered(
-            get(partners, 3 * cell), get(partners, 3 * cell + 1), get(partners, 3 * cell + 2)
-        )
+        v = ordered(partners[3 * cell], partners[3 * cell + 1], partners[3 * cell + 2])
         if v[0] != v[1] and v[1] != v[2]:  # a cell that met itself would do so twice
             for i in range(3):
-                put(out, begin + i, global_id(ids, v[i]))
-            put(counts, row, wp.int64(3))
+                out[begin + i] = global_id(ids, v[i])
+            counts[row] = wp.int64(3)
             return
     at = int(begin)
     for s in range(per_cell):
-        partner = get(partners, cell * per_cell + s)
+        partner = partners[cell * per_cell + s]
         if partner >= 0:
-            put(out, at, global_id(ids, partner))
+            out[at] = global_id(ids, partner)
             at += 1
         elif partner != ALONE:
-            for use in range(-2 - partner, get(ends, -2 - partner)):
-                put(out, at, global_id(ids, cell_of(get(words, use), per_cell)))
+            for use in range(-2 - partner, ends[-2 - partner]):
+                out[at] = global_id(ids, cell_of(words[use], per_cell))
                 at += 1
-    put(counts, row, wp.int64(sort_distinct(out, begin, end, global_id(ids, cell))))
+    counts[row] = wp.int64(sort_distinct(out, begin, end, global_id(ids, cell)))

@@ -4,18 +4,23 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._contiguous import claim, get, is_empty, put
 from meshdp.kernels._dialect import Ints, Longs, array, kernel
 
 Values: Any = array(Any)
 
 
 @wp.func
+def claim(cursors: Longs, i: int, n: int) -> int:
+    """Add n to a counter, and return what it was."""
+    return int(wp.atomic_add(cursors, i, wp.int64(n)))
+
+
+@wp.func
 def global_id(ids: Longs, local: int) -> wp.int64:
     """An empty table is the identity."""
-    if is_empty(ids):
+    if ids.shape[0] == 0:
         return wp.int64(local)
-    return get(ids, local)
+    return ids[local]
 
 
 @wp.func
@@ -27,15 +32,15 @@ def next_gap(gap: int, is_long: bool) -> int:
 @wp.func
 def insertion_pass(values: Values, begin: int, end: int, gap: int) -> None:
     for i in range(begin + gap, end):
-        moving = get(values, i)
+        moving = values[i]
         to = int(i)
         while to - gap >= begin:
-            other = get(values, to - gap)
+            other = values[to - gap]
             if other <= moving:
                 break
-            put(values, to, other)
+            values[to] = other
             to -= gap
-        put(values, to, moving)
+        values[to] = moving
 
 
 @wp.func
@@ -47,11 +52,11 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
         gap = next_gap(gap, True)
     stop = int(begin)
     for i in range(begin, end):
-        value = get(values, i)
+        value = values[i]
         at = int(stop)
         is_new = bool(value != unwanted)
         while at > begin:
-            before = get(values, at - 1)
+            before = values[at - 1]
             if before <= value:
                 is_new = is_new and before != value
                 break
@@ -59,9 +64,9 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
         if is_new:
             j = int(stop)
             while j > at:
-                put(values, j, get(values, j - 1))
+                values[j] = values[j - 1]
                 j -= 1
-            put(values, at, value)
+            values[at] = value
             stop += 1
     return stop - begin
 
@@ -70,8 +75,8 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
 def sort_local_rows(start: int, offsets: Longs, values: Ints, first: int, counts: Longs) -> None:
     """Row i drops the value `first + i`."""
     row = start + wp.tid()
-    n = sort_distinct(values, int(get(offsets, row)), int(get(offsets, row + 1)), first + row)
-    put(counts, row, wp.int64(n))
+    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + row)
+    counts[row] = wp.int64(n)
 
 
 @kernel
@@ -79,10 +84,8 @@ def sort_global_rows(
     start: int, offsets: Longs, values: Longs, first: wp.int64, counts: Longs
 ) -> None:
     row = start + wp.tid()
-    n = sort_distinct(
-        values, int(get(offsets, row)), int(get(offsets, row + 1)), first + wp.int64(row)
-    )
-    put(counts, row, wp.int64(n))
+    n = sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), first + wp.int64(row))
+    counts[row] = wp.int64(n)
 
 
 @kernel
@@ -90,17 +93,17 @@ def copy_local_rows(
     start: int, starts: Longs, values: Ints, ids: Longs, offsets: Longs, out: Longs
 ) -> None:
     row = start + wp.tid()
-    shift = int(get(starts, row) - get(offsets, row))
-    for i in range(int(get(offsets, row)), int(get(offsets, row + 1))):
-        put(out, i, global_id(ids, get(values, i + shift)))
+    shift = int(starts[row] - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = global_id(ids, values[i + shift])
 
 
 @kernel
 def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, out: Longs) -> None:
     row = start + wp.tid()
-    shift = int(get(starts, row) - get(offsets, row))
-    for i in range(int(get(offsets, row)), int(get(offsets, row + 1))):
-        put(out, i, get(values, i + shift))
+    shift = int(starts[row] - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = values[i + shift]
 
 
 @wp.func
@@ -114,7 +117,7 @@ def count_corners(
     low: int, high: int, corners: Longs, first: int, each: int, counts: Longs
 ) -> None:
     """`corners` is the cells, flattened."""
-    count(counts, int(get(corners, wp.tid())) - first, low, high, each)
+    count(counts, int(corners[wp.tid()]) - first, low, high, each)
 
 
 @kernel
@@ -123,9 +126,9 @@ def fill_cells(
 ) -> None:
     cell = wp.tid()
     for i in range(n):
-        row = int(get(corners, cell * n + i)) - first
+        row = int(corners[cell * n + i]) - first
         if row >= low and row < high:
-            put(out, claim(cursors, row, 1), cell)
+            out[claim(cursors, row, 1)] = cell
 
 
 @kernel
@@ -134,11 +137,11 @@ def fill_points(
 ) -> None:
     begin = wp.tid() * n
     for i in range(n):
-        row = int(get(corners, begin + i)) - first
+        row = int(corners[begin + i]) - first
         if row >= low and row < high:
             at = claim(cursors, row, n - 1)
             for j in range(3):  # a loop of known length is unrolled, and covers tetrahedra
                 if j < n - 1:
-                    put(out, at + j, int(get(corners, begin + wp.where(j < i, j, j + 1))))
+                    out[at + j] = int(corners[begin + wp.where(j < i, j, j + 1)])
             for k in range(3, n - 1):
-                put(out, at + k, int(get(corners, begin + wp.where(k < i, k, k + 1))))
+                out[at + k] = int(corners[begin + wp.where(k < i, k, k + 1)])

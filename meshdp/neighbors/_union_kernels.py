@@ -5,8 +5,7 @@ A root only ever hooks to a lower one, by compare-and-swap, so CUDA threads may 
 
 import warp as wp
 
-from meshdp.kernels._contiguous import get, put
-from meshdp.kernels._dialect import Flags, Longs, kernel
+from meshdp.kernels._dialect import Flags, Longs, Longs2, kernel
 from meshdp.neighbors._face_kernels import cell_of, is_proper, key_of
 
 ONE = wp.constant(wp.int64(1))
@@ -16,13 +15,13 @@ ONE = wp.constant(wp.int64(1))
 def find(words: Longs, node: int) -> wp.int64:
     """The node's word relative to its root. Halves the path on the way."""
     at, parity = int(node), wp.int64(0)
-    word = get(words, at)
+    word = words[at]
     while int(word >> ONE) != at:
-        word = get(words, int(word >> ONE)) ^ (word & ONE)
-        put(words, at, word)
+        word = words[int(word >> ONE)] ^ (word & ONE)
+        words[at] = word
         parity = parity ^ (word & ONE)
         at = int(word >> ONE)
-        word = get(words, at)
+        word = words[at]
     return word ^ parity
 
 
@@ -40,22 +39,22 @@ def unite(words: Longs, a: int, b: int, parity: wp.int64) -> None:
 
 
 @kernel
-def unite_edges(start: int, first: Longs, second: Longs, parity: Flags, words: Longs) -> None:
+def unite_edges(start: int, edges: Longs2, parity: Flags, words: Longs) -> None:
     """`parity` may be empty, for none."""
     edge = start + wp.tid()
     bit = wp.int64(0)
     if parity.shape[0] > 0:
         bit = wp.int64(wp.where(parity[edge], 1, 0))
-    unite(words, int(first[edge]), int(second[edge]), bit)
+    unite(words, int(edges[edge, 0]), int(edges[edge, 1]), bit)
 
 
 @kernel
 def unite_uses(start: int, offsets: Longs, uses: Longs, per_cell: int, words: Longs) -> None:
     """Unite the cells of each proper face in a sorted bucket."""
     bucket = start + wp.tid()
-    for i in range(int(get(offsets, bucket)) + 1, int(get(offsets, bucket + 1))):
-        a = get(uses, i - 1)
-        b = get(uses, i)
+    for i in range(int(offsets[bucket]) + 1, int(offsets[bucket + 1])):
+        a = uses[i - 1]
+        b = uses[i]
         if key_of(a) == key_of(b) and is_proper(a):
             unite(words, cell_of(a, per_cell), cell_of(b, per_cell), wp.int64(0))
 
@@ -63,4 +62,4 @@ def unite_uses(start: int, offsets: Longs, uses: Longs, per_cell: int, words: Lo
 @kernel
 def flatten(start: int, words: Longs, out: Longs) -> None:
     node = start + wp.tid()
-    put(out, node, find(words, node))
+    out[node] = find(words, node)

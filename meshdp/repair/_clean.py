@@ -10,9 +10,9 @@ from torch import Tensor
 from meshdp.comm._group import Group
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import map_fields
-from meshdp.kernels._launch import launch, load
+from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty
-from meshdp.repair._equal import is_own_lowest, lowest_equal_anywhere
+from meshdp.repair._equal import equal_kernels, is_own_lowest, lowest_equal_anywhere
 from meshdp.repair._merge import merge_points
 from meshdp.repair._reports import CleanReport, DuplicateReport, IsolatedReport
 from meshdp.repair._subset import Subset, composed, look_up, referred_to
@@ -45,7 +45,7 @@ def _redundant_cells(mesh: Mesh, policy: str) -> tuple[Tensor, Tensor, dict[str,
     exact = torch.float32 if mesh.n_points <= 1 << 24 else torch.float64
     keys = empty(tuple(cells.shape), exact, mesh.device)
     is_odd, is_collapsed = (empty((len(cells),), torch.bool, mesh.device) for _ in range(2))
-    kernel = load("meshdp.repair._equal_kernels", exact).sort_cells
+    kernel = equal_kernels(keys).sort_cells
     launch(kernel, len(cells), cells, keys, is_odd, is_collapsed)
     # Copies meet at the owner of their lowest point, so few cells of an ordered mesh travel.
     ranks = mesh._point_layout.owner(cells.amin(1)) if group.size > 1 else None

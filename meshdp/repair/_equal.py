@@ -8,51 +8,41 @@ import torch
 from torch import Tensor
 
 from meshdp.comm._group import Group
-from meshdp.kernels._launch import KERNEL_DTYPES, launch, launch_scatter, load
-from meshdp.kernels._memory import empty
+from meshdp.kernels._launch import KERNEL_DTYPES, block_on, launch, launch_scatter, load
+from meshdp.kernels._memory import empty, zeros
 from meshdp.sharded._route import Route
 
-# Rows that hash to one rank must still spread over that rank's table.
-_TABLE_SEED, _RANK_SEED = 1, 2
+RUN, RECENT = 1 << 17, 1 << 13  # so many rows in a run share so many slots for recent ones
+_RANK_SEED = 2  # not the table's, so that the rows that hash to one rank still spread over it
+
+
+def _block(rows: Tensor) -> int:
+    return block_on(rows.device, 512)
+
+
+def equal_kernels(rows: Tensor) -> Any:
+    return load("meshdp.repair._equal_kernels", rows.dtype, _block(rows))
 
 
 def _prepared(rows: Tensor) -> tuple[Tensor, Any]:
     rows = rows.detach() if rows.dtype in KERNEL_DTYPES else rows.detach().double()
-    return rows.contiguous(), load("meshdp.repair._equal_kernels", rows.dtype)
-
-
-def _buckets(rows: Tensor, seed: int, n_buckets: int) -> Tensor:
-    rows, kernels = _prepared(rows)
-    buckets = empty((len(rows),), torch.int32, rows.device)
-    launch(kernels.hash_rows, len(rows), rows.view(-1), rows.shape[1], seed, n_buckets, buckets)
-    return buckets
-
-
-def _counting(n: int, device: torch.device) -> Tensor:
-    return torch.arange(n, out=empty((n,), torch.int32, device), device=device)
+    return rows.contiguous(), equal_kernels(rows)
 
 
 def lowest_equal_here(rows: Tensor) -> Tensor:
     """For each of `(n, k)` rows, the position of the first equal one. -0 is 0, and NaN is unique.
 
-    Integers must be below 2^53. Linear time, and 16 bytes a row.
+    Integers must be below 2^53. Linear time, and at most 17 bytes a row.
     """
     (rows, kernels), n, device = _prepared(rows), len(rows), rows.device
-    heads, links = (empty((n,), torch.int32, device).fill_(-1) for _ in range(2))
-    twins = _counting(n, device)
-    launch_scatter(
-        kernels.insert,
-        n,
-        n,
-        rows.view(-1),
-        rows.shape[1],
-        _buckets(rows, _TABLE_SEED, n),
-        heads,
-        links,
-        twins,
-    )
-    del heads, links
-    lowest = empty((n,), torch.int64, device)
+    lowest, twins = empty((n,), torch.int64, device), empty((n,), torch.int32, device)
+    hashes, links = lowest.view(torch.int32).view(2, n)  # its memory is free until the end
+    recent = zeros((-(-n // RUN) * RECENT,), torch.int32, device)
+    flat = rows.view(-1), rows.shape[1]
+    launch(kernels.find_recent, n, *flat, recent, twins, hashes, links)
+    heads = empty((int(hashes.count_nonzero()),), torch.int32, device).fill_(-1)
+    tables, n_blocks = (hashes, heads, links, twins), -(-n // _block(rows))
+    launch_scatter(kernels.insert, n_blocks, len(heads), *flat, *tables, grain=32)
     launch(kernels.lowest_twins, n, twins, lowest)
     return lowest
 
@@ -65,8 +55,11 @@ def is_own_lowest(lowest: Tensor, start: int = 0) -> Tensor:
 
 def route_by_value(rows: Tensor, group: Group) -> Route:
     """A route that brings equal rows to one rank, and spreads distinct ones evenly."""
-    ranks = _buckets(rows, _RANK_SEED, group.size)
-    return Route(ranks.masked_fill_(ranks < 0, group.rank), group)
+    rows, kernels = _prepared(rows)
+    hashes = empty((len(rows),), torch.int32, rows.device)
+    launch(kernels.hash_rows, len(rows), rows.view(-1), rows.shape[1], _RANK_SEED, hashes)
+    is_nan = hashes == 0
+    return Route(hashes.remainder_(group.size).masked_fill_(is_nan, group.rank), group)
 
 
 def lowest_equal_anywhere(

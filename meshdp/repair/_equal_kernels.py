@@ -1,13 +1,14 @@
 """A chained hash table that finds equal rows of floats, and the keys that cells have in it.
 
-Rows come flat, with their width, since Warp indexes one dimension several times faster than two.
+Rows come flat, with their width.
 """
 
 from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Flags, Ints, Longs, Longs2, array, kernel, precision
+from meshdp.kernels._dialect import Flags, Ints, Longs, Longs2, array, block_size, kernel, precision
+from meshdp.repair import _equal
 
 real: Any = precision(__name__)[0]
 Reals: Any = array(real)
@@ -15,7 +16,7 @@ Rows: Any = array(real, 2)
 NONE = wp.constant(-1)
 MIXER = wp.constant(wp.uint64(0x5851F42D4C957F2D))
 HALF_WORD = wp.constant(wp.uint64(32))
-AHEAD = wp.constant(24)  # rows between asking for memory and needing it
+BLOCK, RUN, RECENT = block_size(__name__), wp.constant(_equal.RUN), wp.constant(_equal.RECENT)
 
 _PREFETCH = """
 #ifndef __CUDA_ARCH__
@@ -39,12 +40,9 @@ def mixed(state: wp.uint64, x: real) -> wp.uint64:
     return product ^ (product >> HALF_WORD)
 
 
-@kernel
-def hash_rows(
-    start: int, rows: Reals, width: int, seed: int, n_buckets: int, buckets: Ints
-) -> None:
-    """A row with a NaN equals nothing, and gets no bucket."""
-    i = start + wp.tid()
+@wp.func
+def hash_of(rows: Reals, width: int, i: int, seed: int) -> int:
+    """Positive, or 0 for a row with a NaN, which equals nothing."""
     state = wp.uint64(seed)
     n_lost = int(0)
     if width == 3:
@@ -57,8 +55,7 @@ def hash_rows(
             y = rows[at]
             n_lost += int(y != y)
             state = mixed(state, y)
-    bucket = (((state * MIXER) >> HALF_WORD) * wp.uint64(n_buckets)) >> HALF_WORD
-    buckets[i] = wp.where(n_lost == 0, int(bucket), NONE)
+    return wp.where(n_lost == 0, wp.max(int((state * MIXER) >> wp.uint64(33)), 1), 0)
 
 
 @wp.func
@@ -74,42 +71,72 @@ def are_equal(rows: Reals, width: int, i: int, j: int) -> bool:
 
 
 @kernel
+def hash_rows(start: int, rows: Reals, width: int, seed: int, hashes: Ints) -> None:
+    hashes[start + wp.tid()] = hash_of(rows, width, start + wp.tid(), seed)
+
+
+@kernel
+def find_recent(
+    start: int, rows: Reals, width: int, recent: Ints, twins: Ints, hashes: Ints, links: Ints
+) -> None:
+    """Give a row that equals a recent one that twin, and no hash. Others are their own twins.
+
+    Most copies in a mesh are close together, and this finds them without leaving the cache. Each
+    run of rows has its own part of `recent`, and any value that threads race to put there is valid.
+    """
+    i = start + wp.tid()
+    hashed = hash_of(rows, width, i, 1)
+    slot = (i // RUN) * RECENT + (hashed & (RECENT - 1))
+    j = recent[slot]
+    is_copy = are_equal(rows, width, i, j) and j < i
+    twin = wp.where(is_copy, j, i)
+    recent[slot] = twin
+    twins[i] = twin
+    hashes[i] = wp.where(is_copy, 0, hashed)
+    links[i] = NONE
+
+
+@kernel
 def insert(
     low: int,
     high: int,
     rows: Reals,
     width: int,
-    buckets: Ints,
+    hashes: Ints,
     heads: Ints,
     links: Ints,
     twins: Ints,
 ) -> None:
-    """Chain one row of each value in its bucket. `twins` starts as each row's own number.
+    """Chain one row of each value in its bucket, for a block of rows whose misses overlap.
 
     A later copy's twin becomes the chained row, and the chained row's twin the lowest copy.
     """
-    i = wp.tid()
-    if i + 2 * AHEAD < buckets.shape[0]:
-        prefetch_int(heads, wp.clamp(buckets[i + 2 * AHEAD], low, high - 1))
-        coming = wp.max(heads[wp.clamp(buckets[i + AHEAD], low, high - 1)], 0)
-        prefetch_real(rows, width * coming)
-    bucket = buckets[i]
-    if bucket < low or bucket >= high:
-        return
-    j = wp.atomic_cas(heads, bucket, NONE, i)
-    while j != NONE:
-        if are_equal(rows, width, i, j):
-            twins[i] = j
-            if i < j:  # only where rows arrive out of order, as on a GPU
-                wp.atomic_min(twins, j, i)
-            return
-        j = wp.atomic_cas(links, j, NONE, i)
+    first, found = wp.tid() * BLOCK, wp.empty(BLOCK, dtype=wp.vec2i)
+    n = int(0)
+    for row in range(first, wp.min(first + BLOCK, hashes.shape[0])):
+        bucket = int((wp.int64(hashes[row]) * wp.int64(heads.shape[0])) >> wp.int64(31))
+        found[n] = wp.vec2i(row, bucket)
+        n += int(hashes[row] != 0) & int(bucket >= low) & int(bucket < high)
+    for k in range(n):
+        prefetch_int(heads, found[k][1])
+    for k in range(n):
+        prefetch_real(rows, width * wp.max(heads[found[k][1]], 0))
+    for k in range(n):
+        i = found[k][0]
+        j = wp.atomic_cas(heads, found[k][1], NONE, i)
+        while j != NONE:
+            if are_equal(rows, width, i, j):
+                twins[i] = j
+                if i < j:  # only where rows arrive out of order, as on a GPU
+                    wp.atomic_min(twins, j, i)
+                break
+            j = wp.atomic_cas(links, j, NONE, i)
 
 
 @kernel
 def lowest_twins(start: int, twins: Ints, lowest: Longs) -> None:
     i = start + wp.tid()
-    j = twins[i]
+    j = twins[twins[i]]
     lowest[i] = wp.int64(wp.min(j, twins[j]))
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from meshdp.geometry._simplex import wedge
 from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted, empty
 from meshdp.neighbors._components import Components, components, number_components
 from meshdp.neighbors._faces import Faces, faces_of, has_repeat
 from meshdp.neighbors._rows import runs
@@ -54,7 +54,7 @@ def _sheets(faces: Faces, layout: Layout) -> Components:
         empty((n, 2), torch.int64, cells.device),
         empty((n,), torch.bool, cells.device),
     )
-    tables = faces.offsets, faces.slots, cells.reshape(-1), cells.shape[1]
+    tables = faces.offsets, faces.words, cells.reshape(-1), cells.shape[1]
     launch(_kernels().facet_links, n, *tables, links.view(-1), disagree)
     if has_repeat(cells).any():  # a collapsed cell has no winding
         is_proper = ~has_repeat(cells)[links].any(1)
@@ -152,7 +152,7 @@ def oriented(mesh: Mesh, nested: bool) -> tuple[Mesh, Tensor, dict[str, int]]:
         flips, counts = _surface_flips(wide, nested)
     if not mesh._group.any(flips.any()):
         return mesh.replace(), wrap(flips, layout), counts
-    result = empty(tuple(cells.shape), cells.dtype, cells.device).copy_(cells)
+    result = converted(cells, cells.dtype)
     for to, source in ((-1, -2), (-2, -1)):
         torch.where(flips, cells[:, source], cells[:, to], out=result[:, to])
     return mesh.replace(cells=wrap(result, layout)), wrap(flips, layout), counts

@@ -7,11 +7,11 @@ from meshdp.kernels._dialect import (
     Doubles2,
     DoubleVectors,
     Flags,
-    Ints,
     Longs,
     Longs2,
     kernel,
 )
+from meshdp.neighbors._face_kernels import slot_of
 
 
 @wp.func
@@ -34,7 +34,7 @@ def facet_parity(cells: Longs, width: int, slot: int) -> int:
 def facet_links(
     start: int,
     offsets: Longs,
-    slots: Ints,
+    words: Longs,
     cells: Longs,
     width: int,
     links: Longs,
@@ -47,8 +47,8 @@ def facet_links(
     facet = start + wp.tid()
     use = int(offsets[facet])
     is_pair = int(offsets[facet + 1]) == use + 2
-    first = slots[use]
-    second = slots[use + int(is_pair)]
+    first = slot_of(words[use])
+    second = slot_of(words[use + int(is_pair)])
     links[2 * facet] = wp.int64(first // width)
     links[2 * facet + 1] = wp.int64(second // width)
     disagree[facet] = is_pair and facet_parity(cells, width, first) == facet_parity(

@@ -3,12 +3,14 @@
 Dart 2e runs along edge e and dart 2e + 1 against it. `tails` gives the point that each starts from.
 """
 
+import math
+
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, Flags, Longs, kernel
+from meshdp.kernels._dialect import ZERO, Doubles2, Flags, Longs, double, kernel
 
 NONE = wp.constant(-1)
-ZERO, TURN = wp.constant(wp.float64(0)), wp.constant(wp.float64(6.283185307179586))
+TURN = double(math.tau)
 
 
 @wp.func

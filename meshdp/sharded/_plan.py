@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from meshdp.comm._exchange import Pattern, exchange, start_exchange
+from meshdp.comm._exchange import Pattern, Pending, exchange, start_exchange
 from meshdp.comm._group import Group
 from meshdp.errors import MeshIndexError
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted, empty
 from meshdp.sharded import _torch
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._rows import reduce_rows_, take_rows
@@ -105,12 +105,19 @@ class Plan:
         """Add the ghost rows to this rank's own. May return `own` itself."""
         if not self.pattern.shifts:
             return own
-        pending = start_exchange(self.target.group, take_rows(own, self.wanted), self.pattern)
+        pending = self.start_ghosts(own)
         rows = empty((self.n_rows, *own.shape[1:]), own.dtype, own.device)
         rows[self.own] = own
-        ghosts = pending.wait()
-        rows[: self.own.start], rows[self.own.stop :] = ghosts.tensor_split([self.n_before])
+        self.finish_ghosts(pending, rows)
         return rows
+
+    def start_ghosts(self, own: Tensor) -> Pending:
+        """Start sending those of this rank's rows that are ghosts elsewhere."""
+        return start_exchange(self.target.group, take_rows(own, self.wanted), self.pattern)
+
+    def finish_ghosts(self, pending: Pending, rows: Tensor) -> None:
+        """Write the ghosts into the local `rows`."""
+        rows[: self.own.start], rows[self.own.stop :] = pending.wait().tensor_split([self.n_before])
 
     def reduce(self, rows: Tensor, reduce: str, overwrite: bool = False) -> Tensor:
         """Fold every rank's ghost rows into their owners' rows. May return `rows` itself."""
@@ -123,7 +130,7 @@ class Plan:
         ghosts = torch.cat([rows[: self.own.start], rows[self.own.stop :]])
         pending = start_exchange(self.target.group, ghosts, self.pattern.reversed())
         own = rows[self.own].detach()
-        own = own if overwrite else empty(tuple(own.shape), own.dtype, own.device).copy_(own)
+        own = own if overwrite else converted(own, own.dtype)
         return reduce_rows_(own, self.wanted, pending.wait(), reduce)
 
 

@@ -18,7 +18,9 @@ def take_rows(x: Tensor, index: Tensor) -> Tensor:
     if x.requires_grad and torch.is_grad_enabled():
         return x[index]
     out = empty((*index.shape, *x.shape[1:]), x.dtype, x.device)
-    torch.index_select(x, 0, index.reshape(-1), out=out.view(index.numel(), *x.shape[1:]))
+    is_vector = x.ndim == 1 and index.dtype == torch.int64  # on those, index_select has one thread
+    select = torch.gather if is_vector else torch.index_select
+    select(x, 0, index.reshape(-1), out=out.view(index.numel(), *x.shape[1:]))
     return out
 
 

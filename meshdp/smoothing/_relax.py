@@ -9,11 +9,10 @@ from torch import Tensor
 
 from meshdp.calculus._apply import apply_local
 from meshdp.calculus._stencil import Stencil
-from meshdp.comm._exchange import exchange
 from meshdp.geometry._simplex import safe_divide
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import zeros
 from meshdp.sharded._collectives import needs_grad
 
 
@@ -35,18 +34,26 @@ def _recorded_steps(
 def _steps_in_place(
     stencil: Stencil, weights: Tensor, held: Tensor, factors: Sequence[float], own: Tensor
 ) -> Iterator[Tensor]:
-    """Without autograd, two buffers take turns, and only their ghost rows are copied."""
+    """Without autograd, two buffers take turns, and only their ghost rows are copied.
+
+    Where the seam is short, all rows are relaxed while the ghosts travel, and the seam's once more.
+    """
     halo, plan = stencil.halo, stencil.halo._plan
     kernels = load("meshdp.smoothing._relax_kernels", own.dtype)
     kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
-    old, new = (empty((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
+    old, new = (zeros((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
     old[halo.own] = own
     arguments = *stencil.arguments, weights.to(own.dtype), held
+    seam = plan.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
+    overlaps = 0 < len(seam) < stencil.n_own // 8
     for factor in cycle(factors):
-        if plan.pattern.shifts:
-            ghosts = exchange(plan.group, old[halo.own][plan.wanted], plan.pattern)
-            old[: halo.own.start], old[halo.own.stop :] = ghosts.tensor_split([halo.own.start])
-        launch(kernel, stencil.n_own, *arguments, factor, old, new)
+        step = *arguments, factor, old, new
+        pending = plan.start_ghosts(old[halo.own])
+        if overlaps:
+            launch(kernel, stencil.n_own, seam[:0], *step)
+        plan.finish_ghosts(pending, old)
+        rows = seam if overlaps else seam[:0]
+        launch(kernel, len(rows) or stencil.n_own, rows, *step)
         old, new = new, old
         yield old[halo.own]
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Flags, Ints, array, kernel, precision
+from meshdp.kernels._dialect import Flags, Ints, Longs, array, kernel, precision
 
 real, vec3 = precision(__name__)
 Reals: Any = array(real)
@@ -12,9 +12,18 @@ Reals2: Any = array(real, 2)
 Vectors: Any = array(vec3)
 
 
+@wp.func
+def row_at(rows: Longs, item: int) -> int:
+    """No rows mean all."""
+    if rows.shape[0] == 0:
+        return item
+    return int(rows[item])
+
+
 @kernel
 def relax_vectors(
     start: int,
+    rows: Longs,
     first: int,
     offsets: Ints,
     neighbors: Ints,
@@ -24,17 +33,14 @@ def relax_vectors(
     values: Vectors,
     out: Vectors,
 ) -> None:
-    i = start + wp.tid()
+    i = row_at(rows, start + wp.tid())
     own = values[first + i]
     pull = vec3()
     total = real(0.0)
-    k = wp.uint32(offsets[i])  # unsigned, so that Warp doesn't test for negative indices
-    end = wp.uint32(offsets[i + 1])
-    while k < end:
+    for k in range(offsets[i], offsets[i + 1]):
         weight = weights[k]
-        pull += (values[wp.uint32(neighbors[k])] - own) * weight
+        pull += (values[neighbors[k]] - own) * weight
         total += weight
-        k += wp.uint32(1)
     if total > real(0.0) and not held[i]:
         own += pull * (factor / total)
     out[first + i] = own
@@ -43,6 +49,7 @@ def relax_vectors(
 @kernel
 def relax_columns(
     start: int,
+    rows: Longs,
     first: int,
     offsets: Ints,
     neighbors: Ints,
@@ -52,7 +59,7 @@ def relax_columns(
     values: Reals2,
     out: Reals2,
 ) -> None:
-    i = start + wp.tid()
+    i = row_at(rows, start + wp.tid())
     for c in range(values.shape[1]):
         own = values[first + i, c]
         pull = real(0.0)

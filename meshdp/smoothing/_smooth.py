@@ -19,7 +19,7 @@ from meshdp.errors import MeshValueError
 from meshdp.fields._access import Field, mean_dtype, resolve_field
 from meshdp.geometry._quantities import require_hypersurface
 from meshdp.kernels._fused import Fused
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted
 from meshdp.sharded._placement import unwrap
 from meshdp.smoothing._relax import relaxation
 
@@ -45,7 +45,7 @@ def _point_weights(mesh: Mesh, stencil: Stencil, weighting: str, dtype: torch.dt
         return weights[:, 0].clamp(0, limit).to(dtype)
 
     def kernel(weights: Tensor) -> Tensor:
-        return empty((len(weights),), dtype, weights.device).copy_(weights[:, 0]).clamp_(0, limit)
+        return converted(weights[:, 0], dtype).clamp_(0, limit)
 
     return mesh._geometry(
         ("smoothing", dtype), lambda: Fused(formula, kernel)(cotangent_weights(mesh))
@@ -53,7 +53,7 @@ def _point_weights(mesh: Mesh, stencil: Stencil, weighting: str, dtype: torch.dt
 
 
 def _uniform_weights(stencil: Stencil, dtype: torch.dtype) -> Tensor:
-    return torch.ones(1, dtype=dtype, device=stencil.offsets.device).expand(len(stencil.neighbors))
+    return torch.ones_like(stencil.neighbors, dtype=dtype)
 
 
 def _held_points(mesh: Mesh, boundaries: bool, angle: float | None) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted, empty
+from meshdp.sharded._rows import take_rows
 from meshdp.spatial._tree import Structure, Tree, build_structure, fit, in_3d, kernels, share_tops
 
 if TYPE_CHECKING:
@@ -75,7 +76,9 @@ class BVH:
         if slot:
             self._fit(slot[0].structure, slot[0].cells)
         if not slot or _looseness(self._tree) > _MOST_DECAY * slot[0].looseness:
-            slot[:] = [self._build(halo.local_index.int(), mesh._cell_layout.start)]
+            slot[:] = [
+                self._build(converted(halo.local_index, torch.int32), mesh._cell_layout.start)
+            ]
         self._structure, self._cells, self._ids, _ = slot[0]
         self._tops = share_tops(self._tree, self._group)
         self._extras: dict[str, Any] = {}  # what only some queries need, made on first use
@@ -92,7 +95,7 @@ class BVH:
         launch(kernels("tree", centres).centroids, len(cells), self._points, cells, centres)
         structure = build_structure(centres, _LEAF_SIZE)
         del centres
-        cells = cells.index_select(0, structure.order)
+        cells = take_rows(cells, structure.order)
         self._fit(structure, cells)
         ids = structure.order + first_id if first_id else structure.order
         return _Kept(structure._replace(order=ids), cells, ids, _looseness(self._tree))

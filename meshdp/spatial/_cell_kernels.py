@@ -4,16 +4,24 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, DoubleVectors, Ints2, Longs, array, kernel, precision
-from meshdp.spatial import _hits
-from meshdp.spatial._shape_kernels import (
+from meshdp.kernels._dialect import (
     HALF,
     INF,
-    INNER,
     NAN,
     ONE,
     PI,
     ZERO,
+    Doubles2,
+    DoubleVectors,
+    Ints2,
+    Longs,
+    array,
+    kernel,
+    precision,
+)
+from meshdp.spatial import _hits
+from meshdp.spatial._shape_kernels import (
+    INNER,
     GapStack,
     Links,
     NodeStack,

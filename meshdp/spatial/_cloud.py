@@ -17,11 +17,12 @@ from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty
 from meshdp.neighbors._rows import offsets_of
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._rows import take_rows
 from meshdp.spatial._bvh import check_finite
 from meshdp.spatial._ring import ask_ranks, best_answers, chunks, visit, within_reach
 from meshdp.spatial._tree import build_structure, fit, in_3d, kernels, share_tops, walk
 
-_LEAF_SIZE = 24
+LEAF_SIZE = 48
 _BYTES_PER_PAIR = 32  # an entry, and the id and distance that are made from it
 _MOST_ENTRIES = (1 << 30) - 1  # in one launch
 
@@ -49,13 +50,14 @@ class Cloud:
         with group.agreed():
             check_finite(points, "points")
         first_three = in_3d(points)
-        structure = build_structure(first_three, _LEAF_SIZE)
-        ordered = first_three.index_select(0, structure.order)
+        structure = build_structure(first_three, LEAF_SIZE)
+        ordered = take_rows(first_three, structure.order)
         further = points[:, 3:].index_select(0, structure.order).to(ordered.dtype)
-        tree = fit(structure, ordered, structure.links.new_empty((0, 0)))
+        tree = fit(structure, ordered, structure.links.new_empty((0, 0)), with_discs=True)
         ids = structure.order.add_(Layout.of_local(group, len(points)).start)
-        self._group, self._tops = group, share_tops(tree, group)
-        self._arrays = tree.links, tree.boxes, ordered, further, ids
+        self._group, self._tops = group, share_tops(tree._replace(discs=tree.discs[:0]), group)
+        self._arrays = tree.links, tree.boxes, ordered.view(-1), further, ids
+        self._discs = tree.discs
         self._kernels = kernels("point", ordered)
 
     def _sort(self, offsets: Tensor, entries: Tensor) -> None:
@@ -70,7 +72,7 @@ class Cloud:
 
         def search(arrived: Tensor) -> Tensor:
             entries = empty((len(arrived), k, 2), rows.dtype, rows.device)
-            walk(self._kernels.nearest, arrived, *self._arrays, k, entries.view(-1, 2))
+            walk(self._kernels.nearest, arrived, *self._arrays, self._discs, k, entries.view(-1, 2))
             return entries
 
         def combine(ours: Tensor, theirs: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from meshdp.comm._group import Group
 from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.kernels._memory import converted
 from meshdp.neighbors import Adjacency
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import common_group, layout_of, unwrap, wrap
@@ -63,10 +64,10 @@ def _nearest_points(
     cloud = Cloud(points, Group.named(owners))
     entries = cloud.nearest(query_rows(radius * radius, queries), k, Group.named(askers))
     dtype = torch.promote_types(points.dtype, queries.dtype)
-    distances = entries[..., 0].sqrt().to(dtype)
+    distances = converted(entries[..., 0].sqrt_(), dtype)
     if not bool(queries.sum().isfinite()):
         distances[~queries.isfinite().all(1)] = torch.nan
-    return entries[..., 1].long(), distances
+    return converted(entries[..., 1], torch.int64), distances
 
 
 def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Tensor:

@@ -4,14 +4,16 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, Ints, Longs, array, kernel, precision
+from meshdp.kernels._dialect import INF, Doubles2, Ints, Longs, array, kernel, precision
+from meshdp.spatial import _cloud
 from meshdp.spatial._shape_kernels import (
-    INF,
     INNER,
     GapStack,
     Links,
     NodeStack,
+    Triples,
     box_gap,
+    disc_gap,
     is_finite,
     larger,
     smaller,
@@ -19,10 +21,11 @@ from meshdp.spatial._shape_kernels import (
 )
 
 real, vec3 = precision(__name__)
-Vectors: Any = array(vec3)
+Reals: Any = array(real)
 Boxes: Any = array(vec3, 2)
 Reals2: Any = array(real, 2)
 Entries: Any = array(wp.vec2d)
+LEAF_SIZE = wp.constant(_cloud.LEAF_SIZE)
 SHORT = wp.constant(48)  # lists up to this length are kept sorted, and longer ones as heaps
 
 
@@ -79,15 +82,22 @@ def sort_runs(start: int, offsets: Longs, entries: Entries) -> None:
 
 
 @wp.func
-def point_gap(
-    points: Vectors, further: Reals2, item: int, q: wp.vec3d, rows: Doubles2, row: int
+def point_gap(points: Reals, item: int, q: wp.vec3d) -> wp.float64:
+    """`points` is flat, so that a loop over a leaf compiles to SIMD."""
+    x, y, z = points[3 * item], points[3 * item + 1], points[3 * item + 2]
+    return wp.length_sq(wp.vec3d(wp.float64(x), wp.float64(y), wp.float64(z)) - q)
+
+
+@wp.func
+def in_all_axes(
+    gap: wp.float64, further: Reals2, item: int, rows: Doubles2, row: int
 ) -> wp.float64:
-    """`further` holds the coordinates after the third, which the boxes leave out."""
-    gap = wp.length_sq(wp.vec3d(points[item]) - q)
+    """`further` holds the coordinates after the third, which the tree leaves out."""
+    total = wp.float64(gap)
     for axis in range(further.shape[1]):
         step = wp.float64(further[item, axis]) - rows[row, 3 + axis]
-        gap += step * step
-    return gap
+        total += step * step
+    return total
 
 
 @wp.func
@@ -105,9 +115,10 @@ def nearest(
     rows: Doubles2,
     links: Links,
     boxes: Boxes,
-    points: Vectors,
+    points: Reals,
     further: Reals2,
     ids: Longs,
+    discs: Triples,
     k: int,
     entries: Entries,
 ) -> None:
@@ -121,12 +132,16 @@ def nearest(
     found = int(0)
     stack = NodeStack()
     gaps = GapStack()
+    in_leaf = wp.empty(LEAF_SIZE, dtype=wp.float64)
     top = int(wp.where(is_finite(q), 1, 0))
     while top > 0:
         top -= 1
         if gaps[top] > worst[0]:
             continue
         node = stack[top]
+        if worst[0] < INF:
+            if disc_gap(discs, node, q) > worst[0]:
+                continue
         if gaps[top] == worst[0] and further.shape[1] == 0:
             # Copies of one point are in order of id, so a million of them need no scan.
             if boxes[node, 0] == boxes[node, 1]:
@@ -141,9 +156,14 @@ def nearest(
             gaps[top] = larger(left, right)
             gaps[top + 1] = smaller(left, right)
             top += 2
-        for item in range(link[0], link[0] + link[1]):
-            gap = point_gap(points, further, item, q, rows, row)
-            if gap <= worst[0]:
+        n_near = int(0)
+        for j in range(link[1]):
+            in_leaf[j] = point_gap(points, link[0] + j, q)
+            n_near += int(in_leaf[j] <= worst[0])
+        for j in range(wp.where(n_near > 0, link[1], 0)):
+            if in_leaf[j] <= worst[0]:
+                item = link[0] + j
+                gap = in_all_axes(in_leaf[j], further, item, rows, row)
                 entry = wp.vec2d(gap, wp.float64(ids[item]))
                 if precedes(entry, worst):
                     if k <= SHORT:
@@ -164,7 +184,7 @@ def within(
     rows: Doubles2,
     links: Links,
     boxes: Boxes,
-    points: Vectors,
+    points: Reals,
     further: Reals2,
     ids: Longs,
     offsets: Longs,
@@ -188,7 +208,7 @@ def within(
                 stack[top + 1] = link[0]
                 top += 2
             for item in range(link[0], link[0] + link[1]):
-                gap = point_gap(points, further, item, q, rows, row)
+                gap = in_all_axes(point_gap(points, item, q), further, item, rows, row)
                 if gap <= limit and gap < INF:
                     if offsets.shape[0] > 0:
                         entries[int(offsets[row]) + found] = wp.vec2d(gap, wp.float64(ids[item]))

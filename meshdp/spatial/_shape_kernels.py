@@ -8,7 +8,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, Ints2, array
+from meshdp.kernels._dialect import HALF, INF, ONE, ZERO, Doubles2, Ints2, array, double
 from meshdp.spatial import _tree
 
 Links: Any = array(wp.vec2i)
@@ -17,12 +17,9 @@ NodeStack: Any = wp.types.vector(_tree.MOST_LEVELS + 2, wp.int32)
 GapStack: Any = wp.types.vector(_tree.MOST_LEVELS + 2, wp.float64)
 
 INNER, REMOTE = wp.constant(_tree.INNER), wp.constant(_tree.REMOTE)
-ZERO, ONE, HALF = (wp.constant(wp.float64(x)) for x in (0, 1, 0.5))
-INF, NAN = wp.constant(wp.float64(float("inf"))), wp.constant(wp.float64(float("nan")))
-PI = wp.constant(wp.float64(3.141592653589793))
-SLACK = wp.constant(wp.float64(1e-9))  # relative; keeps a bound safe from rounding
-THIN = wp.constant(wp.float64(1e-6))  # squared ratios of a cell's height to its length
-FLAT = wp.constant(wp.float64(1e-28))
+SLACK = double(1e-9)  # relative; keeps a bound safe from rounding
+THIN = double(1e-6)  # squared ratios of a cell's height to its length
+FLAT = double(1e-28)
 
 
 @wp.func

@@ -37,8 +37,8 @@ class Structure(NamedTuple):
 class Tree(NamedTuple):
     """Fitted nodes.
 
-    Only a tree over a surface has discs. A node's three rows there are its centroid, its unit mean
-    normal, and the radius, half thickness and projected area of the disc that holds its cells.
+    Trees over surfaces and clouds have discs. A node's three rows there are its centroid, its unit
+    mean normal, and the radius, half thickness and projected area of the disc that holds it.
     """
 
     links: Tensor
@@ -68,7 +68,8 @@ def _morton_sort(points: Tensor) -> tuple[Tensor, Tensor]:
     blocks = points.new_empty((len(points) // _BLOCK + 1, 2, 3), dtype=torch.float64)
     launch(kernels("tree", points).block_bounds, len(blocks), points, _BLOCK, blocks, grain=32)
     box = torch.stack([blocks[:, 0].amin(0), blocks[:, 1].amax(0)])
-    keys, order = _morton_keys(points, box[None]).sort(stable=True)
+    keys, order = (empty((len(points),), kind, box.device) for kind in (torch.int32, torch.int64))
+    torch.sort(_morton_keys(points, box[None]), stable=True, out=(keys, order))
     return keys, order
 
 

@@ -4,13 +4,23 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, Doubles2, Ints, Ints2, Longs, array, kernel, precision
-from meshdp.spatial._shape_kernels import (
+from meshdp.kernels._dialect import (
     INF,
-    INNER,
     ONE,
-    REMOTE,
     ZERO,
+    Doubles,
+    Doubles2,
+    Ints,
+    Ints2,
+    Longs,
+    array,
+    double,
+    kernel,
+    precision,
+)
+from meshdp.spatial._shape_kernels import (
+    INNER,
+    REMOTE,
     Links,
     NodeStack,
     Triples,
@@ -31,8 +41,8 @@ from meshdp.spatial._shape_kernels import (
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Boxes: Any = array(vec3, 2)
-STEPS = wp.constant(wp.float64(1023))
-MARGIN = wp.constant(wp.float64(1e-7))  # of a disc's radius; a sine from a cosine is that rough
+STEPS = double(1023)
+MARGIN = double(1e-7)  # of a disc's radius; a sine from a cosine is that rough
 
 
 @kernel
@@ -118,11 +128,19 @@ def split_runs(start: int, runs: Links, cuts: Ints, ends: Ints, base: int, child
         runs[node] = wp.vec2i(base + child, INNER)
 
 
+@wp.func
+def item_point(points: Vectors, cells: Ints2, item: int, i: int) -> wp.vec3d:
+    """With no cells the items are points."""
+    if cells.shape[1] == 0:
+        return wp.vec3d(points[item])
+    return wp.vec3d(points[cells[item, i]])
+
+
 @kernel
 def fit_boxes(
     start: int, base: int, links: Links, points: Vectors, cells: Ints2, boxes: Boxes
 ) -> None:
-    """One level of nodes from `base`, after their children. With no cells the items are points."""
+    """One level of nodes from `base`, after their children."""
     node = base + start + wp.tid()
     first = links[node][0]
     count = links[node][1]
@@ -133,13 +151,23 @@ def fit_boxes(
         high = upper(wp.vec3d(boxes[first, 1]), wp.vec3d(boxes[first + 1, 1]))
     for item in range(first, first + count):
         for i in range(wp.max(cells.shape[1], 1)):
-            point = int(item)
-            if cells.shape[1] > 0:
-                point = cells[item, i]
-            low = lower(low, wp.vec3d(points[point]))
-            high = upper(high, wp.vec3d(points[point]))
+            p = item_point(points, cells, item, i)
+            low = lower(low, p)
+            high = upper(high, p)
     boxes[node, 0] = vec3(low)
     boxes[node, 1] = vec3(high)
+
+
+@wp.func
+def plane_of(points: Vectors, first: int, count: int) -> wp.vec3d:
+    """A normal of the plane that points in Morton order lie near, if they do."""
+    origin = wp.vec3d(points[first])
+    chord = wp.vec3d(points[first + count - 1]) - origin
+    normal = wp.vec3d()
+    for item in range(first + 1, first + count - 1):
+        n = wp.cross(chord, wp.vec3d(points[item]) - origin)
+        normal += wp.where(wp.dot(n, normal) < ZERO, -n, n)
+    return normal
 
 
 @kernel
@@ -153,7 +181,10 @@ def fit_discs(
     areas: Doubles,
     discs: Triples,
 ) -> None:
-    """One level of nodes from `base`, after their children. `areas` is scratch."""
+    """One level of nodes from `base`, after their children. `areas` is scratch.
+
+    With no cells the items are points of unit area, and a normal has no side.
+    """
     node = base + start + wp.tid()
     first = links[node][0]
     count = links[node][1]
@@ -163,7 +194,13 @@ def fit_discs(
     area = wp.float64(0.0)
     mass = wp.vec3d()
     normal = wp.vec3d()
-    for item in range(first, first + count):
+    n_points = wp.where(n_corners == 0, count, 0)
+    if n_points > 0:
+        area = wp.float64(n_points)
+        normal = plane_of(points, first, n_points)
+    for item in range(first, first + n_points):
+        mass += wp.vec3d(points[item]) - origin
+    for item in range(first, first + count - n_points):
         a = corner(points, cells, item, 0) - origin
         b = corner(points, cells, item, 1) - origin
         c = wp.where(n_corners == 3, corner(points, cells, item, 2) - origin, wp.vec3d())
@@ -174,14 +211,15 @@ def fit_discs(
     for child in range(first, first + n_children):
         area += areas[child]
         mass += (discs[child, 0] - origin) * areas[child]
-        normal += discs[child, 1] * discs[child, 2][2]
+        n = discs[child, 1] * discs[child, 2][2]
+        normal += wp.where(n_corners == 0 and wp.dot(n, normal) < ZERO, -n, n)
     centre = origin + mass * wp.where(area > ZERO, ONE / area, ZERO)
     axis = unit(normal)
     radius = wp.float64(0.0)
     height = wp.float64(0.0)
     for item in range(first, first + count):
-        for i in range(3):
-            x = corner(points, cells, item, i) - centre
+        for i in range(wp.max(n_corners, 1)):
+            x = item_point(points, cells, item, i) - centre
             radius = larger(radius, wp.length_sq(x))
             height = larger(height, wp.abs(wp.dot(x, axis)))
     radius = wp.sqrt(radius)

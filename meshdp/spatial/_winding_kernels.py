@@ -9,15 +9,25 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, Doubles2, Ints2, Longs, array, kernel, precision
-from meshdp.spatial._shape_kernels import (
+from meshdp.kernels._dialect import (
     HALF,
-    INNER,
     NAN,
     ONE,
     PI,
-    REMOTE,
+    TWO,
     ZERO,
+    Doubles,
+    Doubles2,
+    Ints2,
+    Longs,
+    array,
+    double,
+    kernel,
+    precision,
+)
+from meshdp.spatial._shape_kernels import (
+    INNER,
+    REMOTE,
     Links,
     NodeStack,
     Triples,
@@ -31,8 +41,7 @@ real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Moments: Any = wp.types.matrix((6, 3), wp.float64)
 NodeMoments: Any = array(Moments)
-TWO = wp.constant(wp.float64(2))
-FAR = wp.constant(wp.float64(2))  # the least squared distance, in radii, for the expansion
+FAR = double(2)  # the least squared distance, in radii, for the expansion
 
 
 @wp.func

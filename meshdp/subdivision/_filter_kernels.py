@@ -1,17 +1,27 @@
 """The weights of subdivision, on `(rows, columns)` values. Arithmetic is float64."""
 
+import math
 from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles2, Ints2, Longs, array, kernel, precision
+from meshdp.kernels._dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    Doubles2,
+    Ints2,
+    Longs,
+    array,
+    double,
+    kernel,
+    precision,
+)
 
 real, _ = precision(__name__)
 Reals2: Any = array(real, 2)
-ZERO, EIGHTH, QUARTER, THREE_EIGHTHS, HALF, ONE = (
-    wp.constant(wp.float64(x)) for x in (0, 0.125, 0.25, 0.375, 0.5, 1)
-)
-TURN = wp.constant(wp.float64(6.283185307179586))
+EIGHTH, QUARTER, THREE_EIGHTHS = map(double, (0.125, 0.25, 0.375))
+TURN = double(math.tau)
 
 
 @wp.func

@@ -103,7 +103,7 @@ def split(mesh: Mesh, with_wings: bool) -> Split:
     star, kernels = edges.star, split_kernels()
     cells, n_own = star.vertices, mesh._point_layout.n_local
     corners = torch.tensor(edges.corners, dtype=torch.int32, device=cells.device)
-    tables = cells, corners, edges.point_offsets, edges.offsets, edges.slots, star.points.own.start
+    tables = cells, corners, edges.point_offsets, edges.offsets, edges.words, star.points.own.start
     counts = longs(n_own, cells)
     launch(kernels.count_new_points, n_own, *tables, counts)
     starts = offsets_of(counts)
@@ -111,7 +111,7 @@ def split(mesh: Mesh, with_wings: bool) -> Split:
 
     parents = empty((layout.n_local, 4 if with_wings else 2), torch.int32, cells.device)
     midpoints = longs(len(cells) * len(corners), cells)
-    if len(edges.slots) < len(midpoints):  # other ranks number the rest
+    if len(edges.words) < len(midpoints):  # other ranks number the rest
         midpoints.fill_(-1)
     launch(kernels.fill_parents, n_own, *tables, old_rows, layout.start, parents, midpoints)
     midpoints = star.cells._collect(midpoints.view(len(cells), len(corners)), "amax")

@@ -3,6 +3,7 @@
 import warp as wp
 
 from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
+from meshdp.neighbors._face_kernels import cell_of, slot_of
 
 CREASE = wp.constant(-1)
 PLAIN = wp.constant(-2)
@@ -11,7 +12,7 @@ TriangleNodes = wp.types.vector(6, wp.int64)
 
 @wp.func
 def higher_end(cells: Longs2, corners: Ints2, slot: int) -> int:
-    cell = slot // corners.shape[0]
+    cell = cell_of(wp.int64(slot), corners.shape[0])
     s = slot - cell * corners.shape[0]
     return int(wp.max(cells[cell, corners[s, 0]], cells[cell, corners[s, 1]]))
 
@@ -23,7 +24,7 @@ def count_new_points(
     corners: Ints2,
     point_edges: Longs,
     edge_uses: Longs,
-    slots: Ints,
+    words: Longs,
     first_own: int,
     counts: Longs,
 ) -> None:
@@ -32,7 +33,7 @@ def count_new_points(
     edge = int(point_edges[i])
     n = int(point_edges[i + 1]) - edge
     if n > 0:
-        if higher_end(cells, corners, slots[int(edge_uses[edge])]) == first_own + i:
+        if higher_end(cells, corners, slot_of(words[int(edge_uses[edge])])) == first_own + i:
             n -= 1
     counts[i] = wp.int64(n + 1)
 
@@ -44,7 +45,7 @@ def fill_parents(
     corners: Ints2,
     point_edges: Longs,
     edge_uses: Longs,
-    slots: Ints,
+    words: Longs,
     first_own: int,
     old_rows: Longs,
     first_new: wp.int64,
@@ -60,14 +61,14 @@ def fill_parents(
         parents[row, 3] = PLAIN
     for edge in range(int(point_edges[i]), int(point_edges[i + 1])):
         begin, end = int(edge_uses[edge]), int(edge_uses[edge + 1])
-        b = higher_end(cells, corners, slots[begin])
+        b = higher_end(cells, corners, slot_of(words[begin]))
         if b != a:
             row += 1
             parents[row, 0] = a
             parents[row, 1] = b
         n_wings, left, right = int(0), int(0), int(0)
         for use in range(begin, end):
-            slot = slots[use]
+            slot = slot_of(words[use])
             midpoints[slot] = first_new + wp.int64(row)
             if has_wings:
                 wing = int(cells[slot // 3, 2 - slot % 3])

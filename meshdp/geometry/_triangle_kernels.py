@@ -1,0 +1,159 @@
+"""Areas, cell normals and point normals of triangles in 3D, in blocks and in float64 arithmetic."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.geometry._block_kernels import (
+    Spans,
+    add_block,
+    copy_block,
+    corner_in,
+    fill_block,
+    put_vector,
+    scratch,
+)
+from meshdp.geometry._corner_kernels import (
+    add_at,
+    angle,
+    corner,
+    corner_dots,
+    pull_back,
+    reciprocal,
+    touches,
+)
+from meshdp.kernels._dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    Doubles,
+    Doubles2,
+    DoubleVectors,
+    Longs2,
+    array,
+    block_size,
+    kernel,
+    precision,
+)
+
+real, vec3 = precision(__name__)
+BLOCK, IS_SINGLE = block_size(__name__), wp.constant(real is wp.float32)
+Reals: Any = array(real)
+Vectors: Any = array(vec3)
+
+
+@wp.func
+def put_unit(out: Reals, row: int, vector: wp.vec3d) -> None:
+    """`out` is flat, since a loop that stores whole vectors doesn't compile to SIMD."""
+    scale = reciprocal(wp.length(vector))
+    for axis in range(3):
+        out[3 * row + axis] = real(vector[axis] * scale)
+
+
+@kernel
+def triangle_areas(start: int, points: Vectors, cells: Longs2, out: Reals) -> None:
+    first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
+    for j in range(copy_block(first, points, cells, corners)):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        out[first + j] = real(HALF * wp.length(wp.cross(b - a, c - a)))
+
+
+@kernel
+def triangle_normals(start: int, points: Vectors, cells: Longs2, out: Reals) -> None:
+    first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
+    for j in range(copy_block(first, points, cells, corners)):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        put_unit(out, first + j, wp.cross(b - a, c - a))
+
+
+@kernel
+def normal_sums(
+    low: int,
+    high: int,
+    first: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    by_angle: bool,
+    by_area: bool,
+    sums: Doubles2,
+) -> None:
+    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        n *= wp.where(by_area, HALF, reciprocal(rise))
+        for i in range(3):
+            weight = wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
+            put_vector(parts, 3 * i, j, n * weight)
+    add_block(count, low, high, first, kept, parts, sums)
+
+
+@wp.func
+def angle_slope(edge: wp.vec3d, unit_normal: wp.vec3d) -> wp.vec3d:
+    """How an edge's direction in the triangle's plane changes with its tip."""
+    return wp.cross(unit_normal, edge) / wp.length_sq(edge)
+
+
+@kernel
+def normal_sums_adjoint(
+    low: int,
+    high: int,
+    points: Vectors,
+    cells: Longs2,
+    by_angle: bool,
+    by_area: bool,
+    gradient: DoubleVectors,
+    out: DoubleVectors,
+) -> None:
+    cell = wp.tid()
+    if not touches(cells, cell, 3, low, high):
+        return
+    a = corner(points, cells, cell, 0)
+    b = corner(points, cells, cell, 1)
+    c = corner(points, cells, cell, 2)
+    n = wp.cross(b - a, c - a)
+    rise = wp.length(n)
+    if rise == ZERO:
+        return
+    n *= ONE / rise
+    weights = wp.vec3d(ONE)
+    if by_angle:
+        runs = corner_dots(a, b, c)
+        for i in range(3):
+            weights[i] = angle(rise, runs[i], IS_SINGLE)
+    g = wp.vec3d()
+    along = wp.vec3d()  # the gradient with respect to each weight
+    for i in range(3):
+        at_corner = gradient[int(cells[cell, i])]
+        g += at_corner * weights[i]
+        along[i] = wp.dot(at_corner, n) * wp.where(by_area, HALF * rise, ONE)
+    g = wp.where(by_area, g * HALF, (g - n * wp.dot(n, g)) / rise)
+    pull_back(low, high, points, cells, cell, g, out)
+    if by_angle:  # turning an edge widens the angle at one of its ends, and narrows the other
+        ab = angle_slope(b - a, n) * (along[1] - along[0])
+        bc = angle_slope(c - b, n) * (along[2] - along[1])
+        ca = angle_slope(a - c, n) * (along[0] - along[2])
+        add_at(out, cells[cell, 0], low, high, ca - ab)
+        add_at(out, cells[cell, 1], low, high, ab - bc)
+        add_at(out, cells[cell, 2], low, high, bc - ca)
+
+
+@kernel
+def unit_vectors(start: int, vectors: Doubles, out: Reals) -> None:
+    i = start + wp.tid()
+    put_unit(out, i, wp.vec3d(vectors[3 * i], vectors[3 * i + 1], vectors[3 * i + 2]))
+
+
+@kernel
+def unit_vectors_adjoint(
+    start: int, vectors: DoubleVectors, gradient: Vectors, out: DoubleVectors
+) -> None:
+    i = start + wp.tid()
+    scale = reciprocal(wp.length(vectors[i]))
+    n = vectors[i] * scale
+    g = wp.vec3d(gradient[i])
+    out[i] = (g - n * wp.dot(n, g)) * scale
