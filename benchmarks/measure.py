@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import re
-import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,10 +14,6 @@ def seconds(fn: Callable[[], object]) -> float:
     elapsed = time.perf_counter() - start
     del result
     return elapsed
-
-
-def median_seconds(fn: Callable[[], object], repeats: int) -> float:
-    return statistics.median(seconds(fn) for _ in range(repeats))
 
 
 def _status(name: str) -> int:
