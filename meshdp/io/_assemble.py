@@ -18,9 +18,9 @@ from meshdp.io._piece_checks import Fields, agreed_piece, check_lengths, declare
 from meshdp.io._split import Splitter
 from meshdp.mesh import Mesh
 from meshdp.mesh._checks import as_tensor
-from meshdp.repair._subset import look_up
 from meshdp.repair._weld import collapse_points, lowest_equal
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import layout_of, place, unwrap, wrap
 from meshdp.sharded._rows import take_rows
 
@@ -168,8 +168,8 @@ def _joined_points(
     layout, lowest = cloud._point_layout, lowest_equal(cloud.points)
     if not piece.weld:  # copies within a part are the two sides of a baffle, or the like
         ends, ids = torch.tensor(piece.seams, device=_CPU).cumsum(0), layout.ids(_CPU)
-        ours, theirs = (torch.bucketize(x, ends, right=True) for x in (ids, unwrap(lowest)))
-        lowest = wrap(torch.where(ours == theirs, ids, unwrap(lowest)), layout)
+        ours, theirs = (torch.bucketize(x, ends, right=True) for x in (ids, lowest))
+        lowest = torch.where(ours == theirs, ids, lowest)
     cloud, new_ids = collapse_points(cloud, lowest)
     return cloud, cells.with_ids(look_up(unwrap(new_ids), layout, cells.ids()))
 

@@ -13,7 +13,9 @@ _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 
 def on_huge_pages(x: Tensor) -> Tensor:
     """`x`, new and not yet written, with the system asked to back it by huge pages."""
-    if _madvise is not None and x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
+    if _madvise is None or torch.compiler.is_compiling() or type(x) is not Tensor:
+        return x
+    if x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
         skipped = -x.data_ptr() % mmap.PAGESIZE
         start, length = ctypes.c_void_p(x.data_ptr() + skipped), ctypes.c_size_t(x.nbytes - skipped)
         _madvise(start, length, mmap.MADV_HUGEPAGE)
@@ -26,6 +28,15 @@ def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     return empty(shape, dtype, device).zero_()
+
+
+def full(shape: tuple[int, ...], value: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return empty(shape, dtype, device).fill_(value)
+
+
+def arange(start: int, stop: int, device: torch.device | str) -> Tensor:
+    out = on_huge_pages(torch.empty(stop - start, dtype=torch.int64, device=device))
+    return torch.arange(start, stop, out=out, device=device)
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:

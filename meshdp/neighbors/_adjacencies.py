@@ -25,9 +25,10 @@ from meshdp.neighbors._rows import (
     runs,
     spread_rows,
 )
-from meshdp.neighbors._star import halo_of, id_table, narrowed, require_room, star_of
+from meshdp.neighbors._star import halo_of, id_table, require_room, star_of
 from meshdp.sharded._placement import unwrap
 from meshdp.sharded._route import Route
+from meshdp.sharded._rows import narrowed
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh

@@ -16,6 +16,7 @@ from meshdp.neighbors._rows import longs
 from meshdp.neighbors._star import ghost_rows, halo_of, to_global
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import row_ids, wrap
 
 if TYPE_CHECKING:
@@ -48,16 +49,11 @@ def _local_words(n_nodes: int, edges: Tensor, parity: Tensor | None) -> Tensor:
     return _forest(n_nodes, edges, _kernels().unite_edges, len(edges), edges, bits)
 
 
-def _fetch(own: Tensor, ids: Tensor, layout: Layout) -> Tensor:
-    halo = halo_of(ids, layout)
-    return halo._spread(own)[halo.local_index]
-
-
 def _jump(words: Tensor, rows: Tensor, layout: Layout) -> None:
     """Point these own rows at their roots. Their ancestors must be among the ranks' rows."""
     while layout.group.any(len(rows) > 0):
         old = words[rows]
-        new = _fetch(words, old >> 1, layout) ^ (old & 1)
+        new = look_up(words, layout, old >> 1) ^ (old & 1)
         words[rows] = new
         rows = rows[new != old]
 
@@ -120,7 +116,7 @@ def components(edges: Tensor, layout: Layout, parity: Tensor | None = None) -> C
         ends = halo._spread(words)[halo.local_index]
         broken = ends[:, 0][((ends[:, 0] ^ ends[:, 1]) & 1).bool() != parity] >> 1
         if layout.group.any(len(broken) > 0):
-            is_consistent = ~_fetch(marked(halo_of(broken, layout)), root, layout)
+            is_consistent = ~look_up(marked(halo_of(broken, layout)), layout, root)
     return Components(root, is_odd & is_consistent, is_consistent)
 
 
@@ -135,7 +131,7 @@ def number_components(root: Tensor, layout: Layout) -> tuple[Tensor, Layout]:
     """Labels 0.. in order of root for the own nodes, and the components' layout, by root."""
     is_root = root == layout.ids(root.device)
     found = Layout.of_local(layout.group, int(is_root.sum()))
-    return _fetch(is_root.cumsum(0).add_(found.start - 1), root, layout), found
+    return look_up(is_root.cumsum(0).add_(found.start - 1), layout, root), found
 
 
 def cell_roots(mesh: Mesh) -> Tensor:

@@ -12,6 +12,7 @@ from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import unwrap
 from meshdp.sharded._route import Route
+from meshdp.sharded._rows import narrowed
 
 if TYPE_CHECKING:
     from meshdp.comm._group import Group
@@ -56,11 +57,6 @@ def ghost_rows(halo: Halo) -> Tensor:
     rows = torch.arange(halo.n_rows - halo._layout.n_local, device=halo.local_index.device)
     rows[halo.own.start :] += halo._layout.n_local
     return rows
-
-
-def narrowed(ids: Tensor, total: int) -> Tensor:
-    """Ids below `total` in the smallest dtype for sending."""
-    return ids.int() if total < 1 << 31 else ids
 
 
 def require_room(n_entries: int, group: Group, what: str) -> None:

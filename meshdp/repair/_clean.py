@@ -15,8 +15,9 @@ from meshdp.kernels._memory import empty
 from meshdp.repair._equal import equal_kernels, is_own_lowest, lowest_equal_anywhere
 from meshdp.repair._merge import merge_points
 from meshdp.repair._reports import CleanReport, DuplicateReport, IsolatedReport
-from meshdp.repair._subset import Subset, composed, look_up, referred_to
+from meshdp.repair._subset import Subset, composed, referred_to
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import row_ids, unwrap, wrap
 
 if TYPE_CHECKING:

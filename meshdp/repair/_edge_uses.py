@@ -11,8 +11,9 @@ from meshdp.repair._equal import (
     lowest_equal_here,
     route_by_value,
 )
-from meshdp.repair._subset import look_up, referred_to
+from meshdp.repair._subset import referred_to
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 
 
 def edge_uses(

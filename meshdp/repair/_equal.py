@@ -9,10 +9,11 @@ from torch import Tensor
 
 from meshdp.comm._group import Group
 from meshdp.kernels._launch import KERNEL_DTYPES, block_on, launch, launch_scatter, load
-from meshdp.kernels._memory import empty, zeros
+from meshdp.kernels._memory import empty, full, zeros
 from meshdp.sharded._route import Route
 
 RUN, RECENT = 1 << 17, 1 << 13  # so many rows in a run share so many slots for recent ones
+_LEADERS = "meshdp.repair._leader_kernels"
 _RANK_SEED = 2  # not the table's, so that the rows that hash to one rank still spread over it
 
 
@@ -40,7 +41,7 @@ def lowest_equal_here(rows: Tensor) -> Tensor:
     recent = zeros((-(-n // RUN) * RECENT,), torch.int32, device)
     flat = rows.view(-1), rows.shape[1]
     launch(kernels.find_recent, n, *flat, recent, twins, hashes, links)
-    heads = empty((int(hashes.count_nonzero()),), torch.int32, device).fill_(-1)
+    heads = full((int(hashes.count_nonzero()),), -1, torch.int32, device)
     tables, n_blocks = (hashes, heads, links, twins), -(-n // _block(rows))
     launch_scatter(kernels.insert, n_blocks, len(heads), *flat, *tables, grain=32)
     launch(kernels.lowest_twins, n, twins, lowest)
@@ -48,9 +49,20 @@ def lowest_equal_here(rows: Tensor) -> Tensor:
 
 
 def is_own_lowest(lowest: Tensor, start: int = 0) -> Tensor:
-    """Which entries name themselves, in a run of ids that begins at `start`."""
-    own = empty((len(lowest),), lowest.dtype, lowest.device)
-    return lowest == torch.arange(start, start + len(lowest), out=own, device=own.device)
+    """Which entries name themselves, in a run of ids that begins at `start`: the leaders."""
+    is_leader = empty((len(lowest),), torch.bool, lowest.device)
+    launch(load(_LEADERS).find_leaders, len(lowest), lowest, start, is_leader)
+    return is_leader
+
+
+def follow_(lowest: Tensor, start: int, is_leader: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Overwrite `lowest` with the value of each row's leader. `rows` lists the leaders.
+
+    A row whose leader is on a lower rank is left as it is.
+    """
+    lowest.index_copy_(0, rows, values)
+    launch(load(_LEADERS).follow_leaders, len(lowest), lowest, start, is_leader)
+    return lowest
 
 
 def route_by_value(rows: Tensor, group: Group) -> Route:
@@ -73,7 +85,8 @@ def lowest_equal_anywhere(
     lowest = lowest_equal_here(rows)
     if group.size == 1:
         return lowest
-    distinct = is_own_lowest(lowest).nonzero()[:, 0]
+    is_distinct = is_own_lowest(lowest)
+    distinct = is_distinct.nonzero()[:, 0]
     rows = rows.detach() if len(distinct) == len(rows) else rows.detach()[distinct]
     route = (
         route_by_value(rows, group)
@@ -82,6 +95,5 @@ def lowest_equal_anywhere(
     )
     winners = lowest_equal_here(route.send(rows))  # rows arrive in global order
     del rows
-    found = torch.empty_like(lowest)
-    found[distinct] = route.reply(route.send(distinct + start)[winners])
-    return found[lowest]
+    found = route.reply(route.send(distinct + start)[winners])
+    return follow_(lowest, 0, is_distinct, distinct, found)

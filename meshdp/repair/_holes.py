@@ -22,8 +22,8 @@ from meshdp.repair._edge_uses import are_new_edges
 from meshdp.repair._merge import would_merge
 from meshdp.repair._reports import HoleReport
 from meshdp.repair._rims import Loops, boundary_loops
-from meshdp.repair._subset import look_up
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import layout_of, place, row_ids, unwrap, wrap, wrap_local
 
 if TYPE_CHECKING:

@@ -13,10 +13,11 @@ from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.repair._equal import lowest_equal_anywhere
 from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
-from meshdp.repair._subset import Subset, in_company, look_up
+from meshdp.repair._subset import Subset, in_company
 from meshdp.repair._weld import collapse_points, survivors
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import row_ids, unwrap, wrap
+from meshdp.sharded._look_up import look_up
+from meshdp.sharded._placement import row_ids, unwrap
 from meshdp.sharded._rows import take_rows
 
 if TYPE_CHECKING:
@@ -100,7 +101,7 @@ def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, Merg
     """
     layout, tolerance = mesh._point_layout, checked_tolerance(tolerance, mesh._group)
     lowest, kept = _lowest_within(unwrap(mesh.points.detach()), layout, tolerance)
-    merged, point_map = collapse_points(mesh, wrap(lowest, layout), kept, average=True)
+    merged, point_map = collapse_points(mesh, lowest, kept, average=True)
     return merged, MergeReport(
         point_map=point_map,
         cell_map=row_ids(mesh.cells),

@@ -21,8 +21,9 @@ from meshdp.repair._equal import (
     lowest_equal_here,
     route_by_value,
 )
-from meshdp.repair._subset import in_company, look_up
+from meshdp.repair._subset import in_company
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 
 _MARGIN = 1 + 1e-9  # covers rounding in every test that rules a pair out
 _SCREEN = 32  # screening cells are this much wider, so that few points are near a wall

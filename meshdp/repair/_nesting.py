@@ -11,9 +11,10 @@ from torch import Tensor
 from meshdp.comm._exchange import start_ring_step
 from meshdp.kernels._launch import launch, load
 from meshdp.neighbors._rows import Rows, offsets_of, runs, spread_rows
-from meshdp.repair._subset import look_up, reduced_at, referred_to
+from meshdp.repair._subset import reduced_at, referred_to
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import unwrap, wrap, wrap_local
 from meshdp.spatial import BVH, signed_distance_field
 from meshdp.spatial._winding import is_enclosed

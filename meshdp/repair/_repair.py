@@ -12,7 +12,8 @@ from meshdp.repair._holes import can_have_holes, capped, check_hole_size
 from meshdp.repair._orient import oriented
 from meshdp.repair._reports import DegenerateReport, RepairReport, Report
 from meshdp.repair._slivers import mend_slivers
-from meshdp.repair._subset import composed, look_up
+from meshdp.repair._subset import composed
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import row_ids, unwrap, wrap
 
 if TYPE_CHECKING:

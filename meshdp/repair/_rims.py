@@ -13,7 +13,7 @@ from meshdp.neighbors._components import components
 from meshdp.neighbors._faces import faces_of
 from meshdp.neighbors._rows import offsets_of
 from meshdp.neighbors._star import to_global
-from meshdp.repair._subset import look_up
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import unwrap
 from meshdp.sharded._route import Route
 

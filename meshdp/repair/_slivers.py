@@ -14,7 +14,8 @@ from torch import Tensor
 from meshdp.fields._access import map_fields, select_rows
 from meshdp.repair._degenerate import is_flat
 from meshdp.repair._edge_uses import are_new_edges, edge_uses
-from meshdp.repair._subset import look_up, reduced_at
+from meshdp.repair._subset import reduced_at
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import place, unwrap, wrap
 from meshdp.sharded._route import Route
 

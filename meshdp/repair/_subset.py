@@ -8,25 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import full
 from meshdp.neighbors._components import marked
 from meshdp.neighbors._star import halo_of
+from meshdp.repair._equal import follow_
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._layout import Layout
+from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import layout_of, place, unwrap, wrap
+from meshdp.sharded._plan import remote_rows
 from meshdp.sharded._rows import neutral, reduce_rows_, take_rows
-
-
-def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:
-    """`table[ids]`, for local rows that have `layout` and valid global ids of any shape.
-
-    A collective. It has no gradient, and keeps no halo plan.
-    """
-    table = table.detach()
-    if layout.group.size > 1:
-        halo = halo_of(ids, layout)
-        table, ids = halo._spread(table), halo.local_index
-    return take_rows(table, ids)
 
 
 def reduced_at(ids: Tensor, rows: Tensor, layout: Layout, reduce: str = "sum") -> Tensor:
@@ -74,7 +65,7 @@ class Subset:
     """
 
     def __init__(self, keep: Tensor, source: Layout) -> None:
-        self._source, self.rows = source, keep.nonzero()[:, 0]
+        self._source, self._keep, self.rows = source, keep, keep.nonzero()[:, 0]
         self._in_place = Layout.of_local(source.group, len(self.rows))
         self.n_removed = source.total - self._in_place.total
         self.layout = Layout.even(source.group, self._in_place.total) if self.n_removed else source
@@ -82,8 +73,17 @@ class Subset:
     @cached_property
     def new_ids(self) -> Tensor:
         """The new global id of each of this rank's old rows, or -1."""
-        ids = empty((self._source.n_local,), torch.int64, self.rows.device).fill_(-1)
+        ids = full((self._source.n_local,), -1, torch.int64, self.rows.device)
         return ids.index_copy_(0, self.rows, self._in_place.ids(ids.device))
+
+    def renumber_(self, lowest: Tensor) -> Tensor:
+        """`new_ids[lowest]` in place, where the kept rows are those that name themselves."""
+        source, new_ids = self._source, self._in_place.ids(lowest.device)
+        if source.group.size == 1:
+            return follow_(lowest, 0, self._keep, self.rows, new_ids)
+        outside = source.outside(lowest)
+        follow_(lowest, source.start, self._keep, self.rows, new_ids)
+        return lowest.index_put_((outside,), remote_rows(lowest, source, lowest[outside]))
 
     def take(self, x: Tensor) -> Any:
         """The kept rows of a global tensor. Differentiable."""

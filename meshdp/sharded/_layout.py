@@ -12,6 +12,7 @@ from torch import Tensor
 from meshdp.comm._exchange import Pattern
 from meshdp.comm._group import SOLO, Group
 from meshdp.errors import MeshValueError
+from meshdp.kernels._memory import arange
 
 
 class Layout:
@@ -92,12 +93,16 @@ class Layout:
 
     def ids(self, device: torch.device | str) -> Tensor:
         """The global ids of this rank's rows."""
-        return torch.arange(self.start, self.stop, device=device)
+        return arange(self.start, self.stop, device)
 
     def owner(self, ids: Tensor) -> Tensor:
         """The rank that owns each global id."""
         inner = torch.tensor(self.offsets[1:-1], dtype=ids.dtype, device=ids.device)
         return torch.bucketize(ids.contiguous(), inner, right=True)
+
+    def outside(self, ids: Tensor) -> Tensor:
+        """The positions of those of `(n,)` global ids that other ranks own."""
+        return (ids < self.start).logical_or_(ids >= self.stop).nonzero()[:, 0]
 
     def pattern_to(self, target: Layout) -> Pattern:
         """The exchange that moves rows to `target`, keeping their order."""

@@ -15,7 +15,7 @@ from meshdp.errors import MeshIndexError
 from meshdp.kernels._memory import converted, empty
 from meshdp.sharded import _torch
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._rows import reduce_rows_, take_rows
+from meshdp.sharded._rows import narrowed, reduce_rows_, take_rows
 
 _PLANS_PER_TENSOR = 32
 
@@ -46,6 +46,25 @@ def _unique(ids: Tensor) -> tuple[Tensor, Tensor]:
     return torch.unique(ids, return_inverse=True)
 
 
+def _request(ghosts: Tensor, target: Layout) -> tuple[int, Tensor, Pattern]:
+    """Ask the owners for ascending remote ids. A collective.
+
+    Returns how many are on lower ranks, the own rows that others want, and how to send those.
+    """
+    group = target.group
+    bounds = torch.searchsorted(ghosts, ghosts.new_tensor(target.offsets)).cpu()
+    requests = Pattern.from_counts(group.all_gather(bounds.diff()), group.rank)
+    wanted = exchange(group, narrowed(ghosts, target.total), requests).long() - target.start
+    return int(bounds[group.rank]), wanted, requests.reversed()
+
+
+def remote_rows(own: Tensor, target: Layout, ids: Tensor) -> Tensor:
+    """Other ranks' rows of `own`, by `(n,)` global ids. Each is sent once, and no plan is kept."""
+    ghosts, ghost = _unique(ids)
+    _, wanted, pattern = _request(ghosts, target)
+    return take_rows(exchange(target.group, take_rows(own, wanted), pattern), ghost)
+
+
 class Plan:
     """The rows of `target` that this rank's `ids` need, held in global order.
 
@@ -72,32 +91,23 @@ class Plan:
         ids = ids.long().contiguous()
         return torch.where(ids < 0, ids + self.target.total, ids) if self.ends[0] < 0 else ids
 
-    def _outside(self, ids: Tensor) -> Tensor:
-        return (ids < self.target.start).logical_or_(ids >= self.target.stop).nonzero()[:, 0]
-
     def _renumber(self, ids: Tensor, outside: Tensor, ghost: Tensor) -> None:
         self.local_index = empty(tuple(ids.shape), ids.dtype, ids.device)
         torch.add(ids, self.n_before - self.target.start, out=self.local_index)
         self.local_index.view(-1)[outside] = ghost + (ghost >= self.n_before) * self.target.n_local
 
     def _request_ghosts(self, ids: Tensor) -> None:
-        group, flat = self.target.group, ids.view(-1)
-        outside = self._outside(flat)
-        self.ghosts, ghost = _unique(flat[outside])
-        bounds = torch.searchsorted(self.ghosts, ids.new_tensor(self.target.offsets)).cpu()
-        self.n_before = int(bounds[group.rank])
+        outside = self.target.outside(ids.view(-1))
+        self.ghosts, ghost = _unique(ids.view(-1)[outside])
+        self.n_before, self.wanted, self.pattern = _request(self.ghosts, self.target)
         self._renumber(ids, outside, ghost)
-        requests = Pattern.from_counts(group.all_gather(bounds.diff()), group.rank)
-        narrow = torch.int32 if self.target.total < 1 << 31 else torch.int64
-        self.wanted = exchange(group, self.ghosts.to(narrow), requests).long() - self.target.start
-        self.pattern = requests.reversed()
 
     def for_subset(self, ids: Tensor) -> Plan:
         """The plan for ids that are all among this plan's. No communication."""
         plan, ids = copy.copy(self), self._positive(ids)
         plan.local_index = ids
         if self.target.group.size > 1:
-            outside = self._outside(ids.view(-1))
+            outside = self.target.outside(ids.view(-1))
             plan._renumber(ids, outside, torch.searchsorted(self.ghosts, ids.view(-1)[outside]))
         return plan
 

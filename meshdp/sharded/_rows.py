@@ -64,3 +64,8 @@ def first_column(x: Tensor) -> Tensor:
     while x.ndim > 1:
         x = x[:, 0]
     return x
+
+
+def narrowed(ids: Tensor, total: int) -> Tensor:
+    """Ids below `total` in the smallest dtype for sending."""
+    return ids.int() if total < 1 << 31 else ids

@@ -9,6 +9,7 @@ from meshdp.kernels._dialect import (
     HALF,
     ONE,
     ZERO,
+    Doubles,
     Doubles2,
     Ints2,
     Longs,
@@ -73,6 +74,14 @@ def add_differences(
         if point >= low and point < high:
             for k in range(x.shape[1]):
                 wp.atomic_add(sums, point, k, wp.float64(x[other, k]) - wp.float64(x[point, k]))
+
+
+@kernel
+def add_weighted(start: int, rows: Longs, weights: Doubles, sums: Doubles2, out: Reals2) -> None:
+    i = start + wp.tid()
+    row = int(rows[i])
+    for k in range(out.shape[1]):
+        out[row, k] = real(wp.float64(out[row, k]) + weights[i] * sums[i, k])
 
 
 @wp.func

@@ -83,13 +83,14 @@ class Loop(Linear):
         counts = zeros((self.halo.n_rows, 2), torch.int32, self.parents.device)
         kernel = split_kernels().count_edges
         launch_scatter(kernel, len(self.parents), len(counts), self.parents, counts)
-        n, n_creases = self.halo._collect(counts).unbind(1)
-        smooth = (0.375 / n.clamp(min=2).double()).masked_fill_(n == 3, 3 / 16)
+        counts = self.halo._collect(counts)
+        smooth, n_creases = empty((len(counts),), torch.float64, counts.device), counts[:, 1]
+        launch(split_kernels().loop_weights, len(counts), counts, smooth)
         # Each pull is edges, the least first wing that counts among them, and a weight by point.
-        self.pulls = [(self.parents, 0, smooth.masked_fill_(n_creases > 0, 0)[:, None])]
+        self.pulls = [(self.parents, 0, smooth)]
         if split.layout.group.any(n_creases.any()):
             creases = self.parents[self.parents[:, 2] == CREASE]
-            self.pulls.append((creases, CREASE, (n_creases == 2).double()[:, None] / 8))
+            self.pulls.append((creases, CREASE, (n_creases == 2).double() / 8))
 
     def _add_differences(self, edges: Tensor, least_wing: int, x: Tensor, sums: Tensor) -> Tensor:
         kernel = _kernels(x).add_differences
@@ -99,11 +100,11 @@ class Loop(Linear):
     def _correct(self, x: Tensor, out: Tensor) -> None:
         for edges, least_wing, weight in self.pulls:
             sums = self.halo._collect(self._add_differences(edges, least_wing, x, self._sums(x)))
-            out.index_put_((self.old_rows,), sums.mul_(weight).add_(out[self.old_rows]).to(out))
+            launch(_kernels(x).add_weighted, len(sums), self.old_rows, weight, sums, out)
 
     def _correct_adjoint(self, gradient: Tensor, sums: Tensor) -> None:
         for edges, least_wing, weight in self.pulls:
-            weighted = self.halo._spread(gradient[self.old_rows].mul_(weight))
+            weighted = self.halo._spread(gradient[self.old_rows].mul_(weight[:, None]))
             self._add_differences(edges, least_wing, weighted, sums)
 
 

@@ -2,11 +2,12 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import Ints, Ints2, Longs, Longs2, kernel
+from meshdp.kernels._dialect import ZERO, Doubles, Ints, Ints2, Longs, Longs2, double, kernel
 from meshdp.neighbors._face_kernels import cell_of, slot_of
 
 CREASE = wp.constant(-1)
 PLAIN = wp.constant(-2)
+THREE_EIGHTHS = double(0.375)
 TriangleNodes = wp.types.vector(6, wp.int64)
 
 
@@ -114,6 +115,15 @@ def count_edges(low: int, high: int, parents: Ints2, counts: Ints2) -> None:
             point = parents[row, side]
             if point >= low and point < high:
                 wp.atomic_add(counts, point, wp.where(wing == CREASE, 1, 0), 1)
+
+
+@kernel
+def loop_weights(start: int, counts: Ints2, weights: Doubles) -> None:
+    """The pull of each neighbour on a point that has no crease."""
+    i = start + wp.tid()
+    n = counts[i, 0]
+    weight = THREE_EIGHTHS / wp.float64(wp.where(n <= 3, 2, n))
+    weights[i] = wp.where(counts[i, 1] > 0, ZERO, weight)
 
 
 @wp.func

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import ID_KEYS, Path, map_fields, map_items, mean_dtype
+from meshdp.kernels._memory import full
 from meshdp.projections._extrude import repeat_rows
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import place, unwrap, wrap
@@ -35,7 +36,7 @@ def _one_level(mesh: Mesh, filter: str, smooth_fields: bool) -> Mesh:
         own = unwrap(x, points)
         if path == ("source_point",):
             own = own if own.dtype.is_signed else own.long()
-            rows = own.new_full((plan.layout.n_local, *own.shape[1:]), -1)
+            rows = full((plan.layout.n_local, *own.shape[1:]), -1, own.dtype, own.device)
             return evenly(rows.index_put_((plan.old_rows,), own))
         if path in ID_KEYS or mean_dtype(own.dtype) != own.dtype:
             return evenly(take_rows(own, plan.parents[:, 0] - plan.halo.own.start))

@@ -10,6 +10,7 @@ import torch
 from meshdp.boundaries._manifold import pinched_points
 from meshdp.geometry._simplex import signed_measure
 from meshdp.repair._degenerate import degenerate_cells
+from meshdp.repair._equal import is_own_lowest
 from meshdp.repair._weld import lowest_equal
 from meshdp.sharded._placement import unwrap
 from meshdp.validation._topology import (
@@ -91,7 +92,7 @@ def validate(mesh: Mesh) -> ValidationReport:
     duplicate points sends every point once; the other checks send only rows on seams.
     """
     group, is_flat = mesh._group, degenerate_cells(mesh)
-    is_copy = unwrap(lowest_equal(mesh.points)) != mesh._point_layout.ids(mesh.device)
+    is_copy = ~is_own_lowest(lowest_equal(mesh.points), mesh._point_layout.start)
     return ValidationReport(
         n_nonfinite_points=group.sum((~unwrap(mesh.points).isfinite()).any(1).sum()),
         n_duplicate_points=group.sum(is_copy.sum()),

@@ -2,7 +2,7 @@ import pytest
 
 import meshdp
 from meshdp.boundaries import get_boundary_edges
-from meshdp.repair._weld import weld
+from meshdp.repair import merge_points
 from meshdp.validation import topology_summary
 from tests.harness import facts, real_mesh
 
@@ -22,7 +22,7 @@ SURFACES = [
 @pytest.mark.parametrize("name", SURFACES)
 def test_counts_of_real_surfaces(mode, name):
     known = facts(name)
-    mesh = weld(meshdp.read(real_mesh(name), mode.dm))
+    mesh, _ = merge_points(meshdp.read(real_mesh(name), mode.dm), 0)
     found = topology_summary(mesh)
     assert found.n_boundary_facets == len(get_boundary_edges(mesh)) == known["boundary_edges"]
     assert found.n_nonmanifold_facets == known["nonmanifold_edges"]

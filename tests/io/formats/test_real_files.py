@@ -3,7 +3,7 @@
 import pytest
 
 import meshdp
-from meshdp.repair._weld import weld
+from meshdp.repair import merge_points
 from tests.harness import facts, real_mesh
 from tests.io.formats.samples import measure
 
@@ -31,7 +31,8 @@ def test_measures_counts_and_patches(mode):
         assert measure(mesh) == pytest.approx(known["measure"], rel=1e-12), name
         assert len(mesh.patch_names) == n_patches, name
         if "n_points" in known:
-            assert (weld(mesh).n_points, mesh.n_cells) == (known["n_points"], known["n_cells"])
+            welded, _ = merge_points(mesh, 0)
+            assert (welded.n_points, mesh.n_cells) == (known["n_points"], known["n_cells"])
 
 
 def test_named_boundaries(mode):
