@@ -22,7 +22,7 @@ from meshdp.calculus._stencil import Stencil, if_hot, in_3d
 from meshdp.calculus._tangents import identity, outer
 from meshdp.geometry._simplex import safe_divide, unit
 from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch, load
+from meshdp.kernels._launch import block_on, launch, load
 from meshdp.kernels._memory import empty
 
 if TYPE_CHECKING:
@@ -115,8 +115,9 @@ def _kernel(
     n_dims = positions.shape[1]
     options = n_tangents, intrinsic or n_dims == 2, torch.finfo(positions.dtype).eps
     arguments = *stencil.arguments, in_3d(positions), in_3d(normals), *options, out
-    kernel = load("meshdp.calculus._fit_kernels", positions.dtype).fit_weights
-    launch(kernel, stencil.n_own, *arguments, grain=4096)
+    block = block_on(positions.device, 32)
+    kernel = load("meshdp.calculus._fit_kernels", positions.dtype, block).fit_weights
+    launch(kernel, -(-stencil.n_own // block), *arguments, grain=128)
     return out[:, :n_dims].contiguous()
 
 

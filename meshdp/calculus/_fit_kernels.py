@@ -5,22 +5,24 @@ from typing import Any
 import warp as wp
 
 from meshdp.calculus import _fit
-from meshdp.geometry._corner_kernels import (
-    point,
-)
+from meshdp.geometry._block_kernels import put_vector, scratch
+from meshdp.geometry._corner_kernels import point
 from meshdp.kernels._dialect import (
     HALF,
     ONE,
     ZERO,
+    Doubles2,
     DoubleVectors,
     Ints,
     array,
+    block_size,
     double,
     kernel,
     precision,
 )
 
 real, vec3 = precision(__name__)
+BLOCK = block_size(__name__)
 Vectors: Any = array(vec3)
 FOUR = double(4)
 COINCIDENT_SQUARED, CREASE_SQUARED = double(_fit.COINCIDENT**2), double(_fit.CREASE**2)
@@ -30,6 +32,51 @@ TIE = double(_fit.TIE)
 ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame is accurate
 
 
+# A point's column holds its moments, then its frame, then these.
+FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, N_ROWS = map(wp.constant, (9, 18, 21, 22, 23, 24))
+
+
+@wp.func
+def vector_in(columns: Doubles2, row: int, j: int) -> wp.vec3d:
+    return wp.vec3d(columns[row, j], columns[row + 1, j], columns[row + 2, j])
+
+
+@wp.func
+def matrix_in(columns: Doubles2, row: int, j: int) -> wp.mat33d:
+    return wp.matrix_from_rows(
+        vector_in(columns, row, j), vector_in(columns, row + 3, j), vector_in(columns, row + 6, j)
+    )
+
+
+@wp.func
+def put_matrix(columns: Doubles2, row: int, j: int, value: wp.mat33d) -> None:
+    for i in range(3):
+        put_vector(columns, row + 3 * i, j, value[i])
+
+
+@wp.func
+def mirrored(m: wp.mat33d) -> wp.mat33d:
+    """The upper triangle on both sides, so that the lower one need not be computed."""
+    return wp.mat33d(
+        m[0, 0], m[0, 1], m[0, 2], m[0, 1], m[1, 1], m[1, 2], m[0, 2], m[1, 2], m[2, 2]
+    )
+
+
+@wp.func
+def larger(a: wp.float64, b: wp.float64) -> wp.float64:
+    return wp.where(a > b, a, b)
+
+
+@wp.func
+def either(is_first: bool, a: wp.vec3d, b: wp.vec3d) -> wp.vec3d:
+    """`wp.where` by component, which compiles to SIMD."""
+    return wp.vec3d(
+        wp.where(is_first, a[0], b[0]),
+        wp.where(is_first, a[1], b[1]),
+        wp.where(is_first, a[2], b[2]),
+    )
+
+
 @wp.func
 def strongest(moments: wp.mat33d, barred: wp.vec3d) -> wp.vec3d:
     """A unit vector near the strongest axis that is normal to `barred`, a unit vector or zero."""
@@ -37,16 +84,41 @@ def strongest(moments: wp.mat33d, barred: wp.vec3d) -> wp.vec3d:
     pulled = lifted * barred
     pulled -= barred * (HALF * wp.dot(barred, pulled))
     within = lifted - wp.outer(barred, pulled) - wp.outer(pulled, barred)
-    best = wp.where(within[1, 1] > within[0, 0], within[1], within[0])
-    best = wp.where(within[2, 2] > wp.max(within[0, 0], within[1, 1]), within[2], best)
+    best = either(within[1, 1] > within[0, 0], within[1], within[0])
+    best = either(within[2, 2] > larger(within[0, 0], within[1, 1]), within[2], best)
     best -= barred * wp.dot(barred, best)
     return best * (ONE / wp.length(best))
 
 
 @wp.func
-def weight_of(step: wp.vec3d, nearest: wp.float64) -> wp.float64:
+def weight_of(step: wp.vec3d, own: wp.vec3d) -> wp.float64:
     square = wp.length_sq(step)
-    return wp.where(square > nearest, ONE / square, ZERO)
+    return wp.where(square > COINCIDENT_SQUARED * wp.length_sq(own), ONE / square, ZERO)
+
+
+@wp.func
+def invert(columns: Doubles2, j: int, n_tangents: int, fades: bool) -> wp.mat33d:
+    """Eliminate one of the frame's directions at a time."""
+    moments, back = matrix_in(columns, 0, j), wp.transpose(matrix_in(columns, FRAME, j))
+    inverse, directions = wp.mat33d(), wp.diag(wp.vec3d(ONE))
+    for rank in range(3):
+        v = directions[rank]
+        pulled, square = moments * v, wp.length_sq(v)
+        spread = wp.dot(v, pulled)
+        rounding = wp.dot(wp.abs(back * v), vector_in(columns, REACH, j))
+        rounding *= rounding
+        margin = (spread - LEAST_SPREAD_SQUARED * square) * columns[LONGEST, j] - rounding
+        least = FOUR * rounding * columns[ALL_WEIGHTS, j] + LEAST_BULGE_SQUARED * square
+        is_spanned = wp.where(rank < n_tangents, margin, spread - least) > ZERO
+        is_fading = rank == 2 and fades
+        gain = ONE / wp.where(is_fading, larger(spread, CREASE_SQUARED), spread)
+        gain = wp.where(is_fading, gain, wp.where(is_spanned, gain, ZERO))
+        doubt = wp.where(is_spanned, ZERO, ONE)
+        doubt = wp.where(is_fading, larger(ONE - spread * gain, ZERO), doubt)
+        inverse += wp.outer(v, v * gain - (wp.transpose(inverse) * v) * (doubt / square))
+        directions -= wp.outer(directions * pulled * gain, v)
+    inverse[2] = either(fades, wp.vec3d(), inverse[2])
+    return inverse
 
 
 @kernel
@@ -62,73 +134,65 @@ def fit_weights(
     epsilon: wp.float64,
     out: DoubleVectors,
 ) -> None:
-    i = start + wp.tid()
-    begin = offsets[i]
-    end = offsets[i + 1]
-    own = point(positions, first + i)
-    nearest = COINCIDENT_SQUARED * wp.length_sq(own)
+    """A block of points. Loops over their stencils alternate with SIMD loops over their columns."""
+    base, fades = (start + wp.tid()) * BLOCK, intrinsic and n_tangents == 2
+    n = wp.min(BLOCK, normals.shape[0] - base)
+    columns = scratch(wp.empty((N_ROWS, BLOCK), dtype=wp.float64))
+    for j in range(n):
+        own = point(positions, first + base + j)
+        moments, reach = wp.mat33d(), wp.abs(own)
+        longest, all_weights = wp.float64(0.0), wp.float64(0.0)
+        for k in range(offsets[base + j], offsets[base + j + 1]):
+            other = point(positions, neighbors[k])
+            step = other - own
+            weight = weight_of(step, own)
+            out[k] = step * weight
+            moments += wp.outer(step * weight, step)
+            for axis in range(3):
+                reach[axis] = larger(wp.abs(other[axis]), reach[axis])
+            longest = larger(wp.length_sq(step), longest)
+            all_weights += weight
+        put_matrix(columns, 0, j, mirrored(moments))
+        put_vector(columns, FRAME, j, normals[base + j])
+        put_vector(columns, REACH, j, reach * epsilon)
+        columns[LONGEST, j] = longest
+        columns[ALL_WEIGHTS, j] = all_weights
 
-    moments = wp.mat33d()
-    reach = wp.abs(own)
-    longest = wp.float64(0.0)
-    all_weights = wp.float64(0.0)
-    for k in range(begin, end):
-        other = point(positions, neighbors[k])
-        step = other - own
-        weight = weight_of(step, nearest)
-        moments += wp.outer(step * weight, step)
-        reach = wp.max(reach, wp.abs(other))
-        longest = wp.max(longest, wp.length_sq(step))
-        all_weights += weight
-    reach *= epsilon
+    bulges = n_tangents == 2 and not intrinsic
+    for j in range(n):
+        moments, normal = matrix_in(columns, 0, j), vector_in(columns, FRAME, j)
+        major = strongest(moments, normal)
+        minor = either(
+            wp.length_sq(normal) == ZERO, strongest(moments, major), wp.cross(normal, major)
+        )
+        frame = wp.matrix_from_rows(major, minor, wp.cross(major, minor))
+        moments = frame * moments * wp.transpose(frame)
+        weakest = wp.where(moments[2, 2] < moments[1, 1], moments[2, 2], moments[1, 1])
+        is_thin = wp.where(fades, moments[1, 1], weakest) < ROUND * moments[0, 0]
+        put_matrix(columns, 0, j, moments)
+        put_matrix(columns, FRAME, j, frame)
+        columns[IS_THIN, j] = wp.where(bulges, ONE, wp.where(is_thin, ONE, ZERO))
 
-    normal = normals[i]
-    axis = strongest(moments, normal)
-    second = wp.cross(normal, axis)
-    if wp.length_sq(normal) == ZERO:
-        second = strongest(moments, axis)
-    frame = wp.matrix_from_rows(axis, second, wp.cross(axis, second))
-    back = wp.transpose(frame)
-    moments = frame * moments * back
-    fades = intrinsic and n_tangents == 2
-    weakest = wp.where(fades, moments[1, 1], wp.min(moments[1, 1], moments[2, 2]))
-    if weakest < ROUND * moments[0, 0] or (n_tangents == 2 and not intrinsic):
-        moments = wp.mat33d()
-        for k in range(begin, end):
-            step = point(positions, neighbors[k]) - own
-            turned = frame * step
-            moments += wp.outer(turned * weight_of(step, nearest), turned)
+    for j in range(n):
+        if columns[IS_THIN, j] == ONE:
+            own, frame = point(positions, first + base + j), matrix_in(columns, FRAME, j)
+            moments = wp.mat33d()
+            for k in range(offsets[base + j], offsets[base + j + 1]):
+                step = point(positions, neighbors[k]) - own
+                weighted = frame * step * weight_of(step, own)
+                out[k] = weighted
+                moments += wp.outer(weighted, frame * step)
+            put_matrix(columns, 0, j, moments)
 
-    inverse = wp.mat33d()
-    directions = wp.diag(wp.vec3d(ONE))
-    for rank in range(3):
-        v = directions[rank]
-        pulled = moments * v
-        spread = wp.dot(v, pulled)
-        gain = ZERO
-        doubt = ONE
-        if rank == 2 and fades:
-            gain = ONE / wp.max(spread, CREASE_SQUARED)
-            doubt = wp.max(ONE - spread * gain, ZERO)
-        else:
-            rounding = wp.dot(wp.abs(back * v), reach)
-            rounding *= rounding
-            is_spanned = (spread - LEAST_SPREAD_SQUARED * wp.length_sq(v)) * longest > rounding
-            if rank >= n_tangents:
-                least = FOUR * rounding * all_weights + LEAST_BULGE_SQUARED * wp.length_sq(v)
-                is_spanned = spread > least
-            if is_spanned:
-                gain = ONE / spread
-                doubt = ZERO
-        change = v * gain
-        if doubt > ZERO:
-            change -= (wp.transpose(inverse) * v) * (doubt / wp.length_sq(v))
-        inverse += wp.outer(v, change)
-        directions -= wp.outer(directions * pulled * gain, v)
-    if fades:
-        inverse[2] = wp.vec3d()
+    for j in range(n):
+        frame = matrix_in(columns, FRAME, j)
+        solve = wp.transpose(frame) * invert(columns, j, n_tangents, fades)
+        from_axes = solve * frame  # a thin stencil's steps are in the frame already
+        for i in range(3):
+            row = either(columns[IS_THIN, j] == ONE, solve[i], from_axes[i])
+            put_vector(columns, 3 * i, j, row)
 
-    solve = back * inverse
-    for k in range(begin, end):
-        step = point(positions, neighbors[k]) - own
-        out[k] = solve * (frame * step * weight_of(step, nearest))
+    for j in range(n):
+        solve = matrix_in(columns, 0, j)
+        for k in range(offsets[base + j], offsets[base + j + 1]):
+            out[k] = solve * out[k]
