@@ -1,6 +1,6 @@
 """Bytes read and peak memory of `prep`, on large synthetic VTK files. Linux only.
 
-    python benchmarks/large_files.py --triangles 20e6 --hexahedra 3e6
+    python -m benchmarks.large_files --triangles 20e6 --hexahedra 3e6
 
 VTK writes the files, each with two point fields and two cell fields. Start-up is the resident
 memory after `prep` has run on a tiny file of the same kind, which loads the kernels. Bytes read
@@ -8,7 +8,6 @@ are all that the process reads from files while it preps the large one.
 """
 
 import argparse
-import re
 import shutil
 import tempfile
 import time
@@ -18,6 +17,7 @@ import numpy as np
 import torch
 
 import meshdp
+from benchmarks.measure import bytes_read, peak, print_table, reset_peak
 from meshdp.cli._prep import prep
 from meshdp.comm._group import group_of
 
@@ -68,19 +68,13 @@ def save(data, path, compress):
     return path
 
 
-def counter(file, name):
-    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self", file).read_text())[1])
-
-
 def measure(dm, tiny, large, output):
     """For each rank: bytes read, peak bytes above start-up, its simplices, and seconds."""
     torch.set_num_threads(1)
     prep(tiny, output, dm, overwrite=True)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    start_up, read, start = counter("status", "VmRSS"), counter("io", "rchar"), time.monotonic()
+    start_up, read, start = reset_peak(), bytes_read(), time.monotonic()
     n_cells = prep(large, output, dm, overwrite=True)["n_cells"]
-    peak = 1024 * (counter("status", "VmHWM") - start_up)
-    mine = counter("io", "rchar") - read, peak, n_cells / dm.size(), time.monotonic() - start
+    mine = bytes_read() - read, peak() - start_up, n_cells / dm.size(), time.monotonic() - start
     return group_of(dm).all_gather_objects(mine)
 
 
@@ -96,8 +90,7 @@ def main():
         ("zlib.vtp", surface, args.triangles, True),
         ("hexahedra.vtu", volume, args.hexahedra, False),
     ]
-    print("| file | MB | simplices | ranks | most read | peak MB | of the first | B/simplex | s |")
-    print("|---" * 9 + "|")
+    table = []
     for name, build, size, compress in (case for case in cases if case[2]):
         folder = Path(tempfile.mkdtemp(dir=args.folder))
         try:
@@ -106,16 +99,16 @@ def main():
             n_bytes, first = large.stat().st_size, None
             for ranks in args.ranks:
                 rows = meshdp.launch(measure, ranks, tiny, large, folder / "out.mdp")
-                read, peak, owned, seconds = np.max(rows, 0)
-                first = first or peak
-                print(
-                    f"| {name} | {n_bytes / 1e6:.0f} | {owned * ranks:,.0f} | {ranks} "
-                    f"| {read / n_bytes:.1%} | {peak / 1e6:.0f} | {peak / first:.0%} "
-                    f"| {peak / owned:.0f} | {seconds:.1f} |",
-                    flush=True,
-                )
+                read, used, owned, seconds = np.max(rows, 0)
+                first = first or used
+                sizes = f"{n_bytes / 1e6:.0f}", f"{owned * ranks:,.0f}", ranks
+                memory = f"{used / 1e6:.0f}", f"{used / first:.0%}", f"{used / owned:.0f}"
+                table.append([name, *sizes, f"{read / n_bytes:.1%}", *memory, f"{seconds:.1f}"])
         finally:
             shutil.rmtree(folder)
+    memory = "fullest rank's peak, MB", f"of that on {args.ranks[0]} ranks", "bytes a simplex"
+    header = "file", "MB", "simplices", "ranks", "most of the file read", *memory, "seconds"
+    print_table("prep", header, table)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,14 @@ def seconds(fn: Callable[[], object]) -> float:
     return elapsed
 
 
-def _status(name: str) -> int:
-    found = re.search(rf"{name}:\s+(\d+) kB", Path("/proc/self/status").read_text())
+def _counter(file: str, name: str) -> int:
+    found = re.search(rf"{name}:\s+(\d+)", Path("/proc/self", file).read_text())
     assert found is not None
-    return int(found[1]) * 1024
+    return int(found[1])
+
+
+def bytes_read() -> int:
+    return _counter("io", "rchar")
 
 
 def reset_peak() -> int:
@@ -27,11 +31,11 @@ def reset_peak() -> int:
     gc.collect()
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    return _status("VmRSS")
+    return _counter("status", "VmRSS") * 1024
 
 
 def peak() -> int:
-    return _status("VmHWM")
+    return _counter("status", "VmHWM") * 1024
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from meshdp.errors import MeshValueError
+from meshdp._arguments import require_choice
 from meshdp.neighbors._components import components
 from meshdp.neighbors._faces import Faces, faces_of, has_repeat
 from meshdp.neighbors._star import Star, star_of
@@ -90,8 +90,7 @@ def is_manifold(mesh: Mesh, check_level: str = "full") -> bool:
     -----
     Only cells on seams are sent. Above three dimensions, fans are checked only for being connected.
     """
-    if check_level not in _LEVELS:
-        raise MeshValueError(f"check_level must be one of {list(_LEVELS)}, got {check_level!r}")
+    require_choice(check_level, "check_level", _LEVELS)
     if mesh.n_manifold_dims == 0:
         return True
 

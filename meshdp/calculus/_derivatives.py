@@ -9,6 +9,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.calculus._apply import apply, apply_local, on_columns
 from meshdp.calculus._elements import cotangent_weights, mean_gradient_weights, shape_gradients
 from meshdp.calculus._fit import fit_weights
@@ -37,12 +38,8 @@ if TYPE_CHECKING:
 
 def _check_options(mesh: Mesh, method: str, gradient_type: str) -> None:
     require_cells(mesh, "derivatives")
-    if method not in ("lsq", "dec"):
-        raise MeshValueError(f"method must be 'lsq' or 'dec', got {method!r}")
-    if gradient_type not in ("intrinsic", "extrinsic"):
-        raise MeshValueError(
-            f"gradient_type must be 'intrinsic' or 'extrinsic', got {gradient_type!r}"
-        )
+    require_choice(method, "method", ("lsq", "dec"))
+    require_choice(gradient_type, "gradient_type", ("intrinsic", "extrinsic"))
 
 
 def _point_weights(mesh: Mesh, stencil: Stencil, method: str, intrinsic: bool) -> Tensor:

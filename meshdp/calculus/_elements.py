@@ -10,8 +10,17 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, in_3d, point_stencil
-from meshdp.geometry._simplex import FLAT, edges_of, length, measure, safe_divide, unit, wedge
+from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
+from meshdp.geometry._simplex import (
+    FLAT,
+    edges_of,
+    in_3d,
+    length,
+    measure,
+    safe_divide,
+    unit,
+    wedge,
+)
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch_scatter, load
 from meshdp.kernels._memory import zeros

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from meshdp.calculus._stencil import Stencil, if_hot, in_3d
+from meshdp.calculus._stencil import Stencil, if_hot
 from meshdp.calculus._tangents import identity, outer
-from meshdp.geometry._simplex import safe_divide, unit
+from meshdp.geometry._simplex import dot, in_3d, safe_divide, unit
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import block_on, launch, load
 from meshdp.kernels._memory import empty
@@ -38,10 +38,6 @@ TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices * vectors.unsqueeze(1)).sum(2)
-
-
-def _dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(1, keepdim=True)
 
 
 def _strongest(moments: Tensor, allowed: Tensor) -> Tensor:
@@ -72,8 +68,8 @@ def _formula(
 ) -> Tensor:
     rows, x = stencil.entry_rows(), positions.double()
     own, steps = x.detach()[stencil.halo.own], stencil.differences(x, rows)
-    squares = _dot(steps, steps)
-    squares = squares.masked_fill(squares <= COINCIDENT**2 * _dot(own, own)[rows], 0)
+    squares = dot(steps, steps)
+    squares = squares.masked_fill(squares <= COINCIDENT**2 * dot(own, own)[rows], 0)
     weights = safe_divide(torch.ones_like(squares), squares)
     frame = _frame(stencil.sums(outer(steps * weights, steps), rows), tangents, n_tangents)
     steps = _times(frame[rows], steps)
@@ -89,21 +85,21 @@ def _formula(
     for k in range(len(eye)):
         v = directions[k]
         pulled = _times(moments, v)
-        spread = _dot(v, pulled)
+        spread = dot(v, pulled)
         if k >= n_tangents and intrinsic:
             gain = 1 / spread.clamp(min=CREASE**2)
             doubt = (1 - spread / CREASE**2).clamp(min=0)
         else:
-            rounding = _dot(_times(frame.mT, v).detach().abs(), reach) ** 2
+            rounding = dot(_times(frame.mT, v).detach().abs(), reach) ** 2
             if k < n_tangents:
-                least = safe_divide(rounding, longest) + LEAST_SPREAD**2 * _dot(v, v)
+                least = safe_divide(rounding, longest) + LEAST_SPREAD**2 * dot(v, v)
             else:
-                least = 4 * rounding * all_weights + LEAST_BULGE**2 * _dot(v, v)
+                least = 4 * rounding * all_weights + LEAST_BULGE**2 * dot(v, v)
             doubt = (spread <= least).double()
             gain = safe_divide(1 - doubt, spread.masked_fill(spread <= least, 0))
-        inverse = inverse + outer(v, v * gain - _times(inverse.mT, v) * doubt / _dot(v, v))
+        inverse = inverse + outer(v, v * gain - _times(inverse.mT, v) * doubt / dot(v, v))
         for later in range(k + 1, len(eye)):
-            directions[later] = directions[later] - v * (gain * _dot(directions[later], pulled))
+            directions[later] = directions[later] - v * (gain * dot(directions[later], pulled))
     kept = n_tangents if intrinsic else len(eye)
     return _times((frame[:, :kept].mT @ inverse[:, :kept])[rows], steps * weights)
 

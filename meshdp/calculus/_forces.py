@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.calculus._integrals import area_vectors, at_corners, result_dtype
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import Field, resolve_field
@@ -120,8 +121,7 @@ def surface_forces(
     n_dims = mesh.n_spatial_dims
     if n_dims not in (2, 3):
         raise MeshValueError(f"surface forces need 2D or 3D points, got {n_dims}D")
-    if convention not in _SIGNS:
-        raise MeshValueError(f"convention must be 'body' or 'openfoam', got {convention!r}")
+    require_choice(convention, "convention", _SIGNS)
     p, dtype = _load(mesh, pressure, data_source, "pressure", [(), (1,)])
     deficit = _constant(mesh, reference_pressure, "reference_pressure", ()) - p
     forces = deficit * area_vectors(mesh).unsqueeze(1)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.calculus._elements import couplings, shape_gradients
 from meshdp.calculus._integrals import require_cells
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import mean_dtype, wide_dtype
 from meshdp.geometry._simplex import measure, safe_divide
 from meshdp.kernels._fused import Fused
-from meshdp.neighbors._adjacencies import checked_count
 from meshdp.neighbors._faces import faces_of
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._halo import Halo

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import Field, mean_dtype, resolve_field, select_rows, wide_dtype
 from meshdp.geometry._quantities import require_hypersurface
@@ -51,8 +52,7 @@ def at_corners(mesh: Mesh, values: Tensor) -> Tensor:
 
 
 def _cell_means(mesh: Mesh, values: Tensor, source: str, nan_policy: str) -> Tensor:
-    if nan_policy not in _NAN_POLICIES:
-        raise MeshValueError(f"nan_policy must be one of {_NAN_POLICIES}, got {nan_policy!r}")
+    require_choice(nan_policy, "nan_policy", _NAN_POLICIES)
     on_points = source == "points"
     means = at_corners(mesh, values).mean(1) if on_points else values.to(wide_dtype(values.dtype))
     if nan_policy == "raise" and (count := int(means.isnan().sum())):

@@ -120,10 +120,3 @@ def if_hot(mesh: Mesh, kernel: Callable[..., Any]) -> Callable[..., Any] | None:
     """`kernel` for triangles and tetrahedra in up to 3D, in a dtype that kernels take."""
     is_hot = 2 <= mesh.n_manifold_dims <= mesh.n_spatial_dims <= 3
     return kernel if is_hot and mesh.points.dtype in KERNEL_DTYPES else None
-
-
-def in_3d(vectors: Tensor) -> Tensor:
-    """Rows as kernels take them: contiguous, with z = 0 if they are 2D."""
-    if vectors.shape[1] == 3:
-        return vectors.contiguous()
-    return torch.nn.functional.pad(vectors, (0, 3 - vectors.shape[1]))

@@ -11,21 +11,20 @@ from torch.distributed.device_mesh import DeviceMesh
 from meshdp import io, validation
 from meshdp.cli._steps import FileName, name_of, progress, read, sizes
 from meshdp.comm._group import Group, group_of
-from meshdp.fields._access import find
+from meshdp.fields._access import GROUPS, find
 from meshdp.io._failures import agreed_on
-from meshdp.io._read import _describe_mesh, _existing_format
+from meshdp.io._read import describe_mesh, existing_format
 from meshdp.mesh import Mesh
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._placement import unwrap
-from meshdp.visualization._camera import value_range
-
-_GROUPS = ("point_data", "cell_data", "global_data")
+from meshdp.storage._arrays import dtype_name
 
 
 def _header(path: Path, group: Group) -> io.FileInfo | None:
     """The file's contents, if they can be told without reading it."""
     listed = None
     with agreed_on(path, group):
-        kind = _existing_format(path)
+        kind = existing_format(path)
         if group.rank == 0 and hasattr(kind.module, "describe") and not kind.gzipped:
             listed = kind.module.describe(path)
     return group.broadcast_object(listed)
@@ -33,10 +32,10 @@ def _header(path: Path, group: Group) -> io.FileInfo | None:
 
 def _contents(listed: io.FileInfo) -> dict[str, Any]:
     def entry(field: io.FieldInfo) -> dict[str, Any]:
-        dtype = "text" if field.dtype is None else str(field.dtype).removeprefix("torch.")
+        dtype = "text" if field.dtype is None else dtype_name(field.dtype)
         return {"dtype": dtype, "shape": list(field.shape)}
 
-    groups = {name: getattr(listed, name).items() for name in _GROUPS}
+    groups = {name: getattr(listed, name).items() for name in GROUPS}
     fields = {name: {name_of(key): entry(x) for key, x in items} for name, items in groups.items()}
     return fields | {"patch_names": listed.patch_names}
 
@@ -46,7 +45,7 @@ def _range(field: Tensor, group: Group) -> dict[str, Any]:
     values = (values.abs() if values.is_complex() else values).double()
     finite = values[values.isfinite()]
     n_finite = group.sum(len(finite))
-    low, high = map(float, value_range(finite, group)) if n_finite else (math.nan, math.nan)
+    low, high = map(float, bounds(finite, group)) if n_finite else (math.nan, math.nan)
     return {"min": low, "max": high, "n_nonfinite": field.numel() - n_finite}
 
 
@@ -60,7 +59,7 @@ def _geometry(mesh: Mesh) -> dict[str, Any]:
     return result | {
         "n_manifold_dims": mesh.n_manifold_dims,
         "n_spatial_dims": mesh.n_spatial_dims,
-        "dtype": str(mesh.points.dtype).removeprefix("torch."),
+        "dtype": dtype_name(mesh.points.dtype),
         "bounds": mesh.bounds.tolist(),
         "topology": asdict(topology),
         "quality": {name.removesuffix("_stats"): x._asdict() for name, x in spreads.items()},
@@ -82,9 +81,9 @@ def info(
         return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
     listed = None if ranges else _header(Path(source), group_of(dm))
     mesh = read(source, dm, None if listed is None else [], manifold_dim)
-    listed = listed or _describe_mesh(mesh)
+    listed = listed or describe_mesh(mesh)
     contents = _contents(listed._replace(patch_names=mesh.patch_names))
-    for name in _GROUPS[:2] if ranges else ():
+    for name in GROUPS[:2] if ranges else ():
         for key in getattr(listed, name):
             contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), mesh._group)
     mesh = mesh.with_data({}, {})

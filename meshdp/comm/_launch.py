@@ -11,10 +11,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-import cloudpickle
 import torch
 
+from meshdp._arguments import checked_count
 from meshdp.comm._start import checked_device
+from meshdp.comm._unsigned import pickled
 from meshdp.errors import MeshValueError, RankError
 
 T = TypeVar("T")
@@ -35,8 +36,7 @@ def launch(fn: Callable[..., T], ranks: int, *args: Any, device: str | torch.dev
     gives the rank and its traceback. If one is killed, `RankError` names it. No rank outlives
     this call, or this process.
     """
-    if isinstance(ranks, bool) or not isinstance(ranks, int) or ranks < 1:
-        raise MeshValueError(f"ranks must be a positive integer, got {ranks!r}")
+    ranks = checked_count(ranks, "ranks", 1)
     kind = checked_device(device).type
     if kind == "cuda" and ranks > torch.cuda.device_count():
         raise MeshValueError(f"{ranks} ranks need as many GPUs; found {torch.cuda.device_count()}")
@@ -45,8 +45,7 @@ def launch(fn: Callable[..., T], ranks: int, *args: Any, device: str | torch.dev
     environment["PYTHONPATH"] = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)
     with tempfile.TemporaryDirectory(prefix="meshdp-") as name:
         folder = Path(name)
-        with open(folder / "job", "wb") as file:
-            cloudpickle.dump((fn, args), file)
+        (folder / "job").write_bytes(pickled((fn, args)))
         processes: list[subprocess.Popen] = []
         try:
             for rank in range(ranks):

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import require_choice
 from meshdp.comm._group import TRANSPORTS, Group, group_of
 from meshdp.errors import MeshValueError
 
@@ -32,8 +33,7 @@ def init(
     transport : "ring", "all_to_all" or "p2p"
         How this process exchanges rows from now on. All ranks must choose the same.
     """
-    if transport not in TRANSPORTS:
-        raise MeshValueError(f"transport must be one of {TRANSPORTS}, got {transport!r}")
+    require_choice(transport, "transport", TRANSPORTS)
     if not timeout > 0:
         raise MeshValueError(f"timeout must be positive, got {timeout}")
     place = checked_device(device)

@@ -9,12 +9,12 @@ import time
 import traceback
 from pathlib import Path
 
-import cloudpickle
 import torch
 import torch.distributed as dist
 
 from meshdp.comm._group import portable
 from meshdp.comm._start import init, start_process_group, use_loopback
+from meshdp.comm._unsigned import pickled
 
 _LINGER_SECONDS = 2.0
 
@@ -33,8 +33,7 @@ def _run(folder: Path, rank: int, size: int, device: str) -> None:
         fn, args = pickle.load(file)
     result = fn(device_mesh, *args)
     if rank == 0:
-        with open(folder / "result", "wb") as file:
-            cloudpickle.dump(result, file)
+        (folder / "result").write_bytes(pickled(result))
     # Rows that this rank has sent may still be on their way, so it stays until all are done.
     # A barrier would not do: it could pair with a collective that only some ranks called.
     store.set(f"done-{rank}", "1")
@@ -54,7 +53,7 @@ def _main() -> None:
     except BaseException as error:
         code = 1
         draft = folder / f"draft-{rank}"
-        draft.write_bytes(cloudpickle.dumps((portable(error), traceback.format_exc())))
+        draft.write_bytes(pickled((portable(error), traceback.format_exc())))
         draft.replace(folder / f"error-{rank}")
     sys.stdout.flush()
     sys.stderr.flush()

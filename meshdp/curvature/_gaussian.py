@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
-from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, in_3d, point_stencil
+from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
 from meshdp.curvature._mean import curvature_kernels
 from meshdp.errors import MeshValueError
 from meshdp.geometry._blocks import triangle_sums
-from meshdp.geometry._simplex import corner_angles, corner_areas, length, safe_divide, unit
+from meshdp.geometry._simplex import corner_angles, corner_areas, in_3d, length, safe_divide, unit
 from meshdp.kernels._fused import Fused
 from meshdp.sharded._placement import unwrap, wrap
 

@@ -15,13 +15,13 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
+from meshdp._arguments import checked_count, checked_path
 from meshdp.comm._group import group_of
 from meshdp.datapipes._transform import Compose, Sample
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
 from meshdp.fields._access import Key
-from meshdp.io._failures import checked_path, naming
+from meshdp.io._failures import naming
 from meshdp.io._read import is_readable, start_read
-from meshdp.transformations._pad import checked_count
 
 
 def _natural_order(path: Path) -> tuple[list, str]:

@@ -6,19 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from meshdp._arguments import require_choice
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Key, as_path, find, missing_key
+from meshdp.fields._access import GROUPS, Key, as_paths, find, missing_key, with_fields
 from meshdp.geometry._simplex import unit
 from meshdp.mesh import Mesh
-from meshdp.sampling._interpolate import with_fields
 from meshdp.spatial import signed_distance_field
-from meshdp.transformations._affine import _GROUPS
 
 
 def _check_place(store_as: str) -> None:
-    if store_as not in _GROUPS[:2]:
-        raise MeshValueError(f"store_as must be 'point_data' or 'cell_data', got {store_as!r}")
+    require_choice(store_as, "store_as", GROUPS[:2])
 
 
 def _stored(mesh: Mesh, group: str, fields: dict[Key, Any], overwrite: bool) -> Mesh:
@@ -115,7 +113,7 @@ class ComputeSDF(MeshTransform):
 
 def _without(mesh: Mesh, group: str, keys: Any) -> Any:
     data = getattr(mesh, group)
-    paths = [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+    paths = as_paths(keys)
     for path in paths:
         if find(data, path) is None:
             raise missing_key(path, {group: data})
@@ -131,7 +129,7 @@ class DropMeshFields(MeshTransform):
     global_data: Sequence[Key] = ()
 
     def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        return mesh.replace(**{g: _without(mesh, g, getattr(self, g)) for g in _GROUPS})
+        return mesh.replace(**{g: _without(mesh, g, getattr(self, g)) for g in GROUPS})
 
 
 @dataclass(eq=False)
@@ -147,7 +145,7 @@ class RenameMeshFields(MeshTransform):
 
     def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
         renamed = {}
-        for group in _GROUPS:
+        for group in GROUPS:
             data = _without(mesh, group, getattr(self, group))
             for old, new in getattr(self, group).items():
                 moved = {new: find(getattr(mesh, group), old)}

@@ -12,8 +12,9 @@ import torch
 
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
+from meshdp.fields._access import GROUPS
 from meshdp.mesh import Mesh
-from meshdp.transformations._affine import _GROUPS, Turning, _parameter
+from meshdp.transformations._affine import Turning, as_parameter
 
 
 def _check_range(ends: Any, name: str, lowest: float = -math.inf) -> None:
@@ -35,7 +36,7 @@ class _Linear(MeshTransform):
 
     @property
     def _options(self) -> dict[str, Any]:
-        names = "center", *(f"transform_{group}" for group in _GROUPS)
+        names = "center", *(f"transform_{group}" for group in GROUPS)
         return {name: getattr(self, name) for name in names}
 
 
@@ -102,7 +103,7 @@ class RandomTranslateMesh(MeshTransform):
 
     def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
         random, n_dims = Random(self.random_seed(mesh, sample, self.seed)), mesh.n_spatial_dims
-        reach = _parameter(mesh, self.max_offset, "max_offset", (), (n_dims,))
+        reach = as_parameter(mesh, self.max_offset, "max_offset", (), (n_dims,))
         if not (reach.isfinite() & (reach >= 0)).all():
             raise MeshValueError(f"max_offset must be finite and at least 0, got {self.max_offset}")
         shares = reach.new_tensor([random.uniform(-1, 1) for _ in range(n_dims)])

@@ -11,6 +11,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import ConcatDataset, Subset
 
+from meshdp._arguments import checked_count
 from meshdp.comm._group import Group, group_of
 from meshdp.datapipes._collate import collate_meshes
 from meshdp.datapipes._dataset import MeshDataset
@@ -18,7 +19,6 @@ from meshdp.datapipes._transform import mixed_seed
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._random import random_bits
-from meshdp.transformations._pad import checked_count
 
 
 def source_of(dataset: Any, index: int) -> tuple[Any, int]:

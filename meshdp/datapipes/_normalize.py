@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 import json
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_path, require_choice
 from meshdp.comm._group import Group, group_of
 from meshdp.datapipes._dataset import MeshDataset
 from meshdp.datapipes._loader import MeshLoader, source_of
@@ -24,10 +23,20 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
-from meshdp.fields._access import Key, as_path, expand_keys, find, key_name, missing_key
+from meshdp.fields._access import (
+    Key,
+    as_path,
+    as_paths,
+    expand_keys,
+    find,
+    key_name,
+    missing_key,
+    short_key,
+)
 from meshdp.fields._access import Path as KeyPath
-from meshdp.io._failures import checked_path, naming
+from meshdp.io._failures import naming
 from meshdp.mesh import Mesh
+from meshdp.storage._files import write_whole
 
 _SOURCES = {"points": "point_data", "cells": "cell_data", "global": "global_data"}
 _FORMAT = 1
@@ -93,11 +102,8 @@ class NormalizeMeshFields(MeshTransform):
         *,
         per_component: bool = True,
     ) -> None:
-        if data_source is not None and data_source not in _SOURCES:
-            raise MeshValueError(
-                f"data_source must be one of {list(_SOURCES)} or None, got {data_source!r}"
-            )
-        self.keys = [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+        require_choice(data_source, "data_source", (*_SOURCES, None))
+        self.keys = as_paths(keys)
         self.data_source, self.per_component = data_source, per_component
         self.statistics: dict[Key, Statistics] = {}
 
@@ -167,16 +173,16 @@ class NormalizeMeshFields(MeshTransform):
         self.statistics = {}
         for path, part in totals.items():
             std = (part.squares / part.n).sqrt()
-            self.statistics[_short(path)] = Statistics(part.mean, std.masked_fill(std == 0, 1))
+            self.statistics[short_key(path)] = Statistics(part.mean, std.masked_fill(std == 0, 1))
         return self
 
     def _statistics_for(self, x: Tensor, key: Key) -> Statistics:
         if not self.statistics:
             raise MeshValueError("NormalizeMeshFields has no statistics: call fit, or use load")
-        if _short(key) not in self.statistics:
+        if short_key(key) not in self.statistics:
             known = ", ".join(map(key_name, self.statistics))
             raise MeshKeyError(f"no statistics for {key_name(key)}: there are some for {known}")
-        mean, std = self.statistics[_short(key)]
+        mean, std = self.statistics[short_key(key)]
         if x.shape[x.ndim - mean.ndim :] != mean.shape:
             raise MeshValueError(
                 f"field {key_name(key)} has shape {tuple(x.shape)}, but was fitted on rows of "
@@ -234,7 +240,7 @@ class NormalizeMeshFields(MeshTransform):
                 )
                 if mean.shape != std.shape or not ((mean + std).isfinite() & (std > 0)).all():
                     raise ValueError(f"{entry['key']} needs a finite mean and a positive std")
-                loaded.statistics[_short(tuple(entry["key"]))] = Statistics(mean, std)
+                loaded.statistics[short_key(tuple(entry["key"]))] = Statistics(mean, std)
         except (KeyError, TypeError, ValueError) as error:
             raise MeshValueError(f"not a state of NormalizeMeshFields: {error!r}") from None
         self.__dict__.update(loaded.__dict__)
@@ -247,15 +253,10 @@ class NormalizeMeshFields(MeshTransform):
         if not self.statistics:
             raise MeshValueError("NormalizeMeshFields has no statistics to save: call fit")
         file, text = checked_path(path), json.dumps(self.state_dict(), indent=1).encode()
-        draft = Path(file.parent, f".{file.name}.{uuid.uuid4().hex}")
         with naming(file):
             if not overwrite and file.exists() and file.read_bytes() != text:
                 raise MeshFileExistsError("already exists: pass overwrite=True")
-            try:
-                draft.write_bytes(text)
-                draft.replace(file)
-            finally:
-                draft.unlink(missing_ok=True)
+            write_whole(file, text)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> NormalizeMeshFields:
@@ -269,9 +270,4 @@ class NormalizeMeshFields(MeshTransform):
         return transform
 
     def __repr__(self) -> str:
-        return f"NormalizeMeshFields({[_short(key) for key in self.keys]}, {self.data_source!r})"
-
-
-def _short(key: Key) -> Key:
-    path = as_path(key)
-    return path[0] if len(path) == 1 else path
+        return f"NormalizeMeshFields({[short_key(key) for key in self.keys]}, {self.data_source!r})"

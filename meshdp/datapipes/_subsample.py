@@ -8,15 +8,22 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Key, find, key_name, map_fields, resolve_field, select_rows
+from meshdp.fields._access import (
+    Key,
+    find,
+    key_name,
+    map_fields,
+    resolve_field,
+    select_rows,
+    with_source_ids,
+)
 from meshdp.mesh import Mesh
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of, place, row_ids, wrap
 from meshdp.sharded._random import random_bits
-from meshdp.transformations._pad import checked_count
-from meshdp.transformations._repartition import with_source_ids
 
 
 def _evenly(ids: Tensor) -> Tensor:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from tensordict import TensorDict, is_non_tensor
+from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
+from meshdp._arguments import require_choice
+from meshdp.comm._unsigned import SIGNED
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
-from meshdp.sharded._placement import is_sharded, place_like
-from meshdp.sharded._rows import SIGNED
+from meshdp.sharded._placement import is_sharded, place_like, row_ids
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -20,6 +21,7 @@ Key = str | tuple[str, ...]
 Path = tuple[str, ...]
 Field = Tensor | Key
 
+GROUPS = ("point_data", "cell_data", "global_data")
 # These fields are ids: carried, never averaged, and skipped by conversions.
 ID_KEYS = (("patch_id",), ("source_cell",), ("source_point",))
 
@@ -31,8 +33,18 @@ def as_path(key: Key) -> Path:
     return path
 
 
+def as_paths(keys: Key | Iterable[Key]) -> list[Path]:
+    """A string is one key. Any other iterable, a tuple too, is several."""
+    return [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+
+
+def short_key(key: Key) -> Key:
+    """A top-level field's key as a string, and a nested one's as a tuple."""
+    return key[0] if isinstance(key, tuple) and len(key) == 1 else key
+
+
 def key_name(key: Key) -> str:
-    return repr(key[0] if isinstance(key, tuple) and len(key) == 1 else key)
+    return repr(short_key(key))
 
 
 def leaves(data: TensorDict) -> list[tuple[Path, Tensor]]:
@@ -82,9 +94,9 @@ def find(data: TensorDict, key: Key) -> Any:
 
 
 def expand_keys(data: TensorDict, keys: Key | Iterable[Key], name: str) -> list[Path]:
-    """The paths of the leaves at or under each key. A string is one key; a missing key raises."""
+    """The paths of the leaves at or under each key. A missing key raises."""
     paths = []
-    for path in map(as_path, [keys] if isinstance(keys, str) else keys):
+    for path in as_paths(keys):
         if find(data, path) is None:
             raise missing_key(path, {name: data})
         paths += [p for p, _ in leaves(data) if p[: len(path)] == path]
@@ -101,8 +113,7 @@ def missing_key(key: Key, groups: dict[str, TensorDict]) -> MeshKeyError:
 
 def resolve_field(mesh: Mesh, field: Field, data_source: str | None = None) -> tuple[Tensor, str]:
     """A field's values, laid out like their rows, and whether those are "points" or "cells"."""
-    if data_source not in (None, "points", "cells"):
-        raise MeshValueError(f"data_source must be 'points', 'cells' or None, got {data_source!r}")
+    require_choice(data_source, "data_source", (None, "points", "cells"))
     rows = {"points": mesh.points, "cells": mesh.cells}
     data = {"points": mesh.point_data, "cells": mesh.cell_data}
     sources = [data_source] if data_source else list(rows)
@@ -136,3 +147,30 @@ def mean_dtype(dtype: torch.dtype) -> torch.dtype:
 def wide_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype in which sums accumulate."""
     return torch.complex128 if dtype.is_complex else torch.float64
+
+
+def with_fields(
+    data: TensorDict,
+    name: str,
+    fields: Mapping[Any, Any],
+    overwrite: bool,
+    advice: str = "pass overwrite_keys=True",
+) -> TensorDict:
+    """A copy of the container `data` with these fields. One that would replace another raises."""
+    result = data.copy()
+    for key, value in fields.items():
+        path = as_path(key)
+        for taken in (path[:n] for n in range(1, len(path) + 1)):
+            existing = find(result, taken)
+            is_group = isinstance(existing, TensorDictBase) and not is_non_tensor(existing)
+            if existing is not None and (taken == path or not is_group):
+                if not overwrite:
+                    raise MeshValueError(f"{name} already has {key_name(taken)}: {advice}")
+                result.del_(taken)
+        result.set(path, value)
+    return result
+
+
+def with_source_ids(data: TensorDict, key: str, rows: Tensor) -> TensorDict:
+    """`data`, with the row ids under `key` unless it has that key."""
+    return data if key in data else data.copy().set(key, row_ids(rows))

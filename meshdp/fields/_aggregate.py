@@ -5,11 +5,12 @@ import math
 import torch
 from torch import Tensor
 
+from meshdp.comm._unsigned import SIGNED
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import mean_dtype, wide_dtype
 from meshdp.sharded._indexed import check_ids
 from meshdp.sharded._placement import blank_like
-from meshdp.sharded._rows import SIGNED, first_column
+from meshdp.sharded._rows import first_column
 
 
 def packed(x: Tensor, dtype: torch.dtype) -> Tensor:

@@ -9,17 +9,17 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.errors import MeshValueError
+from meshdp._arguments import require_choice
+from meshdp.comm._unsigned import SIGNED
 from meshdp.fields._access import (
     ID_KEYS,
     Key,
     expand_keys,
-    find,
-    key_name,
     leaves,
     mean_dtype,
     select_rows,
     wide_dtype,
+    with_fields,
 )
 from meshdp.fields._aggregate import (
     packed,
@@ -29,7 +29,6 @@ from meshdp.fields._aggregate import (
     to_columns,
     to_rows,
 )
-from meshdp.sharded._rows import SIGNED
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -94,20 +93,10 @@ def _converted(
     convert: Callable[[Tensor, bool], Tensor],
 ) -> TensorDict:
     label_paths = expand_keys(source, labels, names[0])
-    fields = [(path, x) for path, x in leaves(source) if path not in ID_KEYS]
-    result = target.copy()
-    for path, _ in fields:
-        for taken in (path[:n] for n in range(1, len(path) + 1)):
-            existing = find(result, taken)
-            if existing is not None and (taken == path or isinstance(existing, Tensor)):
-                if not overwrite:
-                    raise MeshValueError(
-                        f"{names[1]} already has {key_name(taken)}: pass overwrite_keys=True"
-                    )
-                result.del_(taken)
-    for path, x in fields:
-        result.set(path, convert(x, path in label_paths))
-    return result
+    fields = {
+        path: convert(x, path in label_paths) for path, x in leaves(source) if path not in ID_KEYS
+    }
+    return with_fields(target, names[1], fields, overwrite)
 
 
 def cell_data_to_point_data(
@@ -132,8 +121,7 @@ def cell_data_to_point_data(
     Integer means are float64, unused points get 0, and ids such as `patch_id` are skipped. Only
     partial sums at ghost points are sent.
     """
-    if weighting not in ("unweighted", "area"):
-        raise MeshValueError(f"weighting must be 'unweighted' or 'area', got {weighting!r}")
+    require_choice(weighting, "weighting", ("unweighted", "area"))
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
         return (

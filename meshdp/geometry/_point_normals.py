@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from meshdp.errors import MeshValueError
+from meshdp._arguments import require_choice
 from meshdp.geometry import _simplex
 from meshdp.geometry._blocks import triangle_sums
 from meshdp.geometry._evaluate import per_point
@@ -63,8 +63,7 @@ def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
     area gets zero. Sends ghost points one way, and partial sums the other.
     """
     require_hypersurface(mesh, "normals")
-    if weighting not in _WEIGHTINGS:
-        raise MeshValueError(f"weighting must be one of {list(_WEIGHTINGS)}, got {weighting!r}")
+    require_choice(weighting, "weighting", _WEIGHTINGS)
     (by_angle, by_area), dtype = _WEIGHTINGS[weighting], mesh.points.dtype
     is_hot = mesh.n_spatial_dims == 3 and dtype in KERNEL_DTYPES
 

@@ -7,15 +7,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from meshdp.neighbors._rows import offsets_of, runs
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import unwrap, wrap
-
-
-def offsets_of(sizes: Tensor) -> Tensor:
-    """Zero, then the running sum."""
-    offsets = torch.zeros(len(sizes) + 1, dtype=torch.int64, device=sizes.device)
-    torch.cumsum(sizes, 0, out=offsets[1:])
-    return offsets
 
 
 def enumerate_runs(sizes: Tensor) -> tuple[Tensor, Tensor]:
@@ -47,8 +41,7 @@ class Ragged:
 
     def positions(self, rows: Tensor) -> Tensor:
         """Where the values of these rows are."""
-        run, position = enumerate_runs(self.sizes[rows])
-        return position.add_(self.offsets[rows][run])
+        return runs(self.offsets[rows], self.sizes[rows])
 
     def take(self, rows: Tensor) -> Ragged:
         return Ragged(self.sizes[rows], self.values[self.positions(rows)])

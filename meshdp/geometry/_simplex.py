@@ -24,12 +24,24 @@ def safe_divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(is_zero, 0, a / b.masked_fill(is_zero, 1))
 
 
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b).sum(-1, keepdim=True)
+
+
 def length(vectors: Tensor) -> Tensor:
+    """The norm over the last dimension, whose derivatives at zero are zero."""
     return safe_sqrt((vectors * vectors).sum(-1))
 
 
 def unit(vectors: Tensor) -> Tensor:
     return safe_divide(vectors, length(vectors).unsqueeze(-1))
+
+
+def in_3d(vectors: Tensor) -> Tensor:
+    """Contiguous rows, padded with zeros to three columns."""
+    if vectors.shape[-1] == 3:
+        return vectors.contiguous()
+    return torch.nn.functional.pad(vectors, (0, 3 - vectors.shape[-1]))
 
 
 def edges_of(corners: Tensor) -> Tensor:

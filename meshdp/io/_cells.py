@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshFileError
-from meshdp.geometry._ragged import Ragged, moved, offsets_of
+from meshdp.geometry._ragged import Ragged, moved
 from meshdp.io._cell_types import CELL_TYPES, LAGRANGE
 from meshdp.io._piece import MOST_POLYHEDRON_CORNERS, POLYHEDRON, Piece
 from meshdp.mesh._checks import as_tensor
+from meshdp.neighbors._rows import offsets_of
 from meshdp.sharded._layout import Layout
 
 

@@ -1,6 +1,5 @@
 """One clear error, with the path in it, on every rank."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,16 +12,8 @@ from meshdp.errors import (
     MeshFileNotFoundError,
     MeshMemoryError,
     MeshOSError,
-    MeshTypeError,
     RankError,
 )
-
-
-def checked_path(path: Any) -> Path:
-    try:
-        return Path(os.fsdecode(path)).expanduser()
-    except (TypeError, RuntimeError):
-        raise MeshTypeError(f"expected a path, got {path!r:.80}") from None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from meshdp.fields._access import short_key
 from meshdp.io._piece import FieldInfo, FileInfo, Request
 from meshdp.mesh import Mesh
 from meshdp.storage._arrays import Array, check_size
@@ -26,7 +27,7 @@ def describe(path: Path) -> FileInfo:
 
     def listed(tree: dict, skip: int) -> dict:
         return {
-            key if len(key) > 1 else key[0]: (
+            short_key(key): (
                 FieldInfo(x.dtype, x.shape[skip:]) if isinstance(x, Array) else FieldInfo(None, ())
             )
             for key, x in walk(tree)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import pickle
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 from tensordict import NonTensorData, is_non_tensor
 from torch import Tensor
 
-from meshdp.comm._group import as_bytes
+from meshdp.comm._unsigned import pickled
 from meshdp.errors import MeshFileError
 from meshdp.fields._access import Path, as_path, key_name
 from meshdp.io._cell_types import CELL_TYPES
@@ -31,7 +30,7 @@ def agreed_piece(piece: Piece | None, request: Request) -> Piece:
             piece.point_data = _wanted(piece.point_data, request)
             piece.cell_data = _wanted(piece.cell_data, request)
             piece.global_data = {key: _global_value(x) for key, x in piece.global_data.items()}
-            sample = _pickled(_without_rows(piece)) if group.size > 1 else b""
+            sample = pickled(_without_rows(piece)) if group.size > 1 else b""
     if group.size == 1 and piece is not None:
         return piece
     holders = [r for r, (n,) in enumerate(group.all_gather_ints([piece is not None])) if n]
@@ -103,24 +102,3 @@ def check_lengths(piece: Piece, n_cells: int) -> None:
                 raise MeshFileError(
                     f"field {key_name(key)} has shape {tuple(x.shape)} for {n} {rows}"
                 )
-
-
-class _Pickler(pickle.Pickler):
-    """torch's own pickles of uint16, uint32 and uint64 tensors don't load."""
-
-    def reducer_override(self, x: Any) -> Any:
-        if not isinstance(x, Tensor):
-            return NotImplemented
-        return _tensor_of, (as_bytes(x).numpy(), x.dtype, tuple(x.shape))
-
-
-def _tensor_of(data: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> Tensor:
-    x = torch.empty(shape, dtype=dtype, device="cpu")
-    as_bytes(x).copy_(torch.from_numpy(data))
-    return x
-
-
-def _pickled(piece: Piece) -> bytes:
-    buffer = io.BytesIO()
-    _Pickler(buffer).dump(piece)
-    return buffer.getvalue()

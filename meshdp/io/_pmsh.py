@@ -22,6 +22,7 @@ from torch import Tensor
 
 from meshdp.comm._group import as_bytes
 from meshdp.errors import MeshFileError, MeshValueError
+from meshdp.fields._access import GROUPS
 from meshdp.io._assemble import nested
 from meshdp.io._failures import agreed_on
 from meshdp.io._piece import FieldInfo, FileInfo, Request
@@ -30,7 +31,6 @@ from meshdp.mesh import Mesh
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import is_sharded, unwrap, wrap
 from meshdp.storage._arrays import NPY_TYPES
-from meshdp.storage._manifest import GROUPS
 from meshdp.storage._save import json_value
 
 _META, _INNER, _PATCH_NAMES = "meta.json", "_tensordict", "patch_names"

@@ -17,6 +17,7 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count, checked_path
 from meshdp.comm._group import SOLO, group_of
 from meshdp.errors import (
     MeshFileError,
@@ -25,9 +26,9 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
-from meshdp.fields._access import Key, as_path, find, key_name, leaves
+from meshdp.fields._access import Key, as_paths, find, key_name, leaves
 from meshdp.io._assemble import assemble, nested
-from meshdp.io._failures import agreed_on, checked_path, naming
+from meshdp.io._failures import agreed_on, naming
 from meshdp.io._formats import Format, format_of
 from meshdp.io._piece import FieldInfo, FileInfo, Request
 from meshdp.mesh import Mesh
@@ -87,8 +88,8 @@ def start_read(
         request = Request(group, _checked_keys(fields), manifold_dim)
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
-        if manifold_dim is not None and (not isinstance(manifold_dim, int) or manifold_dim < 0):
-            raise MeshValueError(f"manifold_dim must be 0, 1, 2 or 3, got {manifold_dim!r}")
+        if manifold_dim is not None:
+            checked_count(manifold_dim, "manifold_dim")
         with naming(file):
             held = [_read_own_part(file, request)]
     except Exception as error:
@@ -136,11 +137,11 @@ def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> 
     group, file, info = group_of(device_mesh), checked_path(path), None
     with agreed_on(file, group):
         if group.rank == 0:
-            kind = _existing_format(file)
+            kind = existing_format(file)
             if hasattr(kind.module, "describe"):
                 with _unpacked(file, kind) as plain:
                     info = kind.module.describe(plain)
-            info = info or _describe_mesh(read(file))
+            info = info or describe_mesh(read(file))
     found: Any = group.broadcast_object(info)
     return found
 
@@ -150,10 +151,10 @@ def _checked_keys(fields: Any) -> tuple[tuple[str, ...], ...] | None:
         return None
     if not isinstance(fields, Iterable):
         raise MeshTypeError(f"fields must be a list of keys, got {fields!r}")
-    return tuple(sorted({as_path(k) for k in ([fields] if isinstance(fields, str) else fields)}))
+    return tuple(sorted(set(as_paths(fields))))
 
 
-def _existing_format(path: Path) -> Format:
+def existing_format(path: Path) -> Format:
     if not path.exists():
         raise MeshFileNotFoundError("no such file")
     kind = format_of(path)
@@ -182,7 +183,7 @@ def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
 
 
 def _read_own_part(path: Path, request: Request) -> Any:
-    kind = _existing_format(path)
+    kind = existing_format(path)
     if kind.ranged and not kind.gzipped:
         return getattr(kind.module, "start", kind.module.read)(path, request)
     if request.group.rank:
@@ -221,7 +222,7 @@ def _check_found(mesh: Mesh, request: Request) -> None:
             raise MeshKeyError(f"no field {key_name(key)}: the file has {names}")
 
 
-def _describe_mesh(mesh: Mesh) -> FileInfo:
+def describe_mesh(mesh: Mesh) -> FileInfo:
     def listed(data: TensorDict, skip: int, path: tuple[str, ...] = ()) -> dict[Key, FieldInfo]:
         found: dict[Key, FieldInfo] = {}
         for name in sorted(data.keys()):

@@ -14,12 +14,13 @@ from torch import Tensor
 
 from meshdp.fields._access import ID_KEYS, Path, wide_dtype
 from meshdp.geometry._polygons import Coordinates, triangulate
-from meshdp.geometry._ragged import Ragged, enumerate_runs, offsets_of
+from meshdp.geometry._ragged import Ragged, enumerate_runs
 from meshdp.io._cell_types import CELL_TYPES, QUADRATIC_POLYGON, CellType
 from meshdp.io._cells import Cells
 from meshdp.io._piece import POLYGON, POLYHEDRON, STRIP
 from meshdp.kernels._launch import launch, load
 from meshdp.kernels._memory import empty
+from meshdp.neighbors._rows import offsets_of
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of

@@ -17,12 +17,11 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
 from meshdp.errors import MeshFileError, MeshTypeError
-from meshdp.fields._access import key_name
+from meshdp.fields._access import GROUPS, key_name
 from meshdp.io._piece import Piece
 from meshdp.io._sections import own_rows
 from meshdp.mesh import Mesh
 from meshdp.storage._arrays import NPY_TYPES, dtype_name
-from meshdp.storage._manifest import GROUPS
 
 _NOTES, _PATCH_NAMES = "meshdp_notes", "patch_names"
 

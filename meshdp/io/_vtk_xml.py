@@ -15,7 +15,7 @@ from torch import Tensor
 
 from meshdp.errors import MeshFileError
 from meshdp.fields._access import Path as Key
-from meshdp.fields._access import key_name
+from meshdp.fields._access import key_name, short_key
 from meshdp.io._piece import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
 from meshdp.io._xml_arrays import Array
 from meshdp.io._xml_parts import CellRun, Dataset, Part, open_dataset
@@ -82,7 +82,7 @@ def describe(path: Path) -> FileInfo:
     groups = [_schema(parts, "point_data"), _schema(parts, "cell_data")]
     groups.append({key: array.global_info() for key, array in arrays.items()})
     points, cells, others = (
-        {key if len(key) > 1 else key[0]: x for key, x in sorted(data.items()) if key not in hidden}
+        {short_key(key): x for key, x in sorted(data.items()) if key not in hidden}
         for data in groups
     )
     stored = sum(part.n_points for part in parts), sum(part.n_cells for part in parts)

@@ -16,6 +16,7 @@ from typing import Any
 
 import torch
 
+from meshdp._arguments import checked_path
 from meshdp.errors import (
     MeshError,
     MeshFileExistsError,
@@ -24,9 +25,10 @@ from meshdp.errors import (
     MeshTypeError,
     RankError,
 )
-from meshdp.io._failures import agreed_on, checked_path, naming
+from meshdp.io._failures import agreed_on, naming
 from meshdp.io._formats import Format, format_of
 from meshdp.mesh import Mesh
+from meshdp.storage._files import sync
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE, for Linux's renameat2
 
@@ -121,7 +123,7 @@ def _gzipped(plain: Path) -> Path:
 
 def _commit(staged: Path, target: Path, kind: Format, overwrite: bool) -> None:
     for path in staged.parent.rglob("*"):
-        _sync(path)  # a full disk may show only now
+        sync(path)  # a full disk may show only now
     _check_target(target, kind, overwrite)
     old: list[Path] = []
     if target.exists():
@@ -134,7 +136,7 @@ def _commit(staged: Path, target: Path, kind: Format, overwrite: bool) -> None:
         _replace(path, target.parent / path.name)
     _replace(staged, target)
     with suppress(OSError):  # some file systems can't sync a folder
-        _sync(target.parent)
+        sync(target.parent)
     killed = re.compile(re.escape(_stage_prefix(target)) + "[0-9a-f]{8}")
     old += [path for path in target.parent.iterdir() if killed.fullmatch(path.name)]
     for path in old:
@@ -142,14 +144,6 @@ def _commit(staged: Path, target: Path, kind: Format, overwrite: bool) -> None:
             shutil.rmtree(path, ignore_errors=True)
         elif path.name not in {new.name for new in beside}:
             path.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 def _replace(source: Path, target: Path) -> None:

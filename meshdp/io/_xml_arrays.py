@@ -19,6 +19,7 @@ from meshdp.fields._access import as_path
 from meshdp.io._piece import FieldInfo
 from meshdp.io._xml_bytes import Plain, Raw, Text, open_payload
 from meshdp.io._xml_scan import Document, Element
+from meshdp.storage._arrays import dtype_name
 
 TYPES = {
     f"{name}{bits}": getattr(torch, f"{name.lower()}{bits}")
@@ -36,10 +37,6 @@ STORED_AS = {
 _ALIASES = {"String": "UInt8", "Bit": "UInt8", "vtkIdType": "Int64", "IdType": "Int64"}
 _TEXT_STEP = 1 << 19
 _BARE_EXPONENT = re.compile(rb"(?<=[0-9.])(?=[+-][0-9]{3})")  # Fortran's 1.0-100
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class Words:

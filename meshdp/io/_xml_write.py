@@ -22,7 +22,7 @@ from meshdp.fields._access import key_name, leaves
 from meshdp.io import _piece as vtk
 from meshdp.io._ghosts import ghost_cells_of
 from meshdp.io._xml_append import Appender
-from meshdp.io._xml_arrays import STORED_AS, TYPES, dtype_name
+from meshdp.io._xml_arrays import STORED_AS, TYPES
 from meshdp.io._xml_parts import INDEX_KINDS, dataset_of, piece_files
 from meshdp.io._xml_scan import NOTE, scan
 from meshdp.mesh import Mesh
@@ -30,6 +30,7 @@ from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import unwrap
 from meshdp.sharded._rows import take_rows
+from meshdp.storage._arrays import dtype_name
 
 PATCH_NAMES, POINT_IDS = "patch_names", "vtkGlobalPointIds"
 SIMPLEX_TYPES = (vtk.VERTEX, vtk.LINE, vtk.TRIANGLE, vtk.TETRAHEDRON)

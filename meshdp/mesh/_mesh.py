@@ -24,6 +24,7 @@ from meshdp import (
     visualization,
 )
 from meshdp.comm._group import Group
+from meshdp.comm._unsigned import picklable
 from meshdp.errors import MeshTypeError
 from meshdp.fields._access import key_name, leaves, map_fields
 from meshdp.mesh import _building, _checks
@@ -39,7 +40,6 @@ from meshdp.sharded._placement import (
     unwrap,
 )
 from meshdp.sharded._plan import check_range, index_range
-from meshdp.sharded._rows import picklable
 from meshdp.storage import _load, _save
 from meshdp.transformations import _distribution, _pad
 

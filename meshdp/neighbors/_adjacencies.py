@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp._arguments import checked_count
 from meshdp.kernels._launch import launch, launch_scatter, load
 from meshdp.kernels._memory import empty, zeros
 from meshdp.neighbors._adjacency import Adjacency
@@ -32,18 +31,6 @@ from meshdp.sharded._rows import narrowed
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-
-
-def checked_count(value: Any, name: str, low: int, high: int | None = None) -> int:
-    """A caller's integer argument, checked for range."""
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise MeshTypeError(f"{name} must be an integer, got {value!r}") from None
-    if count < low or (high is not None and count > high):
-        allowed = f"at least {low}" if high is None else f"from {low} to {high} for these cells"
-        raise MeshValueError(f"{name} must be {allowed}, got {count}")
-    return count
 
 
 def _at_corners(mesh: Mesh, kernel: Any, each: int) -> tuple[Tensor, Tensor]:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import ID_KEYS, Path, map_items, select_rows
 from meshdp.fields._aggregate import scatter_aggregate
 from meshdp.fields._convert import point_mean_at_cells
-from meshdp.neighbors._adjacencies import checked_count, get_cell_to_cells_adjacency
+from meshdp.neighbors._adjacencies import get_cell_to_cells_adjacency
 from meshdp.neighbors._faces import Faces, faces_of
 from meshdp.neighbors._rows import runs
 from meshdp.neighbors._star import to_global
@@ -22,11 +23,6 @@ if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
 _AGGREGATIONS = ("mean", "area_weighted", "sum", "min", "max")
-
-
-def _require_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise MeshValueError(f"{name} must be one of {list(choices)}, got {value!r}")
 
 
 def _from_parents(mesh: Mesh, faces: Faces, kept: Tensor, layout: Layout, how: str) -> dict:
@@ -80,8 +76,8 @@ def get_facet_mesh(
     """
     d = mesh.n_manifold_dims
     codimension = checked_count(manifold_codimension, "manifold_codimension", 0, d)
-    _require_choice("data_source", data_source, ("cells", "points"))
-    _require_choice("data_aggregation", data_aggregation, _AGGREGATIONS)
+    require_choice(data_source, "data_source", ("cells", "points"))
+    require_choice(data_aggregation, "data_aggregation", _AGGREGATIONS)
     if data_source == "points" and data_aggregation != "mean":
         raise MeshValueError(f"point fields take only the 'mean', got {data_aggregation!r}")
     faces = faces_of(mesh, d + 1 - codimension)
@@ -125,7 +121,7 @@ def to_point_cloud(mesh: Mesh, *, point_source: str = "vertices") -> Mesh:
 
     Differentiable.
     """
-    _require_choice("point_source", point_source, ("vertices", "cell_centroids"))
+    require_choice(point_source, "point_source", ("vertices", "cell_centroids"))
     none = wrap_local(unwrap(mesh.cells).new_empty(0, 1), mesh._group)
     if point_source == "vertices":
         return mesh.replace(cells=none, cell_data={})

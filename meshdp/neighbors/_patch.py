@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import map_fields
-from meshdp.neighbors._adjacencies import checked_count, get_point_to_cells_adjacency
+from meshdp.neighbors._adjacencies import get_point_to_cells_adjacency
 from meshdp.neighbors._rows import spread_rows
 from meshdp.neighbors._star import halo_of
 from meshdp.sharded._collectives import replicated
@@ -65,10 +66,7 @@ class LocalPatch:
 
     def _halo_for(self, x: Tensor, data_source: str | None, is_whole: bool = False) -> Halo:
         """The halo whose rows `x` has on every rank."""
-        if data_source not in (None, *self._halos):
-            raise MeshValueError(
-                f"data_source must be 'points', 'cells' or None, got {data_source!r}"
-            )
+        require_choice(data_source, "data_source", (None, *self._halos))
         names = [data_source] if data_source else list(self._halos)
         sizes = {n: h._layout.total if is_whole else h.n_rows for n, h in self._halos.items()}
         is_tensor = isinstance(x, Tensor) and x.ndim > 0 and (is_whole or not is_sharded(x))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
@@ -14,7 +16,6 @@ from meshdp.primitives._build import (
     Device,
     Target,
     columns,
-    count,
     finite,
     length,
     per_axis,
@@ -76,7 +77,10 @@ def box_surface(
 
     `n` and `size` are one number or three. The default is the unit cube, in 12 triangles.
     """
-    (nx, ny, nz), extent = per_axis(count, "n", n, 3), per_axis(length, "size", size, 3)
+    (nx, ny, nz), extent = (
+        per_axis(partial(checked_count, low=1), "n", n, 3),
+        per_axis(length, "size", size, 3),
+    )
     target = Target(dtype, device, device_mesh)
     high = target.floats(extent[1:]).expand(nx + 1, 2)
     return _loft(target, extent[0] * target.steps(nx), torch.zeros_like(high), high, ny, nz)
@@ -103,7 +107,7 @@ def ahmed_body(
     slant_angle : float
         In radians, from 0 up to π/2.
     """
-    nz, angle = count("n", n), finite("slant_angle", slant_angle)
+    nz, angle = checked_count(n, "n", 1), finite(slant_angle, "slant_angle")
     if not 0 <= angle < math.pi / 2:
         raise MeshValueError(f"slant_angle must be in radians, from 0 up to π/2; got {angle}")
     target, nose = Target(dtype, device, device_mesh), _AHMED_NOSE_RADIUS

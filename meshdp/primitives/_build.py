@@ -1,7 +1,6 @@
 """Building a mesh from formulas for its rows, so that a rank evaluates only the rows it owns."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -100,17 +99,7 @@ def strips(left: Tensor, right: Tensor) -> Tensor:
     return columns(a, b, c, a, c, d)
 
 
-def count(name: str, value: int, least: int = 1) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise MeshTypeError(f"{name} must be an integer, got {value!r}") from None
-    if number < least:
-        raise MeshValueError(f"{name} must be at least {least}, got {number}")
-    return number
-
-
-def finite(name: str, value: float) -> float:
+def finite(value: float, name: str) -> float:
     try:
         number = float(value)
     except (TypeError, ValueError):
@@ -120,17 +109,17 @@ def finite(name: str, value: float) -> float:
     return number
 
 
-def length(name: str, value: float) -> float:
-    number = finite(name, value)
+def length(value: float, name: str) -> float:
+    number = finite(value, name)
     if number <= 0:
         raise MeshValueError(f"{name} must be positive, got {number}")
     return number
 
 
-def per_axis(check: Callable[[str, Any], Any], name: str, value: Any, n_axes: int) -> list:
+def per_axis(check: Callable[[Any, str], Any], name: str, value: Any, n_axes: int) -> list:
     """One checked value for each axis, from one for all or a sequence."""
     value = value.tolist() if hasattr(value, "tolist") else value
     values = list(value) if isinstance(value, (list, tuple)) else [value] * n_axes
     if len(values) != n_axes:
         raise MeshValueError(f"{name} must be one number or {n_axes}, got {value!r}")
-    return [check(name, item) for item in values]
+    return [check(item, name) for item in values]

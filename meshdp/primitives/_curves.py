@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
@@ -14,7 +15,6 @@ from meshdp.primitives._build import (
     Device,
     Target,
     columns,
-    count,
     finite,
     length,
     per_axis,
@@ -49,7 +49,7 @@ def line(
     )
     if not len(a):
         raise MeshValueError("start and end need at least one coordinate")
-    return _curve(target, count("n", n), len(a), lambda t: torch.lerp(a, b, t[:, None]))
+    return _curve(target, checked_count(n, "n", 1), len(a), lambda t: torch.lerp(a, b, t[:, None]))
 
 
 def circle(
@@ -61,12 +61,12 @@ def circle(
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
     """A regular `n`-gon in 2D, anticlockwise from (radius, 0), so its normals point outward."""
-    radius = length("radius", radius)
+    radius = length(radius, "radius")
 
     def at(t: Tensor) -> Tensor:
         return radius * columns((math.tau * t).cos(), (math.tau * t).sin())
 
-    return _curve(Target(dtype, device, device_mesh), count("n", n, 3), 2, at, closed=True)
+    return _curve(Target(dtype, device, device_mesh), checked_count(n, "n", 3), 2, at, closed=True)
 
 
 def helix(
@@ -80,10 +80,10 @@ def helix(
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
     """`n` segments that wind anticlockwise round the z axis, rising by `pitch` in each turn."""
-    radius, pitch, turns = length("radius", radius), finite("pitch", pitch), length("turns", turns)
+    radius, pitch, turns = length(radius, "radius"), finite(pitch, "pitch"), length(turns, "turns")
 
     def at(t: Tensor) -> Tensor:
         angle = math.tau * turns * t
         return columns(radius * angle.cos(), radius * angle.sin(), pitch * turns * t)
 
-    return _curve(Target(dtype, device, device_mesh), count("n", n), 3, at)
+    return _curve(Target(dtype, device, device_mesh), checked_count(n, "n", 1), 3, at)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
@@ -14,7 +15,6 @@ from meshdp.primitives._build import (
     Device,
     Target,
     columns,
-    count,
     length,
     per_axis,
     strips,
@@ -22,7 +22,7 @@ from meshdp.primitives._build import (
 
 
 def _grid(target: Target, nx: int, ny: int, size: float | Sequence[float], n_dims: int) -> Mesh:
-    nx, ny = count("nx", nx), count("ny", ny)
+    nx, ny = checked_count(nx, "nx", 1), checked_count(ny, "ny", 1)
     width, height = per_axis(length, "size", size, 2)
     y, z = height * target.steps(ny), target.floats(0)
     first = strips(target.ids(ny + 1), target.ids(ny + 1) + ny + 1).view(-1)
@@ -76,7 +76,7 @@ def disk(
 
     Point 0 is the centre, and the k-th ring round it has 6k points.
     """
-    n, radius = count("n_rings", n_rings), length("radius", radius)
+    n, radius = checked_count(n_rings, "n_rings", 1), length(radius, "radius")
     if n_spatial_dims not in (2, 3):
         raise MeshValueError(f"n_spatial_dims must be 2 or 3, got {n_spatial_dims!r}")
     target = Target(dtype, device, device_mesh)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
@@ -13,7 +14,6 @@ from meshdp.primitives._build import (
     Device,
     Target,
     columns,
-    count,
     length,
     strips,
 )
@@ -49,10 +49,12 @@ def uv_sphere(
 
     The first point is the north pole and the last is the south pole.
     """
-    radius, target = length("radius", radius), Target(dtype, device, device_mesh)
-    theta = math.pi * target.steps(count("n_theta", n_theta, 2))[1:-1]
+    radius, target = length(radius, "radius"), Target(dtype, device, device_mesh)
+    theta = math.pi * target.steps(checked_count(n_theta, "n_theta", 2))[1:-1]
     r, z = radius * theta.sin(), radius * theta.cos()
-    return _revolve(target, r, z, count("n_phi", n_phi, 3), target.floats([radius, -radius]))
+    return _revolve(
+        target, r, z, checked_count(n_phi, "n_phi", 3), target.floats([radius, -radius])
+    )
 
 
 def cylinder(
@@ -68,13 +70,13 @@ def cylinder(
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
     """A cylinder on the z axis, centred on the origin. Without its caps it is an open tube."""
-    radius, height = length("radius", radius), length("height", height)
-    n_around, target = count("n_around", n_around, 3), Target(dtype, device, device_mesh)
-    z = height * (0.5 - target.steps(count("n_along", n_along)))
+    radius, height = length(radius, "radius"), length(height, "height")
+    n_around, target = checked_count(n_around, "n_around", 3), Target(dtype, device, device_mesh)
+    z = height * (0.5 - target.steps(checked_count(n_along, "n_along", 1)))
     r = torch.full_like(z, radius)
     if not capped:
         return _revolve(target, r, z, n_around, None)
-    cap = radius * target.steps(count("n_cap_rings", n_cap_rings))[1:-1]
+    cap = radius * target.steps(checked_count(n_cap_rings, "n_cap_rings", 1))[1:-1]
     level = torch.full_like(cap, height / 2)
     r, z = torch.cat([cap, r, cap.flip(0)]), torch.cat([level, z, -level])
     return _revolve(target, r, z, n_around, target.floats([height / 2, -height / 2]))
@@ -94,10 +96,10 @@ def torus(
 
     Point `i * n_minor + j` is the i-th round the axis, and the j-th round the tube.
     """
-    major, minor = length("major_radius", major_radius), length("minor_radius", minor_radius)
+    major, minor = length(major_radius, "major_radius"), length(minor_radius, "minor_radius")
     if minor >= major:
         raise MeshValueError(f"minor_radius ({minor}) must be less than major_radius ({major})")
-    n, m = count("n_major", n_major, 3), count("n_minor", n_minor, 3)
+    n, m = checked_count(n_major, "n_major", 3), checked_count(n_minor, "n_minor", 3)
     target = Target(dtype, device, device_mesh)
     v, tube = math.tau * target.steps(m)[:-1], target.ids(m + 1) % m
     r, z = major + minor * v.cos(), minor * v.sin()
@@ -128,10 +130,10 @@ def mobius_strip(
 
     Its cells are wound consistently except across the seam on the +x axis.
     """
-    radius, width = length("radius", radius), length("width", width)
+    radius, width = length(radius, "radius"), length(width, "width")
     if width >= 2 * radius:
         raise MeshValueError(f"width ({width}) must be less than twice the radius ({radius})")
-    n, m = count("n_around", n_around, 3), count("n_across", n_across) + 1
+    n, m = checked_count(n_around, "n_around", 3), checked_count(n_across, "n_across", 1) + 1
     target = Target(dtype, device, device_mesh)
     v, across = width * (target.steps(m - 1) - 0.5), target.ids(m)
     first, last = strips(across, across + m).view(-1), strips(across + (n - 1) * m, across.flip(0))

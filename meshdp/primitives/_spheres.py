@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
@@ -14,7 +15,6 @@ from meshdp.primitives._build import (
     Device,
     Target,
     columns,
-    count,
     finite,
     length,
 )
@@ -79,7 +79,7 @@ def icosphere(
     Each level bisects the edges of the last and moves the new points onto the sphere. The first 12
     points are the icosahedron's; those on its edges follow, then those inside its faces.
     """
-    levels, radius = count("subdivisions", subdivisions, 0), length("radius", radius)
+    levels, radius = checked_count(subdivisions, "subdivisions", 0), length(radius, "radius")
     if levels > 15:
         raise MeshValueError(f"subdivisions must be at most 15 (21 billion cells), got {levels}")
     target, n = Target(dtype, device, device_mesh), 2**levels
@@ -142,12 +142,11 @@ def stokes_sphere(
     data_source : {"cells", "points"}
         Where the fields are evaluated.
     """
-    if data_source not in ("cells", "points"):
-        raise MeshValueError(f"data_source must be 'cells' or 'points', got {data_source!r}")
+    require_choice(data_source, "data_source", ("cells", "points"))
     given = {
-        "radius": length("radius", radius),
-        "viscosity": length("viscosity", viscosity),
-        "speed": finite("speed", speed),
+        "radius": length(radius, "radius"),
+        "viscosity": length(viscosity, "viscosity"),
+        "speed": finite(speed, "speed"),
     }
     target = Target(dtype, device, device_mesh)
     stress = 1.5 * given["viscosity"] * given["speed"] / given["radius"]

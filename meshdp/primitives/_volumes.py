@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_count
 from meshdp.mesh import Mesh
 from meshdp.primitives._build import (
     Blocks,
     Device,
     Target,
     columns,
-    count,
     length,
     per_axis,
 )
@@ -66,7 +67,9 @@ def tetrahedral_box(
     """
     target = Target(dtype, device, device_mesh)
     extent = target.floats(per_axis(length, "size", size, 3))
-    return _lattice(target, per_axis(count, "n", n, 3), lambda x: x * extent)
+    return _lattice(
+        target, per_axis(partial(checked_count, low=1), "n", n, 3), lambda x: x * extent
+    )
 
 
 def tetrahedral_ball(
@@ -78,7 +81,7 @@ def tetrahedral_ball(
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
     """A ball about the origin, of `48 n³` tetrahedra in `n` shells of equal thickness."""
-    n, radius = count("n", n), length("radius", radius)
+    n, radius = checked_count(n, "n", 1), length(radius, "radius")
 
     def place(unit: Tensor) -> Tensor:
         x = 2 * unit - 1

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
+from meshdp.fields._access import GROUPS
 from meshdp.sharded._placement import map_rows
-from meshdp.transformations._affine import _GROUPS, Turning, _turned
-from meshdp.transformations._pad import checked_count
+from meshdp.transformations._affine import Turning, turned_fields
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -24,7 +25,9 @@ def _with_axes(mesh: Mesh, axes: list[int], turning: Sequence[Turning]) -> Mesh:
         return torch.nn.functional.pad(rows, (0, 1))[:, axes]
 
     matrix = chosen(torch.eye(mesh.n_spatial_dims, dtype=torch.float64, device=mesh.device)).T
-    data = {n: _turned(getattr(mesh, n), n, matrix, which) for n, which in zip(_GROUPS, turning)}
+    data = {
+        n: turned_fields(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
+    }
     return mesh.replace(points=map_rows(chosen, mesh.points), **data)
 
 

@@ -15,7 +15,7 @@ from meshdp.projections._coordinates import embed
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import is_sharded, place, row_ids, unwrap, wrap
-from meshdp.transformations._affine import _parameter
+from meshdp.transformations._affine import as_parameter
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -40,7 +40,7 @@ def _sweep(mesh: Mesh, vector: Any) -> Tensor:
         isinstance(vector, tuple) and any(isinstance(part, str) for part in vector)
     )
     if not (is_key or (is_sharded(vector) and vector.ndim == 2)):
-        vector = _parameter(mesh, vector, "vector")
+        vector = as_parameter(mesh, vector, "vector")
     if is_key or vector.ndim == 2:
         vector = resolve_field(mesh, vector, "points")[0].double()
     least = max(mesh.n_spatial_dims, mesh.n_manifold_dims + 1)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.comm._group import Group
-from meshdp.errors import MeshValueError
 from meshdp.fields._access import map_fields
 from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty
@@ -34,10 +34,7 @@ def keep_cells(mesh: Mesh, keep: Tensor) -> tuple[Mesh, Tensor]:
 
 def _check_policy(opposite_duplicates: str, group: Group) -> None:
     group.require_same(repr(opposite_duplicates), "opposite_duplicates")
-    if opposite_duplicates not in ("remove", "keep"):
-        raise MeshValueError(
-            f"opposite_duplicates must be 'remove' or 'keep', got {opposite_duplicates!r}"
-        )
+    require_choice(opposite_duplicates, "opposite_duplicates", ("remove", "keep"))
 
 
 def _redundant_cells(mesh: Mesh, policy: str) -> tuple[Tensor, Tensor, dict[str, int]]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.comm._group import Group
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import ID_KEYS, Path, map_items, mean_dtype, select_rows
@@ -129,11 +129,8 @@ def _extender(
 
 def check_hole_size(max_hole_edges: int | None, group: Group) -> None:
     group.require_same(repr(max_hole_edges), "max_hole_edges")
-    is_count = isinstance(max_hole_edges, numbers.Integral) and max_hole_edges >= 0
-    if not (is_count or max_hole_edges is None):
-        raise MeshValueError(
-            f"max_hole_edges must be a non-negative integer or None, got {max_hole_edges!r}"
-        )
+    if max_hole_edges is not None:
+        checked_count(max_hole_edges, "max_hole_edges")
 
 
 def can_have_holes(mesh: Mesh) -> bool:

@@ -15,6 +15,7 @@ from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
 from meshdp.repair._subset import Subset, in_company
 from meshdp.repair._weld import collapse_points, survivors
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._look_up import look_up
 from meshdp.sharded._placement import row_ids, unwrap
@@ -39,15 +40,6 @@ def checked_tolerance(tolerance: Any, group: Group) -> float | None:
     return length
 
 
-def _diagonal(points: Tensor, group: Group) -> float:
-    ends = points.new_full((2, points.shape[1]), torch.inf)
-    if len(points):
-        low, high = zip(*map(torch.aminmax, points.unbind(1)))
-        ends = torch.stack([torch.stack(low), -torch.stack(high)])
-    extent = -group.all_reduce(ends.double(), "min").sum(0)
-    return math.hypot(*extent.clamp_(min=0).tolist())
-
-
 def _lowest_within(
     points: Tensor, layout: Layout, tolerance: float | None
 ) -> tuple[Tensor, Subset | None]:
@@ -61,7 +53,8 @@ def _lowest_within(
     if not points.sum().isfinite():
         is_finite = points.isfinite().all(1)
         distinct, points = distinct[is_finite], points[is_finite]
-    diagonal = _diagonal(points, group)
+    low, high = bounds(points, group)
+    diagonal = math.hypot(*(high - low).tolist())
     tolerance = _DEFAULT_SHARE * diagonal if tolerance is None else min(tolerance, 2 * diagonal)
     if tolerance == 0:
         return lowest, exact

@@ -10,25 +10,20 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp import spatial
+from meshdp._arguments import require_choice
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import (
     ID_KEYS,
     Key,
     Path,
-    as_path,
+    as_paths,
     expand_keys,
     find,
     mean_dtype,
     missing_key,
-)
-from meshdp.sampling._interpolate import (
-    at_barycentric,
-    at_cells,
-    by_row,
-    chosen_fields,
-    joined,
     with_fields,
 )
+from meshdp.sampling._interpolate import at_barycentric, at_cells, by_row, chosen_fields, joined
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -91,8 +86,7 @@ def sample_data_at_points(
         such as `patch_id` stay integers and are -1. On a shared face the lowest cell counts.
         Differentiable. Queries travel round the ring, and the rows that they hit come back.
     """
-    if data_source not in ("cells", "points"):
-        raise MeshValueError(f"data_source must be 'cells' or 'points', got {data_source!r}")
+    require_choice(data_source, "data_source", ("cells", "points"))
     fields = chosen_fields(mesh, data_source, keys)
     label_paths = list(chosen_fields(mesh, data_source, labels))
     if project_onto_nearest_cell:
@@ -113,7 +107,7 @@ def _to_transfer(source: Mesh, keys: Iterable[Key] | None) -> tuple[Fields, Fiel
             for rows in ("points", "cells")
         )
         return of_points, of_cells
-    paths = [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+    paths = as_paths(keys)
     held = [[p for p in paths if find(data, p) is not None] for data in groups.values()]
     for path in paths:
         if not any(path in found for found in held):

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import torch
-from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
 from meshdp.errors import MeshValueError
@@ -14,9 +13,7 @@ from meshdp.fields._access import (
     ID_KEYS,
     Key,
     Path,
-    as_path,
     expand_keys,
-    find,
     key_name,
     leaves,
     mean_dtype,
@@ -27,28 +24,6 @@ from meshdp.fields._access import (
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-
-
-def with_fields(
-    data: TensorDict,
-    name: str,
-    fields: Mapping[Any, Any],
-    overwrite: bool,
-    advice: str = "pass overwrite_keys=True",
-) -> TensorDict:
-    """A copy of the container `data` with these fields. One that would replace another raises."""
-    result = data.copy()
-    for key, value in fields.items():
-        path = as_path(key)
-        for taken in (path[:n] for n in range(1, len(path) + 1)):
-            existing = find(result, taken)
-            is_group = isinstance(existing, TensorDictBase) and not is_non_tensor(existing)
-            if existing is not None and (taken == path or not is_group):
-                if not overwrite:
-                    raise MeshValueError(f"{name} already has {key_name(taken)}: {advice}")
-                result.del_(taken)
-        result.set(path, value)
-    return result
 
 
 def chosen_fields(mesh: Mesh, source: str, keys: Iterable[Key] | None = None) -> dict[Path, Tensor]:

@@ -9,21 +9,14 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Key
-from meshdp.sampling._interpolate import (
-    at_barycentric,
-    at_cells,
-    blend,
-    chosen_fields,
-    joined,
-    with_fields,
-)
+from meshdp.fields._access import Key, with_fields
+from meshdp.sampling._interpolate import at_barycentric, at_cells, blend, chosen_fields, joined
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import layout_of, unwrap, wrap
 from meshdp.sharded._random import shared_seed, uniform
 from meshdp.sharded._route import Route
-from meshdp.transformations._pad import checked_count
 from meshdp.transformations._slices import selected_ids
 
 if TYPE_CHECKING:

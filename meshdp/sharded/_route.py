@@ -9,12 +9,13 @@ from torch import Tensor
 
 from meshdp.comm._exchange import Pattern, exchange
 from meshdp.comm._group import Group
+from meshdp.comm._unsigned import SIGNED
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.sharded._collectives import linear_map
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import common_group, is_sharded, layout_of, unwrap, wrap
 from meshdp.sharded._plan import index_range
-from meshdp.sharded._rows import SIGNED, take_rows
+from meshdp.sharded._rows import take_rows
 
 T = TypeVar("T")
 

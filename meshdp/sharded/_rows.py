@@ -5,10 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from meshdp.comm._unsigned import SIGNED
 from meshdp.kernels._memory import empty
-
-# torch indexes these only through their signed twins.
-SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def take_rows(x: Tensor, index: Tensor) -> Tensor:
@@ -44,19 +42,6 @@ def neutral(reduce: str, dtype: torch.dtype) -> float:
     if dtype.is_floating_point:
         return math.inf if reduce == "amin" else -math.inf
     return torch.iinfo(dtype).max if reduce == "amin" else torch.iinfo(dtype).min
-
-
-class _Reinterpreted:
-    def __init__(self, x: Tensor) -> None:
-        self.bits, self.dtype = x.view(SIGNED[x.dtype]), x.dtype
-
-    def __reduce__(self) -> tuple:
-        return Tensor.view, (self.bits, self.dtype)
-
-
-def picklable(x: Tensor) -> object:
-    """Something that unpickles as `x`. torch's own pickles of unsigned tensors don't load."""
-    return _Reinterpreted(x) if x.dtype in SIGNED else x
 
 
 def first_column(x: Tensor) -> Tensor:

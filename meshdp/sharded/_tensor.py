@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm._group import Group
+from meshdp.comm._unsigned import picklable
 from meshdp.errors import MeshValueError, UnsupportedOpError
 from meshdp.sharded import _placement, _rules, _torch
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._rows import picklable
 
 INDEX_DTYPES = (torch.int64, torch.int32)
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.boundaries import feature_vertices, get_boundary_cells, get_boundary_vertices
 from meshdp.calculus._apply import on_columns
 from meshdp.calculus._elements import cotangent_weights
@@ -94,16 +95,12 @@ def _smoothed(
     weighting: str,
 ) -> Tensor:
     require_cells(mesh, "smoothing filters")
-    if not isinstance(n_iter, Integral) or n_iter < 0:
-        raise MeshValueError(f"n_iter must be a non-negative integer, got {n_iter!r}")
+    n_iter = checked_count(n_iter, "n_iter")
     _require_between("relaxation_factor", factors[0], 0)
     _require_between("convergence", convergence, 0)
     _require_between("feature_angle", feature_angle, 0, 180)
     weightings = ("cotangent", "uniform") if source == "points" else ("uniform",)
-    if weighting not in weightings:
-        raise MeshValueError(
-            f"weighting on {source} must be one of {weightings}, got {weighting!r}"
-        )
+    require_choice(weighting, f"weighting on {source}", weightings)
     angle, dtype = feature_angle if preserve_features else None, mean_dtype(values.dtype)
     real = torch.promote_types(dtype.to_real(), torch.float32)
     if source == "points":

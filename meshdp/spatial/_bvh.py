@@ -11,7 +11,15 @@ from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import converted, empty
 from meshdp.sharded._rows import take_rows
-from meshdp.spatial._tree import Structure, Tree, build_structure, fit, in_3d, kernels, share_tops
+from meshdp.spatial._tree import (
+    Structure,
+    Tree,
+    build_structure,
+    fit,
+    kernels,
+    share_tops,
+    tree_points,
+)
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -68,7 +76,7 @@ class BVH:
     def __init__(self, mesh: Mesh) -> None:
         check_mesh(mesh)
         halo, self._group = mesh._halo, mesh._group
-        self._points = in_3d(halo.gather(mesh.points.detach()))
+        self._points = tree_points(halo.gather(mesh.points.detach()))
         with self._group.agreed():
             check_finite(self._points, "the points of a mesh's cells", halo.local_index)
         self._is_surface = mesh.codimension == 1 <= mesh.n_manifold_dims

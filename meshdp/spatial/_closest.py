@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshValueError
+from meshdp.geometry._simplex import dot, length, normal
 from meshdp.spatial._bvh import BVH, check_mesh
 from meshdp.spatial._hits import (
     DISTANCE,
@@ -18,12 +19,9 @@ from meshdp.spatial._hits import (
     SIDE,
     WEIGHTS,
     Hits,
-    dot,
     find_hits,
-    length,
     project,
     results,
-    unit_normals,
 )
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._ring import ask_ranks, chunks, positions, within_reach
@@ -94,7 +92,7 @@ def _closest_formula(
     distance = length(offsets.masked_fill(is_on[:, None], 0)) * found.sign()
     if n_corners == n_dims > 1:  # over a face the gradient is its normal, however near
         sign = torch.where(is_on, float(is_signed), found.sign() * hits[:, SIDE].sign())
-        height = dot(points - corners[:, 0], unit_normals(corners))[:, 0]
+        height = dot(points - corners[:, 0], normal(corners))[:, 0]
         distance = torch.where(is_used.all(1), sign * height, distance)
     return distance, points - offsets, weights
 

@@ -5,7 +5,6 @@ An entry is a float64 pair: a squared distance and a global id.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
 import torch
@@ -15,25 +14,24 @@ from meshdp.comm._group import Group
 from meshdp.errors import MeshMemoryError
 from meshdp.kernels._launch import launch
 from meshdp.kernels._memory import empty
+from meshdp.kernels._room import free_bytes
 from meshdp.neighbors._rows import offsets_of
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._rows import take_rows
 from meshdp.spatial._bvh import check_finite
 from meshdp.spatial._ring import ask_ranks, best_answers, chunks, visit, within_reach
-from meshdp.spatial._tree import build_structure, fit, in_3d, kernels, share_tops, walk
+from meshdp.spatial._tree import build_structure, fit, kernels, share_tops, tree_points, walk
 
 LEAF_SIZE = 48
+_SURE_TO_FIT = 1 << 28  # bytes
 _BYTES_PER_PAIR = 32  # an entry, and the id and distance that are made from it
 _MOST_ENTRIES = (1 << 30) - 1  # in one launch
 
 
 def _check_room(n_entries: int, device: torch.device, askers: Group) -> None:
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    need = n_entries * _BYTES_PER_PAIR
     with askers.agreed():
-        if n_entries > min(memory // _BYTES_PER_PAIR, _MOST_ENTRIES):
+        if n_entries > _MOST_ENTRIES or (need > _SURE_TO_FIT and need > free_bytes(device)):
             raise MeshMemoryError(
                 f"the search would give one rank {n_entries} neighbours or more, which can't fit: "
                 "ask for fewer, with a smaller radius, max_points or k, or use more ranks"
@@ -49,7 +47,7 @@ class Cloud:
     def __init__(self, points: Tensor, group: Group) -> None:
         with group.agreed():
             check_finite(points, "points")
-        first_three = in_3d(points)
+        first_three = tree_points(points)
         structure = build_structure(first_three, LEAF_SIZE)
         ordered = take_rows(first_three, structure.order)
         further = points[:, 3:].index_select(0, structure.order).to(ordered.dtype)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 from torch import Tensor
 
+from meshdp.geometry._simplex import dot
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._memory import empty
 from meshdp.sharded._collectives import needs_grad
@@ -100,28 +101,6 @@ def results(mesh: Mesh, queries: Queries, hits: Tensor, formula: Formula, *input
         floats = values()
     distance, point, barycentric = map(queries.result, floats)
     return Hits(distance, point, queries.result(cell), barycentric)
-
-
-def dot(a: Tensor, b: Tensor) -> Tensor:
-    return (a * b).sum(-1, keepdim=True)
-
-
-def length(x: Tensor) -> Tensor:
-    """The norm over the last dimension, whose derivatives at zero are zero."""
-    squared = (x * x).sum(-1)
-    is_zero = squared == 0
-    return squared.masked_fill(is_zero, 1).sqrt().masked_fill(is_zero, 0)
-
-
-def unit_normals(corners: Tensor) -> Tensor:
-    """Of triangles in 3D or segments in 2D; zero if degenerate."""
-    edges = corners[:, 1:] - corners[:, :1]
-    if corners.shape[1] == 3:
-        normals = torch.linalg.cross(edges[:, 0], edges[:, 1])
-    else:
-        normals = torch.stack([edges[:, 0, 1], -edges[:, 0, 0]], 1)
-    sizes = length(normals)[:, None]
-    return normals / sizes.masked_fill(sizes == 0, torch.inf)
 
 
 def project(corners: Tensor, is_used: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.comm._group import Group
 from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.geometry._simplex import length
 from meshdp.kernels._memory import converted
 from meshdp.neighbors import Adjacency
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import common_group, layout_of, unwrap, wrap
 from meshdp.sharded._torch import collective_op
 from meshdp.spatial._cloud import Cloud
-from meshdp.spatial._hits import length
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 
 
@@ -42,14 +42,6 @@ def _checked(points: Tensor, queries: Tensor) -> Tensor:
     if points.ndim != 2 or points.shape[1] == 0:
         raise MeshValueError(f"points must have shape (N, D), got {tuple(points.shape)}")
     return checked_queries(queries, points, "queries")
-
-
-def _checked_count(value: int, name: str) -> int:
-    if not isinstance(value, int) and not hasattr(value, "__index__"):
-        raise MeshTypeError(f"{name} must be an integer, got {value!r}")
-    if value < 0:
-        raise MeshValueError(f"{name} must be 0 or more, got {value}")
-    return value if isinstance(value, int) else operator.index(value)
 
 
 def _fake_nearest(points: Tensor, queries: Tensor, k: int, *_: Any) -> tuple[Tensor, Tensor]:
@@ -120,7 +112,7 @@ def knn(points: Tensor, queries: Tensor, k: int) -> Neighbors:
     Queries travel to the ranks that could hold a neighbour. If a gradient is needed, the points
     that were found travel back.
     """
-    queries, k = _checked(points, queries), _checked_count(k, "k")
+    queries, k = _checked(points, queries), checked_count(k, "k")
     if k > points.shape[0]:
         raise MeshValueError(f"k is {k}, but there are only {points.shape[0]} points")
     return Neighbors(*_nearest(points, queries, k, float("inf"), True))
@@ -183,6 +175,6 @@ def radius_search(
     radius = checked_length(radius, "radius")
     if max_points is None:
         return _all_within(points, queries, radius, return_distances)
-    k = _checked_count(max_points, "max_points")
+    k = checked_count(max_points, "max_points")
     found = Neighbors(*_nearest(points, queries, k, radius, return_distances))
     return found if return_distances else found.indices

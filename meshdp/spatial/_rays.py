@@ -8,19 +8,10 @@ import torch
 from torch import Tensor
 
 from meshdp.errors import MeshValueError
+from meshdp.geometry._simplex import dot, length, normal
 from meshdp.sharded._placement import is_sharded, layout_of, place
 from meshdp.spatial._bvh import BVH, check_mesh
-from meshdp.spatial._hits import (
-    CELL,
-    DISTANCE,
-    Hits,
-    dot,
-    find_hits,
-    length,
-    project,
-    results,
-    unit_normals,
-)
+from meshdp.spatial._hits import CELL, DISTANCE, Hits, find_hits, project, results
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 
 if TYPE_CHECKING:
@@ -30,7 +21,7 @@ if TYPE_CHECKING:
 def _ray_formula(
     hits: Tensor, corners: Tensor, origins: Tensor, directions: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    normals, directions = unit_normals(corners), directions / length(directions)[:, None]
+    normals, directions = normal(corners), directions / length(directions)[:, None]
     slope = dot(directions, normals)
     distance = dot(corners[:, 0] - origins, normals) / slope.masked_fill(slope == 0, torch.inf)
     points = origins + distance * directions

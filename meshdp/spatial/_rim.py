@@ -14,11 +14,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from meshdp.comm._group import Group
+from meshdp.geometry._simplex import dot
 from meshdp.neighbors._faces import faces_of
 from meshdp.sharded._collectives import needs_grad, replicated
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._placement import unwrap
-from meshdp.spatial._hits import dot
 from meshdp.spatial._ring import ask_ranks, chunks, positions
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from meshdp.comm._group import Group
+from meshdp.geometry._simplex import in_3d
 from meshdp.kernels._launch import launch, load
 from meshdp.kernels._memory import empty
 
@@ -50,11 +51,10 @@ def kernels(name: str, like: Tensor) -> Any:
     return load(f"meshdp.spatial._{name}_kernels", like.dtype)
 
 
-def in_3d(x: Tensor) -> Tensor:
+def tree_points(x: Tensor) -> Tensor:
     """The first three columns, padded with zeros, in a dtype that the kernels take."""
     x = x.detach()[:, :3]
-    x = x if x.dtype == torch.float64 else x.float()
-    return (x if x.shape[1] == 3 else torch.nn.functional.pad(x, (0, 3 - x.shape[1]))).contiguous()
+    return in_3d(x if x.dtype == torch.float64 else x.float())
 
 
 def _morton_keys(points: Tensor, boxes: Tensor, box_of: Tensor | None = None) -> Tensor:
@@ -76,7 +76,7 @@ def _morton_sort(points: Tensor) -> tuple[Tensor, Tensor]:
 def walk(kernel: Any, rows: Tensor, *args: Any) -> None:
     """Run a search kernel on queries, in an order that keeps successive ones close together."""
     if len(rows) > _FEW_QUERIES:
-        order = _morton_sort(in_3d(rows))[1]
+        order = _morton_sort(tree_points(rows))[1]
     else:
         order = torch.arange(len(rows), device=rows.device)
     launch(kernel, len(rows), order, rows, *args, grain=128, chunks_per_thread=8)

@@ -12,6 +12,7 @@ from tensordict import NonTensorData
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp._arguments import checked_path
 from meshdp.comm._group import Group, group_of
 from meshdp.errors import (
     MeshFileError,
@@ -20,11 +21,11 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
-from meshdp.fields._access import Key, as_path, key_name
+from meshdp.fields._access import Key, as_paths, key_name
 from meshdp.sharded._layout import Layout
 from meshdp.sharded._placement import wrap
 from meshdp.storage._arrays import Array, check_size, read_rows
-from meshdp.storage._errors import as_file_path, os_errors
+from meshdp.storage._files import os_errors
 from meshdp.storage._manifest import Manifest, Value, read_manifest, walk
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ def start_load(
     group = group_of(device_mesh)
     failure = None
     try:
-        folder = as_file_path(path)
+        folder = checked_path(path)
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
         with os_errors("read", folder):
@@ -98,7 +99,7 @@ def _select(manifest: Manifest, fields: Key | Iterable[Key] | None, folder: Path
     """Take the point and cell fields that weren't asked for out of the manifest."""
     if fields is None:
         return
-    wanted = [as_path(key) for key in ([fields] if isinstance(fields, str) else fields)]
+    wanted = as_paths(fields)
     known = {path: node for tree in manifest.data.values() for path, node in walk(tree)}
     for path in wanted:
         if path not in known:

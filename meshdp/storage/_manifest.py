@@ -13,12 +13,11 @@ from typing import Any
 import torch
 
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
-from meshdp.fields._access import key_name
+from meshdp.fields._access import GROUPS, key_name
 from meshdp.storage._arrays import NPY_TYPES, Array, dtype_name
 
 NAME = "manifest.json"
 VERSION = 1
-GROUPS = ("point_data", "cell_data", "global_data")
 ARRAY_FILE = re.compile(r"[0-9a-f]{16}-[0-9]+\.npy")
 # Every version starts so, which lets any release name a version that it doesn't know.
 SIGNATURE = re.compile(rb'\{"format": "mdp", "version": ([0-9]{1,9})[,}]')

@@ -12,14 +12,15 @@ import torch
 from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
+from meshdp._arguments import checked_path
 from meshdp.comm._group import Group
 from meshdp.errors import MeshOSError, MeshTypeError, MeshValueError
-from meshdp.fields._access import key_name
+from meshdp.fields._access import GROUPS, key_name
 from meshdp.sharded._placement import is_sharded, layout_of, unwrap
 from meshdp.storage import _arrays
 from meshdp.storage._arrays import NPY_TYPES, Array, dtype_name, npy_header
-from meshdp.storage._errors import as_file_path, os_errors
-from meshdp.storage._manifest import GROUPS, Manifest, Value, encode
+from meshdp.storage._files import os_errors
+from meshdp.storage._manifest import Manifest, Value, encode
 from meshdp.storage._transaction import Transaction
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def save(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False) -> Non
     """
     group = mesh._group
     with group.agreed():
-        path = as_file_path(path)
+        path = checked_path(path)
         if path.suffix.lower() in _OTHER_FORMATS:
             raise MeshValueError(f"save writes .mdp; use meshdp.write for {path}")
         signature = mesh._signature() | {"the path": str(path)}

@@ -7,7 +7,6 @@ and renamed. One rank runs all of this.
 
 from __future__ import annotations
 
-import errno
 import os
 import re
 import secrets
@@ -18,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError
+from meshdp.storage._files import sync
 from meshdp.storage._manifest import ARRAY_FILE, NAME, SIGNATURE
 
 if sys.platform != "win32":
@@ -69,10 +69,10 @@ class Transaction:
             file.write(manifest)
             file.flush()
             os.fsync(file.fileno())
-        _sync(self.folder)
+        sync(self.folder)
         self._committing = True
         os.replace(self._draft, self.folder / NAME)
-        _sync(self.folder)
+        sync(self.folder)
         if self.folder == self.target:
             _remove(self.folder, lambda name: not name.startswith(self.token))
             return
@@ -82,7 +82,7 @@ class Transaction:
             if self.target.exists():
                 raise MeshFileExistsError(f"another process has created {self.path}") from None
             raise
-        _sync(self.target.parent)
+        sync(self.target.parent)
 
     def close(self) -> None:
         """Remove what was written, unless it was committed."""
@@ -128,18 +128,6 @@ def _unlock(descriptor: int | None) -> None:
     if descriptor is not None:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may hold a copy of it
         os.close(descriptor)
-
-
-def _sync(folder: Path) -> None:
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError as error:  # some systems can't sync a directory
-        if error.errno not in (errno.EINVAL, errno.EACCES, errno.EBADF, errno.ENOTSUP):
-            raise
 
 
 def _remove(folder: Path, chosen: Callable[[str], bool]) -> None:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import math
-import os
-import re
 import socket
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-import torch
 from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.errors import MeshMemoryError
 from meshdp.fields._access import leaves
+from meshdp.kernels._room import free_bytes
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -24,35 +20,6 @@ if TYPE_CHECKING:
 _SCRATCH_BYTES = {"linear": 16, "loop": 40, "butterfly": 220}
 _EDGE_USE_BYTES = 28
 _MOST_IDS = (1 << 31) - 1  # that a kernel can write
-
-
-def _entry(path: Path, pattern: str) -> int:
-    found = re.search(pattern, path.read_text(), re.MULTILINE)
-    if found is None:
-        raise ValueError(f"{path} has no such entry")
-    return int(found[1])
-
-
-def _free_host_bytes() -> int:
-    """What the machine has available, or this process's control groups if they allow less."""
-    free = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, ValueError):
-        free.append(_entry(Path("/proc/meminfo"), r"^MemAvailable:\s*(\d+)") * 1024)
-    with suppress(OSError):
-        for name in re.findall(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
-            for level in (Path(name), *Path(name).parents):
-                folder = "/sys/fs/cgroup" / level
-                with suppress(OSError, ValueError):
-                    limit = _entry(folder / "memory.max", r"^(\d+)")
-                    free.append(limit - _entry(folder / "memory.stat", r"^anon (\d+)"))
-    return min(free)
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type != "cuda":
-        return _free_host_bytes()
-    unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + unused
 
 
 def _row_bytes(rows: Tensor, data: TensorDict) -> int:
@@ -80,7 +47,7 @@ def require_memory(mesh: Mesh, levels: int, filter: str, max_bytes: int | None) 
     n_points = mesh.n_points + mesh.n_cells * (growth - 1) // math.factorial(d)
     need = _peak_bytes(mesh, cells.n_local * growth, n_points // group.size, filter)
     if max_bytes is None:
-        pool, free = f"{socket.gethostname()} {mesh.device}", _free_bytes(mesh.device)
+        pool, free = f"{socket.gethostname()} {mesh.device}", free_bytes(mesh.device)
     else:
         pool, free = str(group.rank), max_bytes
     pools: dict[str, tuple[int, int]] = {}

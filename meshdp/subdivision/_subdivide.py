@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import ID_KEYS, Path, map_fields, map_items, mean_dtype
+from meshdp.fields._access import ID_KEYS, Path, map_fields, map_items, mean_dtype, with_source_ids
 from meshdp.kernels._memory import full
 from meshdp.projections._extrude import repeat_rows
 from meshdp.sharded._layout import Layout
@@ -16,8 +17,6 @@ from meshdp.sharded._rows import take_rows
 from meshdp.subdivision._budget import require_memory
 from meshdp.subdivision._filters import FILTERS, Linear
 from meshdp.subdivision._split import split
-from meshdp.transformations._pad import checked_count
-from meshdp.transformations._repartition import with_source_ids
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
@@ -87,8 +86,7 @@ def subdivide(
     Sends the cells and points along the seams between ranks, and the new points that change rank.
     """
     levels = checked_count(levels, "levels")
-    if filter not in list(FILTERS):
-        raise MeshValueError(f"filter must be one of {list(FILTERS)}, got {filter!r}")
+    require_choice(filter, "filter", FILTERS)
     if filter != "linear" and mesh.n_manifold_dims != 2:
         raise MeshValueError(
             f"the filter {filter!r} needs triangles, but the cells are {mesh.n_manifold_dims}D"

@@ -10,8 +10,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import (
+    GROUPS,
     Field,
     Key,
     expand_keys,
@@ -27,13 +29,12 @@ if TYPE_CHECKING:
     from meshdp.mesh import Mesh
 
 Turning = bool | Sequence[Key] | None
-_GROUPS = ("point_data", "cell_data", "global_data")
 
 
-def _parameter(mesh: Mesh, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
+def as_parameter(mesh: Mesh, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
     """`value` as float64, with its gradient kept even inside a list."""
     if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
-        value = torch.stack([_parameter(mesh, x, name) for x in value])
+        value = torch.stack([as_parameter(mesh, x, name) for x in value])
     if isinstance(value, Tensor):
         value = full_tensor(value)
     tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
@@ -48,7 +49,7 @@ def _is_directed(x: Tensor, skip: int, n_dims: int) -> bool:
     return is_float and x.ndim > skip and all(n == n_dims for n in x.shape[skip:])
 
 
-def _turned(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
+def turned_fields(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
     skip, n_dims = int(name != "global_data"), matrix.shape[1]
     if which is None or which is False:
         return data
@@ -75,7 +76,7 @@ def _turned(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
 def _warn_of_unturned(mesh: Mesh, turning: Sequence[Turning]) -> None:
     if torch.compiler.is_compiling():
         return
-    for name, which in zip(_GROUPS[:2], turning):
+    for name, which in zip(GROUPS[:2], turning):
         keys = [
             key_name(path)
             for path, x in leaves(getattr(mesh, name))
@@ -96,7 +97,7 @@ def _mapped(
     if center is None:
         points = points @ matrix.T
     else:
-        center = _parameter(mesh, center, "center", (mesh.n_spatial_dims,))
+        center = as_parameter(mesh, center, "center", (mesh.n_spatial_dims,))
         points = (points - center) @ matrix.T + center
     d = mesh.n_manifold_dims
     if (
@@ -106,13 +107,15 @@ def _mapped(
         and torch.linalg.slogdet(matrix).sign < 0
     ):
         cells = torch.cat([cells[:, : d - 1], cells[:, d - 1 :].flip(1)], 1)
-    data = {n: _turned(getattr(mesh, n), n, matrix, which) for n, which in zip(_GROUPS, turning)}
+    data = {
+        n: turned_fields(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
+    }
     return mesh.replace(points=points.to(mesh.points.dtype), cells=cells, **data)
 
 
 def translate(mesh: Mesh, offset: Any) -> Mesh:
     """Add `offset` (D,) to every point."""
-    offset = _parameter(mesh, offset, "offset", (mesh.n_spatial_dims,))
+    offset = as_parameter(mesh, offset, "offset", (mesh.n_spatial_dims,))
     return mesh.replace(points=(mesh.points + offset).to(mesh.points.dtype))
 
 
@@ -146,7 +149,7 @@ def transform(
         whose trailing dimensions are all D. If the first two are not given and the matrix is not
         diagonal, such fields stay as they are, with a warning.
     """
-    matrix = _parameter(mesh, matrix, "matrix")
+    matrix = as_parameter(mesh, matrix, "matrix")
     if matrix.ndim != 2 or matrix.shape[1] != mesh.n_spatial_dims:
         raise MeshValueError(
             f"matrix must have shape (D', {mesh.n_spatial_dims}), got {tuple(matrix.shape)}"
@@ -158,7 +161,7 @@ def transform(
 
 
 def rotation_matrix(mesh: Mesh, angle: Any, axis: Any) -> Tensor:
-    angle = _parameter(mesh, angle, "angle", ())
+    angle = as_parameter(mesh, angle, "angle", ())
     cos, sin = angle.cos(), angle.sin()
     if mesh.n_spatial_dims == 2 and axis is None:
         return torch.stack([cos, -sin, sin, cos]).view(2, 2)
@@ -166,10 +169,9 @@ def rotation_matrix(mesh: Mesh, angle: Any, axis: Any) -> Tensor:
         raise MeshValueError("rotate takes an axis in 3D and none in 2D; otherwise use transform")
     identity = torch.eye(3, dtype=torch.float64, device=mesh.device)
     if isinstance(axis, str):
-        if axis not in ("x", "y", "z"):
-            raise MeshValueError(f"axis must be 'x', 'y', 'z' or a vector, got {axis!r}")
+        require_choice(axis, "axis", ("x", "y", "z"))
         axis = identity["xyz".index(axis)]
-    axis = _parameter(mesh, axis, "axis", (3,))
+    axis = as_parameter(mesh, axis, "axis", (3,))
     if not torch.compiler.is_compiling() and not axis.norm() > 0:
         raise MeshValueError(f"axis must have a length, got {axis.tolist()}")
     axis = axis / axis.norm()
@@ -211,7 +213,7 @@ def scale(
     For mirrors and fields see `transform`.
     """
     is_positive = isinstance(factor, (int, float)) and factor > 0
-    factor = _parameter(mesh, factor, "factor", (), (mesh.n_spatial_dims,))
+    factor = as_parameter(mesh, factor, "factor", (), (mesh.n_spatial_dims,))
     turning = transform_point_data, transform_cell_data, transform_global_data
     matrix = torch.diag(factor.expand(mesh.n_spatial_dims))
     return _mapped(mesh, matrix, center, turning, may_mirror=not is_positive)

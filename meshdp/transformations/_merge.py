@@ -10,6 +10,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.errors import MeshKeyError, MeshValueError
 from meshdp.fields._access import ID_KEYS, key_name, leaves, map_items
 from meshdp.sharded._indexed import check_ids
@@ -84,10 +85,7 @@ def merge(meshes: Iterable[Mesh], *, global_data_strategy: str = "stack") -> Mes
     meshes = list(meshes)
     if not meshes:
         raise MeshValueError("merge needs at least one mesh")
-    if global_data_strategy not in ("stack", "first"):
-        raise MeshValueError(
-            f"global_data_strategy must be 'stack' or 'first', got {global_data_strategy!r}"
-        )
+    require_choice(global_data_strategy, "global_data_strategy", ("stack", "first"))
     starts = accumulate((mesh.n_points for mesh in meshes), initial=0)
     point_data = _with_ids([m.point_data for m in meshes], [m.points for m in meshes])
     cell_data = _with_ids([m.cell_data for m in meshes], [m.cells for m in meshes])

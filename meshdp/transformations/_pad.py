@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp._arguments import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import ID_KEYS, Path, map_items
 from meshdp.kernels._fused import Fused
@@ -19,13 +20,6 @@ from meshdp.sharded._placement import unwrap, wrap
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-
-
-def checked_count(value: Any, name: str, least: int = 0) -> int:
-    """`value`, which must be an integer of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise MeshValueError(f"{name} must be an integer of at least {least}, got {value!r}")
-    return int(value)
 
 
 def _padded(x: Tensor, filler: Tensor, layout: Layout) -> Tensor:

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.comm._group import Group
-from meshdp.fields._access import map_fields
+from meshdp.fields._access import map_fields, with_source_ids
 from meshdp.kernels._launch import launch, load
+from meshdp.kernels._memory import converted
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import place, row_ids, unwrap, wrap
+from meshdp.sharded._placement import place, unwrap, wrap
 from meshdp.sharded._route import Route
 from meshdp.sharded._sort import sorting_route
 
@@ -26,14 +27,9 @@ _MOST_AXES = 8
 
 def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     """Each local point's position on a Hilbert curve through all ranks' bounding cube."""
-    points = points.detach().to(torch.float64, copy=True)
-    is_lost = ~points.isfinite()
-    ends = points.new_full((2, points.shape[1]), torch.inf)
-    if len(points):
-        ends[0] = points.masked_fill_(is_lost, torch.inf).amin(0)
-        ends[1] = -points.masked_fill_(is_lost, -torch.inf).amax(0)
-    low, negated_high = group.all_reduce(ends, "min")
-    extent = -negated_high - low
+    low, high = bounds(points, group, finite=True)
+    points, extent = converted(points, torch.float64), high - low
+    points.nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
     # A curve through a flat axis would leave the mesh's plane, and come back somewhere else.
     widest = extent.argsort(descending=True, stable=True)[:_MOST_AXES]
     axes = widest[extent[widest] > 0].sort().values
@@ -64,11 +60,6 @@ def _middle_points(cells: Tensor) -> Tensor:
 def _mover(route: Route, source: Layout) -> Callable[[Tensor], Tensor]:
     even = Layout.even(source.group, source.total)
     return lambda x: place(wrap(route.send(unwrap(x, source)), route.layout), even)
-
-
-def with_source_ids(data: TensorDict, key: str, rows: Tensor) -> TensorDict:
-    """`data`, with the row ids under `key` unless it has that key."""
-    return data if key in data else data.copy().set(key, row_ids(rows))
 
 
 def repartition(mesh: Mesh) -> Mesh:

@@ -17,6 +17,7 @@ from meshdp.geometry._evaluate import per_cell
 from meshdp.geometry._simplex import length, measure, safe_divide
 from meshdp.neighbors._faces import faces_of
 from meshdp.repair._degenerate import degenerate_cells
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._placement import unwrap
 from meshdp.validation._topology import count_isolated_points
 
@@ -124,13 +125,10 @@ def _spread(values: Tensor, group: Group) -> Spread:
     n = group.sum(len(values))
     if n == 0:
         return Spread(0.0, 0.0, 0.0, 0.0)
-    ends = values.new_full((2,), torch.inf)
-    if len(values):
-        ends = torch.stack([values.min(), -values.max()])
-    low, negated_high = group.all_reduce(ends, "min").tolist()
+    low, high = map(float, bounds(values, group))
     mean = float(group.all_reduce(values.sum())) / n
     variance = float(group.all_reduce((values - mean).square_().sum())) / n
-    return Spread(low, mean, -negated_high, math.sqrt(variance))
+    return Spread(low, mean, high, math.sqrt(variance))
 
 
 def _edge_lengths(mesh: Mesh) -> Tensor:

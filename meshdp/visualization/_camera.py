@@ -1,6 +1,5 @@
 """An orthographic camera that frames all ranks' points."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -8,6 +7,8 @@ from torch import Tensor
 
 from meshdp.comm._group import Group
 from meshdp.errors import MeshValueError
+from meshdp.geometry._simplex import in_3d
+from meshdp.sharded._bounds import bounds
 
 Direction = str | Sequence[float] | Tensor
 
@@ -18,10 +19,6 @@ _NARROWEST = 0.1  # of a picture's sides, as a share of the longer
 _NUDGE = (0.0137, 0.0071, 0.0)
 
 
-def in_3d(x: Tensor) -> Tensor:
-    return torch.nn.functional.pad(x.detach().double(), (0, 3 - x.shape[-1]))
-
-
 def vector(name: str, value: Sequence[float] | Tensor, device: torch.device) -> Tensor:
     try:
         x = torch.as_tensor(value, dtype=torch.float64, device=device)
@@ -29,7 +26,7 @@ def vector(name: str, value: Sequence[float] | Tensor, device: torch.device) -> 
         x = torch.empty(0, device=device)
     if x.ndim != 1 or not 1 <= len(x) <= 3 or not x.isfinite().all():
         raise MeshValueError(f"{name} must be up to three finite numbers, got {value!r}")
-    return in_3d(x)
+    return in_3d(x.detach())
 
 
 def direction(name: str, value: Direction, device: torch.device) -> Tensor:
@@ -44,15 +41,6 @@ def direction(name: str, value: Direction, device: torch.device) -> Tensor:
         raise MeshValueError(f"{name} must not be zero")
     x = x / x.abs().max()
     return x / x.norm()
-
-
-def value_range(x: Tensor, group: Group) -> tuple[Tensor, Tensor]:
-    """The least and greatest of all ranks' local rows, or zeros if there are none."""
-    ends = x.new_full((2, *x.shape[1:]), math.inf)
-    if len(x):
-        ends[0], ends[1] = x.amin(0), -x.amax(0)
-    low, negated_high = group.all_reduce(ends, "min").nan_to_num(posinf=0)
-    return low, -negated_high
 
 
 def view_axes(
@@ -96,7 +84,7 @@ class Camera:
     ) -> None:
         seen = sum(points[:, k, None] * axes[:, k] for k in range(3))  # alike for any row count
         assert isinstance(seen, Tensor)
-        low, high = value_range(seen[is_used], group)
+        low, high = bounds(seen[is_used], group)
         width, height, depth = (high - low).tolist()
         longest = max(width, height, 1e-6 * depth) or 1.0
         scale = zoom * size * (1 - 2 * _MARGIN) / longest

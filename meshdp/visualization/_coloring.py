@@ -13,8 +13,8 @@ from torch import Tensor
 from meshdp.comm._group import Group
 from meshdp.errors import MeshIndexError, MeshValueError
 from meshdp.fields._access import Field, as_path, resolve_field
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._placement import unwrap, wrap_local
-from meshdp.visualization._camera import value_range
 from meshdp.visualization._picture import Color, Colorbar
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def _scalars(values: Tensor, label: str, component: int | None) -> tuple[Tensor,
 
 
 def _limits(values: Tensor, group: Group, vmin: float | None, vmax: float | None) -> list[float]:
-    least, most = map(float, value_range(values[values.isfinite()], group))
+    least, most = map(float, bounds(values, group, finite=True))
     low, high = float(least if vmin is None else vmin), float(most if vmax is None else vmax)
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise MeshValueError(f"the colours must run from vmin up to vmax, not {low} to {high}")

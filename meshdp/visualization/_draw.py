@@ -5,25 +5,19 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from meshdp._arguments import checked_count, require_choice
 from meshdp.errors import MeshValueError
 from meshdp.fields._access import Field
+from meshdp.geometry._simplex import in_3d
+from meshdp.sharded._bounds import bounds
 from meshdp.sharded._placement import unwrap
 from meshdp.visualization import _coloring
-from meshdp.visualization._camera import (
-    Camera,
-    Direction,
-    direction,
-    in_3d,
-    value_range,
-    vector,
-    view_axes,
-)
+from meshdp.visualization._camera import Camera, Direction, direction, vector, view_axes
 from meshdp.visualization._picture import Picture, check_output
 from meshdp.visualization._raster import rasterize
 
@@ -37,16 +31,14 @@ _SIZES = 16, 4096
 def _check(mesh: Mesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: float) -> None:
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(f"can't draw {mesh.n_spatial_dims} dimensions: project to 3 first")
-    if color_by not in (None, *_COLOR_BY):
-        raise MeshValueError(f"color_by must be one of {_COLOR_BY}, got {color_by!r}")
+    require_choice(color_by, "color_by", (None, *_COLOR_BY))
     if color_by and field is not None:
         raise MeshValueError("pass a field or color_by, not both")
     if parts is not None and color_by not in ("partition", "halo"):
         raise MeshValueError("parts applies only to pictures of the partition or the halo")
-    if parts is not None and not (isinstance(parts, Integral) and int(parts) > 0):
-        raise MeshValueError(f"parts must be a positive integer, got {parts!r}")
-    if not (isinstance(size, Integral) and _SIZES[0] <= int(size) <= _SIZES[1]):
-        raise MeshValueError(f"size must be from {_SIZES[0]} to {_SIZES[1]} pixels, got {size!r}")
+    if parts is not None:
+        checked_count(parts, "parts", 1)
+    checked_count(size, "size, in pixels,", *_SIZES)
     if not 0 < zoom < math.inf:
         raise MeshValueError(f"zoom must be positive, got {zoom}")
     if lost := mesh._group.sum((~unwrap(mesh.points).isfinite().all(1)).sum()):
@@ -55,7 +47,7 @@ def _check(mesh: Mesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: f
 
 def _simplices(mesh: Mesh) -> tuple[Tensor, Tensor]:
     """This rank's points with their ghosts, and the cells to draw."""
-    points = in_3d(unwrap(mesh.points))
+    points = in_3d(unwrap(mesh.points.detach()).double())
     if _coloring.is_cloud(mesh):
         return points, torch.arange(len(points), device=points.device)[:, None]
     return mesh._halo._spread(points), mesh._halo.local_index
@@ -149,7 +141,7 @@ def draw(
     is_used[cells] = True
     camera = Camera(points, is_used, group, axes, 2 * size, zoom, focus)
     if cut is not None:
-        low, high = value_range(points[is_used], group)
+        low, high = bounds(points[is_used], group)
         origin = (low + high) / 2 if focus is None else focus
         heights = ((points - origin) * direction("cut", cut, device)).sum(1)
         is_kept = heights[cells].sum(1) <= 0

@@ -2,16 +2,15 @@
 
 import io
 import os
-import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError, MeshValueError
+from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshValueError
+from meshdp.storage._files import os_errors, write_whole
 
 Color = tuple[float, ...]
 
@@ -117,12 +116,5 @@ class Picture:
         """
         path = check_output(path, overwrite)
         data = self._encoded(path.suffix[1:].lower())
-        draft = path.with_name(f".meshdp-{uuid.uuid4().hex}")
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        except OSError as error:
-            raise MeshOSError(f"{path}: can't write it: {error.strerror}") from error
-        finally:
-            with suppress(OSError):
-                draft.unlink()
+        with os_errors("write", path):
+            write_whole(path, data)

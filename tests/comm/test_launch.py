@@ -32,10 +32,13 @@ def wait_until(condition, seconds=120):
 def test_launch_returns_rank_zeros_result():
     offset = 10
 
-    def job(dm, x):
-        return dm.size(), meshdp.shard_tensor(x, dm).mean().item() + offset
+    def job(dm, x, labels):
+        return dm.size(), meshdp.shard_tensor(x, dm).mean().item() + offset, labels
 
-    assert meshdp.launch(job, 2, torch.tensor([1.0, 2.0, 9.0])) == (2, 14)
+    labels = torch.tensor([7, 65535], dtype=torch.uint16)  # torch's own pickle of it doesn't load
+    *found, returned = meshdp.launch(job, 2, torch.tensor([1.0, 2.0, 9.0]), labels)
+    assert found == [2, 14]
+    assert (returned.dtype, returned.tolist()) == (torch.uint16, [7, 65535])
 
 
 @pytest.mark.parametrize("fault", ["raises", "is killed"])
@@ -91,5 +94,5 @@ def test_import_is_silent_and_lazy_and_init_works_alone():
 
 
 def test_bad_rank_counts_are_refused():
-    with pytest.raises(ValueError, match="positive"):
+    with pytest.raises(ValueError, match="ranks must be at least 1"):
         meshdp.launch(print, 0)

@@ -52,6 +52,13 @@ def test_filters_follow_their_formula(mode):
         mode.check(mesh.points, dense.points, 0)
 
 
+def test_a_short_seam_is_relaxed_again_when_its_ghosts_arrive(mode):
+    strip = primitives.plane(90, 3, size=(30, 1), **F64).repartition()
+    dense = Mesh(strip.points + 0.03 * random_normal(strip.n_points, 3), strip.cells)
+    found = smooth_laplacian(mode.shard(dense), 4, 0.7, preserve_boundaries=False)
+    mode.check(found.points, relaxed(dense, dense.points, [0.7] * 4, hold=False))
+
+
 def test_taubin_removes_noise_and_keeps_the_volume(mode):
     sphere = shuffled(primitives.icosphere(3))
     noise = 1 + 0.02 * random_normal(642, 1, dtype=torch.float32)

@@ -42,6 +42,20 @@ def test_ties_go_to_the_lowest_id(mode):
     assert radius_search(*inputs, 1).to_list() == expected
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_queries_off_a_thin_cloud_match_scipy(mode, dtype):
+    directions = random_normal(20000, 3)
+    shell = directions / directions.norm(dim=1, keepdim=True)
+    wall = random_normal(20000, 2) @ random_normal(2, 3, seed=2)
+    for points in (shell.to(dtype), (wall + 50).to(dtype)):
+        reach = 10 ** torch.linspace(-4, 0, 400, dtype=dtype)[:, None]
+        queries = points[:400] + reach * random_normal(400, 3, seed=1, dtype=dtype)
+        distances, ids = cKDTree(points).query(queries, 8)
+        found = knn(mode.shard(points), mode.shard(queries), 8)
+        mode.check(found.indices, ids)
+        mode.check(found.distances, distances)
+
+
 def test_graded_clouds_match_scipy(mode):
     sizes = 10 ** torch.linspace(-12, 3, 6000, dtype=torch.float64)[:, None]
     points, queries = random_normal(6000, 3) * sizes, (random_normal(6000, 3, seed=1) * sizes)[::4]

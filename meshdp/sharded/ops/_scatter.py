@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.sharded._indexed import put, take
 from meshdp.sharded._placement import is_sharded, place_like, placement_of, row_ids
@@ -201,8 +202,7 @@ _COMBINE: dict[str, Callable] = {
 def _reduced(
     rows: Tensor, index: Tensor, source: Tensor, reduce: str, include_self: bool
 ) -> Tensor:
-    if reduce not in _COMBINE:
-        raise MeshValueError(f"reduce must be one of {list(_COMBINE)}, got {reduce!r}")
+    require_choice(reduce, "reduce", _COMBINE)
     new = put(source, index, rows, "sum" if reduce == "mean" else reduce)
     new = _COMBINE[reduce](rows, new) if include_self else new
     if include_self and reduce != "mean":

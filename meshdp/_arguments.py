@@ -1,0 +1,35 @@
+"""Checks of a caller's plain arguments. They don't communicate."""
+
+import operator
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from meshdp.errors import MeshTypeError, MeshValueError
+
+
+def checked_count(value: Any, name: str, low: int = 0, high: int | None = None) -> int:
+    """An integer from `low` to `high`. A bool is refused."""
+    if isinstance(value, bool) or not isinstance(value, int):  # torch.compile traces plain ints
+        try:
+            value = operator.index(None if isinstance(value, bool) else value)  # type: ignore[arg-type]
+        except TypeError:
+            raise MeshTypeError(f"{name} must be an integer, got {value!r}") from None
+    if value < low or (high is not None and value > high):
+        allowed = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise MeshValueError(f"{name} must be {allowed}, got {value}")
+    return value
+
+
+def require_choice(value: Any, name: str, choices: Iterable[str | None]) -> None:
+    allowed = list(choices)
+    if not (value is None or isinstance(value, str)) or value not in allowed:
+        raise MeshValueError(f"{name} must be one of {allowed}, got {value!r}")
+
+
+def checked_path(path: Any) -> Path:
+    try:
+        return Path(os.fsdecode(path)).expanduser()
+    except (TypeError, RuntimeError):
+        raise MeshTypeError(f"expected a path, got {path!r:.80}") from None

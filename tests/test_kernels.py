@@ -1,0 +1,108 @@
+"""Kernels give one answer for any thread count, and in the one-item form that a GPU runs."""
+
+import math
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import igl
+import numpy as np
+import pytest
+import torch
+
+from meshdp import Mesh, primitives, repair
+from tests.calculus.meshes import F64, jittered, rotation
+from tests.harness.shapes import random_normal
+
+
+@contextmanager
+def threads(n):
+    before = torch.get_num_threads()
+    torch.set_num_threads(n)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def checked_results(mode, surface):
+    """What the kernels that work in blocks give for a closed surface, checked against libigl."""
+    points, cells = surface.points.numpy(), surface.cells.numpy()
+    mesh, by_area = (
+        mode.shard(Mesh(surface.points, surface.cells)),
+        igl.PER_VERTEX_NORMALS_WEIGHTING_TYPE_AREA,
+    )
+    areas, normals = mesh.cell_areas, mesh.compute_point_normals("area")
+    mode.check(areas, igl.doublearea(points, cells) / 2)
+    mode.check(normals, igl.per_vertex_normals(points, cells, by_area))
+    slopes = mesh.gradient(mesh.points[:, 0], gradient_type="extrinsic")
+    mode.check(slopes, torch.eye(3)[0].expand_as(surface.points), 1e-7)
+    soup = Mesh(mesh.points[mesh.cells].flatten(0, 1))
+    welded, report = repair.merge_points(soup, 0)
+    assert welded.n_points == surface.n_points
+    mode.check(welded.points[report.point_map], soup.points, 0)
+    curvatures = mesh.gaussian_curvature_vertices, mesh.mean_curvature_vertices
+    return areas, normals, slopes, report.point_map, mesh.point_normals, *curvatures
+
+
+@pytest.mark.ranks(0)
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_the_thread_count_changes_no_bit(mode, is_shuffled):
+    surface = primitives.torus(1, 0.4, 301, 150, **F64)
+    surface = jittered(surface, 1e-3) if is_shuffled else surface
+    with threads(1):
+        expected = checked_results(mode, surface)
+    with threads(3):
+        for found, wanted in zip(checked_results(mode, surface), expected):
+            mode.check(found, wanted, 0 if mode.device.type == "cpu" else 1e-9)
+
+
+@pytest.mark.ranks(0)
+def test_blocks_of_one_item(mode):
+    surface = jittered(primitives.torus(1, 0.4, 13, 7, **F64), 0.02)
+    expected = checked_results(mode, surface)
+    with ExitStack() as stack:
+        for module in ("geometry._blocks", "calculus._fit", "repair._equal"):
+            stack.enter_context(mock.patch(f"meshdp.{module}.block_on", return_value=1))
+        for found, wanted in zip(checked_results(mode, surface), expected):
+            mode.check(found, wanted)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_corner_angles_from_needles_to_caps(mode, dtype):
+    """Two triangles meet at each apex, and the angle-weighted normal there shows their ratio."""
+    ends = 10 ** torch.linspace(-3, -0.5, 40, **F64)
+    angles = torch.cat([ends, torch.linspace(0.3, 2.8, 500, **F64), math.pi - ends])
+    points = torch.zeros(len(angles), 4, 3, dtype=dtype)
+    points[:, 1, 0], points[:, 3, 2] = 1, 1
+    points[:, 2, 0], points[:, 2, 1] = angles.cos(), angles.sin()
+    cells = 4 * torch.arange(len(angles))[:, None, None] + torch.tensor([[0, 1, 2], [0, 3, 1]])
+    mesh = mode.shard(Mesh(points.flatten(0, 1), cells.flatten(0, 1)))
+    normals = mode.full(mesh.compute_point_normals("angle"))[::4].double()
+    exact = np.arctan2(points[:, 2, 1].double().numpy(), points[:, 2, 0].double().numpy())
+    ratios = normals[:, 2] / normals[:, 1] * (math.pi / 2) / torch.from_numpy(exact)
+    mode.check(ratios, torch.ones_like(ratios), 5 * torch.finfo(dtype).eps)
+
+
+def test_thin_and_round_stencils_share_a_block(mode):
+    flat = jittered(primitives.rectangle(12, 12, **F64), 0.01)
+    x, y = flat.points.unbind(1)
+    squeezed = torch.stack([x, torch.where(y < 0.5, 1e-5 * (y - 0.5), y - 0.5)], 1) @ rotation(2)
+    mesh, slope = mode.shard(Mesh(squeezed, flat.cells)), random_normal(2)
+    mode.check(mesh.gradient(mode.shard(squeezed @ slope)), slope.expand_as(squeezed), 1e-8)
+
+
+@pytest.mark.parametrize(("n_items", "survives"), [(4, True), (5, False)])
+def test_checked_kernels_stop_at_an_index_out_of_range(tmp_path, n_items, survives):
+    program = f"""
+import resource, torch
+from meshdp.kernels._launch import launch, load
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+kernel = load("meshdp.repair._leader_kernels").find_leaders
+launch(kernel, {n_items}, torch.arange(8)[:4], 0, torch.zeros(8, dtype=torch.bool)[:4])
+"""
+    env = os.environ | {"MESHDP_CHECK_BOUNDS": "1"}
+    code = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env).returncode
+    assert code == 0 if survives else code < 0
