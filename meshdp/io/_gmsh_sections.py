@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from meshdp.errors import MeshFileError
-from meshdp.io._text import chunks_of, decoded, plain_bytes
+from meshdp.io._encoding import decoded, plain_bytes
+from meshdp.io._text import chunks_of
 
 _FORMAT = re.compile(rb"\$MeshFormat\s+(\S+)\s+([01])\s+([48])[ \t\r]*\n")
 _START = re.compile(rb"\s*\$(\w+)[ \t\r]*\n")

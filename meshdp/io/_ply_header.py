@@ -14,7 +14,7 @@ import torch
 
 from meshdp.errors import MeshFileError
 from meshdp.fields._access import as_path
-from meshdp.io._text import decoded
+from meshdp.io._encoding import decoded
 from meshdp.storage._arrays import NPY_TYPES
 
 TYPE_NAMES = {

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from meshdp.errors import MeshFileError, MeshValueError
+from meshdp.io._encoding import encoding_of
 from meshdp.io._piece import TRIANGLE, FileInfo, Piece, Request
 from meshdp.io._sections import (
     Rows,
@@ -19,7 +20,7 @@ from meshdp.io._sections import (
     text_rows,
     write_sections,
 )
-from meshdp.io._text import Text, encoding_of, read_chunks
+from meshdp.io._text import Text, read_chunks
 from meshdp.mesh import Mesh
 
 _HEADER_BYTES = 84

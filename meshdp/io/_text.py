@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import re
 from collections.abc import Iterator, Sequence
@@ -12,27 +11,13 @@ from typing import Any
 import numpy as np
 
 from meshdp.errors import MeshFileError
+from meshdp.io._encoding import decoded, encoding_of
+from meshdp.io._scan import scan_numbers, scan_tokens, scan_words
 
 _CHUNK = 1 << 21  # characters at a time, which bounds the scratch memory
-_PADDING = b"\n" + b" " * 8  # ends the last token, and lets any token be loaded as 8 bytes
-_LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
-_LOWER_CASE = 0x2020202020202020
 _FORTRAN = bytes.maketrans(b"dD", b"ee")
 _CONTINUED = re.compile(rb"\\[ \t]*\n")
 _INVISIBLE = "\u00a0", "\ufeff"  # a no-break space, and the BOM of a concatenated file
-
-
-def encoding_of(head: bytes) -> str:
-    """A text file's encoding, by its byte order mark."""
-    return "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-
-
-def decoded(name: bytes) -> str:
-    """UTF-8, or failing that the Windows code page."""
-    try:
-        return name.decode()
-    except UnicodeDecodeError:
-        return name.decode("cp1252", errors="replace")
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -59,8 +44,9 @@ def read_chunks(
                 for character in _INVISIBLE:
                     text = text.replace(character, " ")
                 raw = text.encode(errors="surrogateescape")
-                yield Text(raw, line, comment, continued, separators)
-                line += raw.count(b"\n")
+                chunk = Text(raw, line, comment, continued, separators)
+                yield chunk
+                line = chunk.next_line
 
 
 def chunks_of(data: bytes, start: int, stop: int) -> Iterator[Text]:
@@ -68,16 +54,9 @@ def chunks_of(data: bytes, start: int, stop: int) -> Iterator[Text]:
     line = 1 + data.count(b"\n", 0, start) if start < stop else 1
     while start < stop:
         cut = data.find(b"\n", start + _CHUNK, stop) + 1 or stop
-        yield Text(data[start:cut], line)
-        start, line = cut, line + data.count(b"\n", start, cut)
-
-
-def plain_bytes(data: bytes) -> bytes:
-    """A whole text file with no BOM, with line feeds, and out of UTF-16."""
-    if encoding_of(data) == "utf-16":
-        data = data.decode("utf-16", errors="replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return data.replace("\u00a0".encode(), b" ")
+        chunk = Text(data[start:cut], line)
+        yield chunk
+        start, line = cut, chunk.next_line
 
 
 def _blank(match: re.Match) -> bytes:
@@ -124,10 +103,9 @@ class Text:
             text = _CONTINUED.sub(_blank, text)
         if separators:
             text = text.translate(bytes.maketrans(separators, b" " * len(separators)))
-        self.data = np.frombuffer(text + _PADDING, np.uint8)
-        edges = np.flatnonzero(np.diff(self.data > 32, prepend=False))
-        self.starts, self.ends = edges[0::2].copy(), edges[1::2].copy()
-        bounds = np.searchsorted(self.starts, np.flatnonzero(self.data == 10))
+        self.data = np.frombuffer(bytearray().join([text, b"\n"]), np.uint8)
+        self.starts, self.ends, bounds = scan_tokens(self.data)
+        self.next_line = line + (len(bounds) - 1 if text is raw else raw.count(b"\n"))
         counts = np.diff(bounds, prepend=0)
         self.first, self.counts = (bounds - counts)[counts > 0], counts[counts > 0]
 
@@ -139,18 +117,7 @@ class Text:
 
         Only the first 8 characters count.
         """
-        tokens = self.first if tokens is None else tokens
-        starts = self.starts[tokens]
-        wide = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
-        packed = (wide[starts] | _LOWER_CASE) & _LOW_BYTES[
-            np.minimum(self.ends[tokens] - starts, 8)
-        ]
-        kinds = np.full(len(tokens), -1, np.int8)
-        for kind, word in enumerate(words):
-            kinds[packed == int.from_bytes(bytes(c | 32 for c in word.encode()[:8]), "little")] = (
-                kind
-            )
-        return kinds
+        return scan_words(self.data, self.starts[self.first if tokens is None else tokens], words)
 
     def rest_of_line(self, row: int, skip: int = 1) -> str:
         """What follows a line's first `skip` tokens, a comment included."""
@@ -184,8 +151,13 @@ class Text:
 
     def numbers(self, tokens: np.ndarray, dtype: Any = float, until: bytes = b"") -> np.ndarray:
         """Ascending tokens as float64 or int64, each cut at the character `until` if it has one."""
-        if not len(tokens):
-            return np.empty(0, dtype)
+        values, is_read = scan_numbers(self.data, self.starts[tokens], dtype, until)
+        if not is_read.all():
+            values[~is_read] = self._unusual_numbers(tokens[~is_read], dtype, until)
+        return values
+
+    def _unusual_numbers(self, tokens: np.ndarray, dtype: Any, until: bytes) -> np.ndarray:
+        """NumPy reads what the scan leaves, or finds the first token that is no number."""
         starts, ends = self.starts[tokens], self.ends[tokens]
         if until and until in self.raw:
             marks = np.append(np.flatnonzero(self.data == until[0]), len(self.data))

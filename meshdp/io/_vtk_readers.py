@@ -15,7 +15,7 @@ from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
 
 from meshdp.errors import MeshFileError
 from meshdp.io._block import Block
-from meshdp.io._text import plain_bytes
+from meshdp.io._encoding import plain_bytes
 from meshdp.io._vtk_objects import blocks_of
 
 _XML_KINDS = {
