@@ -12,6 +12,8 @@ from torch import Tensor
 
 from meshdp.kernels._launch import KERNEL_DTYPES
 from meshdp.kernels._memory import converted
+from meshdp.neighbors._adjacencies import points_beside
+from meshdp.neighbors._rows import distinct_narrow, offsets_of
 from meshdp.neighbors._star import halo_of, star_of
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
@@ -19,7 +21,6 @@ from meshdp.sharded._placement import unwrap
 
 if TYPE_CHECKING:
     from meshdp.mesh import Mesh
-    from meshdp.neighbors import Adjacency
 
 
 @dataclass(frozen=True)
@@ -84,22 +85,12 @@ def fans_of(mesh: Mesh) -> Fans:
     return Fans(star_of(mesh).points)
 
 
-def _local_rows(adjacency: Adjacency, layout: Layout) -> tuple[Tensor, Tensor]:
-    counts = unwrap(adjacency.counts, layout)
-    offsets = torch.zeros(len(counts) + 1, dtype=torch.int32, device=counts.device)
-    torch.cumsum(counts, 0, dtype=torch.int32, out=offsets[1:])
-    return offsets, unwrap(adjacency.indices)
-
-
 def point_stencil(mesh: Mesh) -> Stencil:
     """Points that share a cell. Its local rows are those of `fans_of(mesh)`."""
 
     def build() -> Stencil:
         halo = fans_of(mesh).halo
-        offsets, ids = _local_rows(mesh.get_point_to_points_adjacency(), mesh._point_layout)
-        return Stencil(
-            halo, offsets, converted(halo._plan.for_subset(ids).local_index, torch.int32)
-        )
+        return Stencil(halo, *distinct_narrow(*points_beside(mesh), halo.own.start))
 
     return mesh._topology("point_stencil", build)
 
@@ -108,9 +99,9 @@ def cell_stencil(mesh: Mesh, codimension: int) -> Stencil:
     """Cells that share a face of this codimension."""
 
     def build() -> Stencil:
-        layout = mesh._cell_layout
-        offsets, ids = _local_rows(mesh.get_cell_to_cells_adjacency(codimension), layout)
-        halo = halo_of(ids, layout)
+        layout, adjacency = mesh._cell_layout, mesh.get_cell_to_cells_adjacency(codimension)
+        offsets = converted(offsets_of(unwrap(adjacency.counts, layout)), torch.int32)
+        halo = halo_of(unwrap(adjacency.indices), layout)
         return Stencil(halo, offsets, converted(halo.local_index, torch.int32))
 
     return mesh._topology(("cell_stencil", codimension), build)

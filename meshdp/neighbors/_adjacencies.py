@@ -47,6 +47,11 @@ def _at_corners(mesh: Mesh, kernel: Any, each: int) -> tuple[Tensor, Tensor]:
     return offsets, values
 
 
+def points_beside(mesh: Mesh) -> tuple[Tensor, Tensor]:
+    """For each own point, the other corners of its cells, as rows of the star's points."""
+    return _at_corners(mesh, row_kernels().fill_points, mesh.n_manifold_dims)
+
+
 def get_point_to_points_adjacency(mesh: Mesh) -> Adjacency:
     """For each point, the other points that share an edge with it, ascending.
 
@@ -55,8 +60,7 @@ def get_point_to_points_adjacency(mesh: Mesh) -> Adjacency:
 
     def build() -> Adjacency:
         points = star_of(mesh).points
-        offsets, values = _at_corners(mesh, row_kernels().fill_points, mesh.n_manifold_dims)
-        rows = distinct_local(offsets, values, id_table(points), points.own.start)
+        rows = distinct_local(*points_beside(mesh), id_table(points), points.own.start)
         return Adjacency._from_rows(rows, mesh._point_layout)
 
     return mesh._topology("point_to_points", build)

@@ -99,6 +99,14 @@ def copy_local_rows(
 
 
 @kernel
+def copy_narrow_rows(start: int, starts: Longs, values: Ints, offsets: Longs, out: Ints) -> None:
+    row = start + wp.tid()
+    shift = int(starts[row] - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = values[i + shift]
+
+
+@kernel
 def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, out: Longs) -> None:
     row = start + wp.tid()
     shift = int(starts[row] - offsets[row])

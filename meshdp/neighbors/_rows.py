@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import empty
+from meshdp.kernels._memory import converted, empty
 from meshdp.neighbors._star import ghost_rows, halo_of
 from meshdp.sharded._halo import Halo
 from meshdp.sharded._layout import Layout
@@ -68,15 +68,27 @@ def packed(offsets: Tensor, values: Tensor, counts: Tensor) -> Rows:
     return copy_runs(values, offsets, counts)
 
 
-def distinct_local(offsets: Tensor, values: Tensor, ids: Tensor, first: int | None = None) -> Rows:
-    """`distinct_global` for int32 local ids, which the table `ids` then makes global."""
+def _sorted_in_place(offsets: Tensor, values: Tensor, first: int) -> tuple[Tensor, Tensor]:
+    """Move each row's distinct int32 values to its front. Gives their counts, and offsets."""
     counts = longs(len(offsets) - 1, values)
-    first = _KEEP_ALL if first is None else first
     launch(row_kernels().sort_local_rows, len(counts), offsets, values, first, counts)
-    kept = offsets_of(counts)
+    return counts, offsets_of(counts)
+
+
+def distinct_local(offsets: Tensor, values: Tensor, ids: Tensor, first: int = _KEEP_ALL) -> Rows:
+    """`distinct_global` for int32 local ids, which the table `ids` then makes global."""
+    counts, kept = _sorted_in_place(offsets, values, first)
     out = longs(int(kept[-1]), values)
     launch(row_kernels().copy_local_rows, len(counts), offsets, values, ids, kept, out)
     return Rows(counts, kept, out)
+
+
+def distinct_narrow(offsets: Tensor, values: Tensor, first: int) -> tuple[Tensor, Tensor]:
+    """`distinct_local` as int32 offsets and values, with the ids left local."""
+    counts, kept = _sorted_in_place(offsets, values, first)
+    out = empty((int(kept[-1]),), torch.int32, values.device)
+    launch(row_kernels().copy_narrow_rows, len(counts), offsets, values, kept, out)
+    return converted(kept, torch.int32), out
 
 
 def spread_rows(own: Rows, halo: Halo) -> Rows:

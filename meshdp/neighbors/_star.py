@@ -37,9 +37,9 @@ class Star(NamedTuple):
         return Star(points, halo_of(cells.new_empty(0), Layout.dense(len(cells))))
 
 
-def halo_of(ids: Tensor, layout: Layout) -> Halo:
-    """The halo of global ids that are known to be in range."""
-    return Halo._from_local(ids, layout, (0, layout.total - 1))
+def halo_of(ids: Tensor, layout: Layout, overwrite: bool = False) -> Halo:
+    """The halo of global ids that are known to be in range. `overwrite` reuses their memory."""
+    return Halo._from_local(ids, layout, (0, layout.total - 1), overwrite)
 
 
 def to_global(halo: Halo, rows: Tensor) -> Tensor:
@@ -87,6 +87,7 @@ def star_of(mesh: Mesh) -> Star:
         if mesh._group.size == 1:
             return Star(halo_of(cells, points), halo_of(cells.new_empty(0), layout))
         halo = halo_of(_visiting_cells(cells, points, layout), layout)
-        return Star(halo_of(halo._spread(narrowed(cells, points.total)), points), halo)
+        rows = halo._plan.gather(cells, below=points.total)
+        return Star(halo_of(rows, points, overwrite=rows is not cells), halo)
 
     return mesh._topology("star", build)

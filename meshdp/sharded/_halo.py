@@ -63,10 +63,16 @@ class Halo:
         self._adopt(plan, unwrap(index).shape, placement_of(index))
 
     @classmethod
-    def _from_local(cls, ids: Tensor, target: Layout, ends: tuple[int, int] | None = None) -> Halo:
+    def _from_local(
+        cls,
+        ids: Tensor,
+        target: Layout,
+        ends: tuple[int, int] | None = None,
+        overwrite: bool = False,
+    ) -> Halo:
         """From the global ids that this rank needs. `ends` is their global range, if known."""
         halo = cls.__new__(cls)
-        plan = Plan(ids, target, target.group, ends)
+        plan = Plan(ids, target, target.group, ends, overwrite)
         check_range(plan.ends, target.total, negative=False)
         halo._adopt(plan, ids.shape, placement_of(ids))
         return halo

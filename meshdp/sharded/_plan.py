@@ -69,11 +69,17 @@ class Plan:
     """The rows of `target` that this rank's `ids` need, held in global order.
 
     Those are the ghosts of lower ranks, all of its own rows, then the ghosts of higher ranks.
-    `group` is that of the ids; the target may be dense, which means replicated.
+    `group` is that of the ids; the target may be dense, which means replicated. With `overwrite`,
+    the ids' memory may become the local index.
     """
 
     def __init__(
-        self, ids: Tensor, target: Layout, group: Group, ends: tuple[int, int] | None = None
+        self,
+        ids: Tensor,
+        target: Layout,
+        group: Group,
+        ends: tuple[int, int] | None = None,
+        overwrite: bool = False,
     ) -> None:
         self.target, self.group = target, group
         self.ends = index_range(ids, group) if ends is None else ends
@@ -83,7 +89,7 @@ class Plan:
         self.local_index, self.n_before = ids, 0
         self.pattern = Pattern((0,), (0,), ())
         if target.group.size > 1:
-            self._request_ghosts(ids)
+            self._request_ghosts(ids, overwrite)
         self.own = slice(self.n_before, self.n_before + target.n_local)
         self.n_rows = target.n_local + len(self.ghosts)
 
@@ -91,16 +97,18 @@ class Plan:
         ids = ids.long().contiguous()
         return torch.where(ids < 0, ids + self.target.total, ids) if self.ends[0] < 0 else ids
 
-    def _renumber(self, ids: Tensor, outside: Tensor, ghost: Tensor) -> None:
-        self.local_index = empty(tuple(ids.shape), ids.dtype, ids.device)
+    def _renumber(
+        self, ids: Tensor, outside: Tensor, ghost: Tensor, overwrite: bool = False
+    ) -> None:
+        self.local_index = ids if overwrite else empty(tuple(ids.shape), ids.dtype, ids.device)
         torch.add(ids, self.n_before - self.target.start, out=self.local_index)
         self.local_index.view(-1)[outside] = ghost + (ghost >= self.n_before) * self.target.n_local
 
-    def _request_ghosts(self, ids: Tensor) -> None:
+    def _request_ghosts(self, ids: Tensor, overwrite: bool) -> None:
         outside = self.target.outside(ids.view(-1))
         self.ghosts, ghost = _unique(ids.view(-1)[outside])
         self.n_before, self.wanted, self.pattern = _request(self.ghosts, self.target)
-        self._renumber(ids, outside, ghost)
+        self._renumber(ids, outside, ghost, overwrite)
 
     def for_subset(self, ids: Tensor) -> Plan:
         """The plan for ids that are all among this plan's. No communication."""
@@ -111,19 +119,24 @@ class Plan:
             plan._renumber(ids, outside, torch.searchsorted(self.ghosts, ids.view(-1)[outside]))
         return plan
 
-    def gather(self, own: Tensor) -> Tensor:
-        """Add the ghost rows to this rank's own. May return `own` itself."""
+    def gather(self, own: Tensor, below: int | None = None) -> Tensor:
+        """Add the ghost rows to this rank's own. May return `own` itself.
+
+        Ids that are known to be `below` a bound travel in the smallest dtype.
+        """
         if not self.pattern.shifts:
             return own
-        pending = self.start_ghosts(own)
+        pending = self.start_ghosts(own, below)
         rows = empty((self.n_rows, *own.shape[1:]), own.dtype, own.device)
         rows[self.own] = own
         self.finish_ghosts(pending, rows)
         return rows
 
-    def start_ghosts(self, own: Tensor) -> Pending:
+    def start_ghosts(self, own: Tensor, below: int | None = None) -> Pending:
         """Start sending those of this rank's rows that are ghosts elsewhere."""
-        return start_exchange(self.target.group, take_rows(own, self.wanted), self.pattern)
+        rows = take_rows(own, self.wanted)
+        rows = rows if below is None else narrowed(rows, below)
+        return start_exchange(self.target.group, rows, self.pattern)
 
     def finish_ghosts(self, pending: Pending, rows: Tensor) -> None:
         """Write the ghosts into the local `rows`."""
