@@ -32,6 +32,7 @@ from meshdp.spatial._shape_kernels import (
     corner,
     disc_gap,
     is_finite,
+    is_left_first,
     larger,
     lower,
     on_segment,
@@ -135,10 +136,11 @@ def closest(
         if link[1] == INNER:
             left = node_gap(boxes, discs, link[0], q, best)
             right = node_gap(boxes, discs, link[0] + 1, q, best)
-            stack[top] = link[0] + int(left <= right)
-            stack[top + 1] = link[0] + int(left > right)
-            gaps[top] = larger(left, right)
-            gaps[top + 1] = smaller(left, right)
+            is_left = is_left_first(discs, link[0], q, left, right)
+            stack[top] = link[0] + int(is_left)
+            stack[top + 1] = link[0] + 1 - int(is_left)
+            gaps[top] = wp.where(is_left, right, left)
+            gaps[top + 1] = wp.where(is_left, left, right)
             top += 2
         for item in range(link[0], link[0] + link[1]):
             v = corners_of(points, cells, item)

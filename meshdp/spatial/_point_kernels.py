@@ -15,8 +15,7 @@ from meshdp.spatial._shape_kernels import (
     box_gap,
     disc_gap,
     is_finite,
-    larger,
-    smaller,
+    is_left_first,
     vector_at,
 )
 
@@ -151,10 +150,11 @@ def nearest(
         if link[1] == INNER:
             left = box_gap(boxes, link[0], q)
             right = box_gap(boxes, link[0] + 1, q)
-            stack[top] = link[0] + int(left <= right)
-            stack[top + 1] = link[0] + int(left > right)
-            gaps[top] = larger(left, right)
-            gaps[top + 1] = smaller(left, right)
+            is_left = is_left_first(discs, link[0], q, left, right)
+            stack[top] = link[0] + int(is_left)
+            stack[top + 1] = link[0] + 1 - int(is_left)
+            gaps[top] = wp.where(is_left, right, left)
+            gaps[top + 1] = wp.where(is_left, left, right)
             top += 2
         n_near = int(0)
         for j in range(link[1]):

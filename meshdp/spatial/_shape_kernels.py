@@ -96,6 +96,19 @@ def disc_gap(discs: Triples, node: int, q: wp.vec3d) -> wp.float64:
 
 
 @wp.func
+def is_left_first(
+    discs: Triples, child: int, q: wp.vec3d, left: wp.float64, right: wp.float64
+) -> bool:
+    """Which of two children to search first, given their gaps.
+
+    From outside both, their centroids guide better: a gap also shrinks with a node's tilt or size.
+    """
+    if discs.shape[0] > 0 and smaller(left, right) > ZERO:
+        return wp.length_sq(q - discs[child, 0]) <= wp.length_sq(q - discs[child + 1, 0])
+    return left <= right
+
+
+@wp.func
 def box_entry(boxes: Any, node: int, origin: wp.vec3d, slowness: wp.vec3d) -> wp.float64:
     """How far a ray runs before it enters the slightly widened box; inf if it never does."""
     low = wp.vec3d(boxes[node, 0]) - origin
