@@ -31,7 +31,6 @@ from meshdp.kernels._dialect import (
 real, vec3 = precision(__name__)
 BLOCK, IS_SINGLE = block_size(__name__), wp.constant(real is wp.float32)
 Vectors: Any = array(vec3)
-PointSums: Any = array(wp.types.vector(5, wp.float64))
 OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z = map(double, _tangents.OBLIQUE)
 CLOSED_SQUARED = double(_tangents.CLOSED**2)
 COHERENT_IF_CLOSED = double(_tangents.COHERENT_IF_CLOSED)
@@ -46,12 +45,15 @@ def normal_sums(
     spans: Spans,
     points: Vectors,
     cells: Longs2,
+    checks: Doubles2,
     sums: Doubles2,
 ) -> None:
-    """The weighted normals, their weights, and the opposite edges along an oblique axis."""
+    """The weighted normals. `checks` has their weights, and the opposite edges along an axis."""
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
-    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
-    parts = scratch(wp.empty((15, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    check_parts = scratch(wp.empty((6, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
@@ -61,18 +63,18 @@ def normal_sums(
         for i in range(3):
             weight = HALF * angle(rise, runs[i], IS_SINGLE)
             weight = wp.where(is_flat(b - a, c - a, n), ZERO, weight)
-            put_vector(parts, 5 * i, j, n * weight)
-            parts[5 * i + 3, j] = rise * weight
-            parts[5 * i + 4, j] = opposite[i]
+            put_vector(parts, 3 * i, j, n * weight)
+            check_parts[2 * i, j] = rise * weight
+            check_parts[2 * i + 1, j] = opposite[i]
     add_block(count, low, high, first, kept, parts, sums)
+    add_block(count, low, high, first, kept, check_parts, checks)
 
 
 @kernel
-def believed_normals(start: int, sums: PointSums, normals: DoubleVectors) -> None:
+def believed_normals(start: int, checks: Doubles2, sums: DoubleVectors) -> None:
+    """Make each sum a unit vector, or zero."""
     i = start + wp.tid()
-    found = sums[i]
-    total = wp.vec3d(found[0], found[1], found[2])
-    is_closed = found[4] * found[4] <= CLOSED_SQUARED * found[3]
-    needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * found[3]
-    size = wp.length(total)
-    normals[i] = total * wp.where(size > needed, ONE / size, ZERO)
+    weight, gap, size = checks[i, 0], checks[i, 1], wp.length(sums[i])
+    is_closed = gap * gap <= CLOSED_SQUARED * weight
+    needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * weight
+    sums[i] = sums[i] * wp.where(size > needed, ONE / size, ZERO)

@@ -18,7 +18,7 @@ from meshdp.geometry._blocks import block_kernels, triangle_sums
 from meshdp.geometry._simplex import corner_normals, length, unit
 from meshdp.kernels._fused import Fused
 from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import empty, zeros
+from meshdp.kernels._memory import zeros
 from meshdp.sharded._placement import unwrap
 
 if TYPE_CHECKING:
@@ -68,10 +68,10 @@ def _normals_formula(fans: Fans, points: Tensor) -> Tensor:
 
 def _normals_kernel(fans: Fans, points: Tensor) -> Tensor:
     kernels = block_kernels("meshdp.calculus._tangent_kernels", points.dtype, points.device)
-    sums = triangle_sums(kernels.normal_sums, 5, points, fans.cells, own=fans.halo.own)
-    out = empty((len(sums), 3), torch.float64, points.device)
-    launch(kernels.believed_normals, len(sums), sums, out)
-    return out
+    checks = zeros((fans.n_own, 2), torch.float64, points.device)
+    sums = triangle_sums(kernels.normal_sums, 3, points, fans.cells, checks, own=fans.halo.own)
+    launch(kernels.believed_normals, len(sums), checks, sums)
+    return sums
 
 
 def _chords(stencil: Stencil, points: Tensor) -> Tensor:

@@ -48,7 +48,8 @@ def surface_sums(
     sums: Doubles2,
 ) -> None:
     """The area's gradient, the weighted normal, and the area."""
-    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
     for j in range(count):
@@ -89,7 +90,8 @@ def angle_sums(
     sums: Doubles2,
 ) -> None:
     """Vertices that coincide share π. A triangle that repeats a vertex has no angles."""
-    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
     for j in range(count):

@@ -26,12 +26,20 @@ def find_spans(start: int, ids: Longs, size: int, spans: Spans) -> None:
 
 @wp.func
 def scratch(local: Doubles2) -> Doubles2:
-    """A copy of a local array's header, which the compiler knows that no store can change."""
+    """A copy of a local array's header, which the compiler knows that no store can change.
+
+    It also drops the size from the type. Warp would build a generic function for one size only.
+    """
     return local
 
 
 @wp.func  # type: ignore[no-redef]
 def scratch(local: Singles2) -> Singles2:  # noqa: F811
+    return local
+
+
+@wp.func  # type: ignore[no-redef]
+def scratch(local: Triangles) -> Triangles:  # noqa: F811
     return local
 
 

@@ -78,7 +78,8 @@ def normal_sums(
     by_area: bool,
     sums: Doubles2,
 ) -> None:
-    kept, corners = wp.empty(BLOCK, dtype=wp.vec3i), scratch(wp.empty((9, BLOCK), dtype=real))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
     for j in range(count):
