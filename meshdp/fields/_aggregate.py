@@ -15,7 +15,8 @@ from meshdp.sharded._rows import first_column
 
 def packed(x: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous copy in `dtype`."""
-    return blank_like(x, dtype).copy_(x)
+    x = x.unsqueeze(0)  # torch copies a transposed matrix of the same dtype on one thread
+    return blank_like(x, dtype).copy_(x).squeeze(0)
 
 
 def to_columns(rows: Tensor, dtype: torch.dtype) -> Tensor:
@@ -31,11 +32,7 @@ def to_rows(columns: Tensor, trailing: torch.Size, dtype: torch.dtype) -> Tensor
 
 def segment_sums(columns: Tensor, targets: list[Tensor], like: Tensor) -> Tensor:
     """Add entry i of each column into entry `index[i]`, for each index among `targets`."""
-    sums = torch.zeros_like(
-        first_column(like).expand(len(columns), -1),
-        dtype=columns.dtype,
-        memory_format=torch.contiguous_format,
-    )
+    sums = blank_like(first_column(like).expand(len(columns), -1), columns.dtype).zero_()
     for index in targets:
         sums.scatter_add_(1, index.expand(len(columns), -1), columns)
     return sums
