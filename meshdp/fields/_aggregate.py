@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from meshdp._arguments import require_choice
 from meshdp.comm._unsigned import SIGNED
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields._access import mean_dtype, wide_dtype
@@ -95,8 +96,7 @@ def scatter_aggregate(
 
 
 def _check(src: Tensor, index: Tensor, like: Tensor, weights: Tensor | None, how: str) -> None:
-    if how not in ("mean", "sum", "min", "max"):
-        raise MeshValueError(f"aggregation must be 'mean', 'sum', 'min' or 'max', got {how!r}")
+    require_choice(how, "aggregation", ("mean", "sum", "min", "max"))
     if not isinstance(like, Tensor) or like.ndim == 0:
         raise MeshTypeError("like must be a tensor with the result's rows, not a size")
     if index.is_floating_point() or index.dtype == torch.bool:

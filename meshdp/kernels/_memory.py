@@ -22,7 +22,7 @@ def on_huge_pages(x: Tensor) -> Tensor:
     return x
 
 
-def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+def empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device | str) -> Tensor:
     return on_huge_pages(torch.empty(shape, dtype=dtype, device=device))
 
 
@@ -35,7 +35,7 @@ def full(shape: tuple[int, ...], value: float, dtype: torch.dtype, device: torch
 
 
 def arange(start: int, stop: int, device: torch.device | str) -> Tensor:
-    out = on_huge_pages(torch.empty(stop - start, dtype=torch.int64, device=device))
+    out = empty((stop - start,), torch.int64, device)
     return torch.arange(start, stop, out=out, device=device)
 
 

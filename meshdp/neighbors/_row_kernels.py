@@ -98,20 +98,21 @@ def copy_local_rows(
         out[i] = global_id(ids, values[i + shift])
 
 
-@kernel
-def copy_narrow_rows(start: int, starts: Longs, values: Ints, offsets: Longs, out: Ints) -> None:
-    row = start + wp.tid()
+@wp.func
+def copy_row(row: int, starts: Longs, values: Values, offsets: Longs, out: Values) -> None:
     shift = int(starts[row] - offsets[row])
     for i in range(int(offsets[row]), int(offsets[row + 1])):
         out[i] = values[i + shift]
+
+
+@kernel
+def copy_narrow_rows(start: int, starts: Longs, values: Ints, offsets: Longs, out: Ints) -> None:
+    copy_row(start + wp.tid(), starts, values, offsets, out)
 
 
 @kernel
 def copy_global_rows(start: int, starts: Longs, values: Longs, offsets: Longs, out: Longs) -> None:
-    row = start + wp.tid()
-    shift = int(starts[row] - offsets[row])
-    for i in range(int(offsets[row]), int(offsets[row + 1])):
-        out[i] = values[i + shift]
+    copy_row(start + wp.tid(), starts, values, offsets, out)
 
 
 @wp.func
