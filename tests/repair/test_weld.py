@@ -7,6 +7,8 @@ import torch
 from meshdp import Mesh
 from meshdp.repair import merge_points
 from meshdp.repair._equal import RUN
+from meshdp.repair._weld import collapse_points, lowest_equal
+from tests.harness.shapes import mesh_of
 
 
 def check_weld(mode, points):
@@ -38,6 +40,16 @@ def test_signed_zeros_weld_and_nan_never_does(mode):
     _, report = merge_points(mode.shard(Mesh(torch.tensor(rows, dtype=torch.float64))), 0)
     mode.check(report.point_map, [0, 1, 0, 2, 3, 0])
     assert merge_points(mode.shard(Mesh(torch.zeros(0, 3))), 0)[0].n_points == 0
+
+
+def test_a_seam_keeps_the_first_pieces_data(mode):
+    points = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 0, 0], [1, 1, 0], [0, 1, 0]]
+    data = {"a": {"p": torch.arange(6.0)}, "n": torch.arange(6).to(torch.uint16)}
+    mesh = mode.shard(mesh_of(points, [[0, 1, 2], [3, 4, 5]], point_data=data))
+    welded, _ = collapse_points(mesh, lowest_equal(mesh.points))
+    mode.check(welded.cells, [[0, 1, 2], [0, 2, 3]])
+    mode.check(welded.point_data["a", "p"], [0, 1, 2, 5])
+    mode.check(welded.point_data["n"], [0, 1, 2, 5])
 
 
 def test_copies_of_one_point_are_not_sent(mode):
