@@ -1,0 +1,132 @@
+"""Programs written against a release keep working, and what a release stored still opens."""
+
+import json
+import pickle
+from functools import cache
+
+import pytest
+import torch
+
+import meshdp
+from meshdp import datapipes, primitives
+from tools.record_release import RELEASES, interface, stored_mesh
+
+each_release = pytest.mark.parametrize(
+    "release", [p.parent for p in sorted(RELEASES.glob("*/interface.json"))], ids=lambda p: p.name
+)
+current = cache(interface)
+
+
+def broken_calls(old, new):
+    """How a call that fitted the old parameters could now fail, or do something else."""
+    by_name = {name: (i, kind, default) for i, (name, kind, default) in enumerate(new)}
+    for i, (name, kind, default) in enumerate(old):
+        if kind.startswith("VAR"):
+            if kind not in [k for _, k, _ in new]:
+                yield f"takes no *{name}"
+        elif name not in by_name:
+            yield f"lost {name}"
+        else:
+            place, new_kind, new_default = by_name[name]
+            if kind != "KEYWORD_ONLY" and (place, new_kind) != (i, kind):
+                yield f"moved {name}"
+            if default not in (None, new_default):
+                yield f"changed the default of {name}"
+    for name, kind, default in new:
+        if default is None and not kind.startswith("VAR") and name not in [p[0] for p in old]:
+            yield f"now needs {name}"
+
+
+def breaks(old, new):
+    for name, was in old.items():
+        if name not in new:
+            yield f"{name} is gone"
+            continue
+        now = new[name]
+        for fault in broken_calls(was.get("parameters", []), now.get("parameters", [])):
+            yield f"{name} {fault}"
+        for key in ("bases", "fields", "choices"):
+            if set(was.get(key, ())) - set(now.get(key, ())):
+                yield f"{name} lost {key}"
+        for key in ("items", "takes", "settable"):  # unpacking breaks on an added item too
+            if key in was and was[key] != now.get(key):
+                yield f"{name} changed its {key}"
+        if ("parameters" in was) != ("parameters" in now):
+            yield f"{name} changed between a method and an attribute"
+
+
+def recorded(release):
+    return json.loads((release / "interface.json").read_text())
+
+
+def unpickled(release, name):
+    return pickle.loads((release / f"{name}.pickle").read_bytes())
+
+
+@each_release
+def test_no_name_argument_or_flag_is_lost(release):
+    assert list(breaks(recorded(release), current())) == []
+
+
+def test_additions_pass_and_removals_do_not():
+    a, b = ["a", "POSITIONAL_OR_KEYWORD", None], ["b", "POSITIONAL_OR_KEYWORD", "1"]
+    old, optional = {"f": {"parameters": [a, b]}}, ["c", "KEYWORD_ONLY", "None"]
+    assert not list(breaks(old, {"f": {"parameters": [a, b, optional]}, "g": {}}))
+    for parameters in ([a], [b, a], [a, [*b[:2], "2"]], [a, b, ["c", "KEYWORD_ONLY", None]]):
+        assert list(breaks(old, {"f": {"parameters": parameters}}))
+    assert list(breaks(old, {})) == ["f is gone"]
+
+
+@each_release
+def test_pickles_find_every_public_class_and_function(release):
+    for name, entry in recorded(release).items():
+        if "pickled_as" in entry:
+            module, attribute = entry["pickled_as"].split(":")
+            found = pickle.loads(f"c{module}\n{attribute}\n.".encode())
+            home, _, public = name.rpartition(".")
+            assert found is getattr(__import__(home, fromlist=[public]), public), name
+
+
+@each_release
+def test_a_stored_mesh_opens(mode, release):
+    for mesh in (unpickled(release, "mesh"), meshdp.Mesh.load(release / "mesh.mdp")):
+        assert mesh.global_data["solver"] == "synthétique"
+        assert mesh.global_data["speed"] == 30
+        mesh = mode.shard(mesh.with_data(global_data={}))
+        mode.check_mesh(mesh, stored_mesh().with_data(global_data={}))
+        mode.check(mesh.enclosed_volume, 4.0)
+
+
+@pytest.mark.ranks(1)
+@each_release
+def test_a_pickled_shard_opens_on_its_rank(mode, release):
+    mesh = unpickled(release, "sharded_mesh")
+    assert mesh.is_sharded
+    mode.check(mesh.enclosed_volume, 4.0)
+
+
+@each_release
+def test_stored_results_open(release):
+    assert unpickled(release, "adjacency").to_list() == [[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]]
+    assert unpickled(release, "report").point_map.tolist() == [0, 1, 2, 3]
+    assert unpickled(release, "validation").is_valid
+    assert unpickled(release, "file_info") == meshdp.io.describe(release / "mesh.mdp")
+
+
+@each_release
+def test_stored_transforms_and_statistics_open(release):
+    normalized = (torch.tensor([1.0, 2.0, 3.0, 6.0]) - 3) / 3.5**0.5
+    mesh = unpickled(release, "transforms")(stored_mesh())
+    assert mesh.enclosed_volume == pytest.approx(32)
+    torch.testing.assert_close(mesh.cell_data["p"], normalized)
+    saved = datapipes.NormalizeMeshFields.load(release / "statistics.json")
+    torch.testing.assert_close(saved(stored_mesh()).cell_data["p"], normalized)
+
+
+@each_release
+def test_a_stored_loader_state_resumes(release):
+    circles = [primitives.circle(n) for n in range(3, 9)]
+    whole = [mesh.n_points for mesh in datapipes.MeshLoader(circles, shuffle=True, seed=5)]
+    loader = datapipes.MeshLoader(circles, shuffle=True)
+    loader.load_state_dict(json.loads((release / "loader.json").read_text()))
+    assert [mesh.n_points for mesh in loader] == whole[1:]
