@@ -19,7 +19,7 @@ import torch
 import meshdp
 from benchmarks.measure import bytes_read, peak, print_table, reset_peak
 from meshdp.cli._prep import prep
-from meshdp.comm._group import group_of
+from meshdp.core.comm import group_of
 
 
 def with_fields(data):

@@ -11,9 +11,8 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import Mesh, neighbors, primitives, repair, smoothing, spatial
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import layout_of, wrap
-from meshdp.sharded._random import normal, uniform
+from meshdp.core.rows import Layout, standard_normal, uniform
+from meshdp.core.tensor import layout_of, wrap
 
 
 def surface(n_cells: int, dm: DeviceMesh | None = None) -> Mesh:
@@ -72,7 +71,7 @@ class Case:
         layout = Layout.even(layout_of(self.points).group, len(self.cells) // 10)
         ids = wrap((uniform(1, layout.ids(self.points.device)) * len(self.points)).long(), layout)
         diagonal = (self.points.amax(0) - self.points.amin(0)).norm()
-        return self.points[ids] + 0.01 * diagonal * self._random(normal, layout, 3)
+        return self.points[ids] + 0.01 * diagonal * self._random(standard_normal, layout, 3)
 
 
 @dataclass

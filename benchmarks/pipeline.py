@@ -11,7 +11,7 @@ import meshdp
 from benchmarks.measure import peak, print_table, reset_peak
 from benchmarks.operations import surface
 from meshdp import smoothing
-from meshdp.comm._group import group_of
+from meshdp.core.comm import group_of
 
 
 def _write_input(dm: DeviceMesh, n_cells: int, path: Path) -> None:

@@ -13,7 +13,7 @@ import meshdp
 from benchmarks.measure import Targets, peak, print_table, reset_peak, seconds
 from benchmarks.operations import TARGETS, Case, Operation, surface
 from meshdp import Mesh, smoothing
-from meshdp.comm._group import Group, group_of
+from meshdp.core.comm import Group, group_of
 
 _SMALL = 40_000  # enough cells to load every kernel
 _TURNS = 7

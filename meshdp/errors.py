@@ -46,6 +46,9 @@ class MeshMemoryError(MeshError, MemoryError, ValueError):
 class MeshOSError(MeshError, OSError):
     """A file can't be read or written."""
 
+    def __str__(self) -> str:
+        return self.strerror or super().__str__()  # OSError would put its number first
+
 
 class MeshFileError(MeshOSError, ValueError):
     """A file's content is malformed, truncated or of an unsupported kind."""

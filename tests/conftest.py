@@ -12,7 +12,7 @@ from tests.harness.pool import Pool
 
 UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
 DENSE = 0
-_pools = {}
+_pools, _first_bits = {}, {}
 
 
 def pytest_addoption(parser):
@@ -22,6 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "ranks(*counts): run on these rank counts; 0 is dense")
+    config.addinivalue_line("markers", "rounds(why): its bits may differ between modes")
 
 
 def pytest_unconfigure():
@@ -51,6 +52,15 @@ def _hung(signum, frame):
     pytest.fail("the test hung")
 
 
+def _require_same_bits(item, bits):
+    """The first mode in which a test runs gives the bits that the others must have."""
+    if not item.get_closest_marker("rounds"):
+        case = item.callspec.id.partition("-")[2]  # the mode comes first
+        first = _first_bits.setdefault((item.path, item.originalname, case), bits)
+        if differences := list(bits.differences(first)):
+            pytest.fail("other bits than in the first mode:\n" + "\n".join(differences), False)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     device, timeout = (pyfuncitem.config.getoption(name) for name in ("device", "hang_after"))
@@ -59,7 +69,8 @@ def pytest_pyfunc_call(pyfuncitem):
     if ranks and not UNDER_TORCHRUN:
         if device == "cuda" and ranks > torch.cuda.device_count():
             pytest.skip(f"needs {ranks} GPUs")
-        _pools.setdefault(ranks, Pool(ranks, device)).run(pyfuncitem.obj, arguments, timeout)
+        pool = _pools.setdefault(ranks, Pool(ranks, device))
+        _require_same_bits(pyfuncitem, pool.run(pyfuncitem.obj, arguments, timeout))
         return True
     if ranks is not None:
         mode = Mode(meshdp.init(device=device, timeout=timeout) if ranks else None, device)
@@ -73,4 +84,6 @@ def pytest_pyfunc_call(pyfuncitem):
         pyfuncitem.obj(**arguments)
     finally:
         signal.alarm(0)
+    if ranks is not None:
+        _require_same_bits(pyfuncitem, mode.bits)
     return True

@@ -100,7 +100,7 @@ def test_results_stay_on_the_meshs_device(mode, name):
         result = CALLS[name](mesh)
     for key, actual in _flattened(result, name):
         assert actual.device == expected[key].device, key
-        mode.check(actual, expected[key])
+        mode.check(actual, expected[key], same_bits=key != "queries[1]")  # the winding number
 
 
 @pytest.mark.ranks(0)

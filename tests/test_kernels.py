@@ -64,7 +64,7 @@ def test_blocks_of_one_item(mode):
     surface = jittered(primitives.torus(1, 0.4, 13, 7, **F64), 0.02)
     expected = checked_results(mode, surface)
     with ExitStack() as stack:
-        for module in ("geometry._blocks", "calculus._fit", "repair._equal"):
+        for module in ("core.operators.blocks", "calculus._fit", "core.rows.unique"):
             stack.enter_context(mock.patch(f"meshdp.{module}.block_on", return_value=1))
         for found, wanted in zip(checked_results(mode, surface), expected):
             mode.check(found, wanted)
@@ -98,9 +98,9 @@ def test_thin_and_round_stencils_share_a_block(mode):
 def test_checked_kernels_stop_at_an_index_out_of_range(tmp_path, n_items, survives):
     program = f"""
 import resource, torch
-from meshdp.kernels._launch import launch, load
+from meshdp.core.kernels import launch, load
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-kernel = load("meshdp.repair._leader_kernels").find_leaders
+kernel = load("meshdp.core.rows.leader_kernels").find_leaders
 launch(kernel, {n_items}, torch.arange(8)[:4], 0, torch.zeros(8, dtype=torch.bool)[:4])
 """
     env = os.environ | {"MESHDP_CHECK_BOUNDS": "1"}

@@ -8,7 +8,7 @@ import torch
 import warp as wp
 
 import meshdp
-from meshdp.kernels._launch import KERNEL_DTYPES, load
+from meshdp.core.kernels import KERNEL_DTYPES, load
 
 
 def compile_for_cuda(job: tuple[str, torch.dtype | None, int | None]) -> int:
@@ -26,6 +26,7 @@ def main() -> None:
         if "\n@kernel" in source:
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
             dtypes = KERNEL_DTYPES if "precision(__name__)" in source else [None]
+            dtypes = [*dtypes, torch.int64] if "real is wp.int64" in source else dtypes
             block = 1 if "block_size(__name__)" in source else None
             jobs += [(name, dtype, block) for dtype in dtypes]
     with ProcessPoolExecutor() as pool:

@@ -47,9 +47,15 @@ def _row(name: str, value: Any, skip: int = 0) -> str:
     return f"| `{name}` | {summary.replace('|', '&#124;')} |"
 
 
+def _own_members(cls: type) -> dict[str, Any]:
+    """Those of the class, and of its bases in the core."""
+    bases = [base for base in cls.__mro__[::-1] if base is cls or ".core." in base.__module__]
+    return {name: raw for base in bases for name, raw in vars(base).items()}
+
+
 def _members(name: str, cls: type) -> list[str]:
     rows = []
-    for member, raw in vars(cls).items():
+    for member, raw in _own_members(cls).items():
         is_api = isinstance(raw, (property, staticmethod, classmethod)) or inspect.isfunction(raw)
         if is_api and not member.startswith("_") and inspect.getdoc(raw):
             rows.append(_row(f"{name}.{member}", getattr(cls, member), inspect.isfunction(raw)))
@@ -58,7 +64,7 @@ def _members(name: str, cls: type) -> list[str]:
 
 def reference() -> str:
     lines, seen = [INTRODUCTION], set()
-    members = [getattr(meshdp.Mesh, member) for member in vars(meshdp.Mesh)]
+    members = [getattr(meshdp.Mesh, member) for member in _own_members(meshdp.Mesh)]
     methods = [getattr(member, "fget", member) for member in members]
     for name in ("meshdp", *(f"meshdp.{m}" for m in sorted({*meshdp._MODULES, "errors"}))):
         module, rows, aliases = import_module(name), [], []

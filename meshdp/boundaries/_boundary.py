@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import (
+    M,
+    SimplexMesh,
+    Transfer,
+    bare,
+    cached_topology,
+    cell_layout,
+    point_layout,
+    ranks_of,
+    signed_measure,
+)
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import unwrap, wrap, wrap_local
+from meshdp.core.topology import Faces, faces_of, facets_of
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import map_fields, select_rows
-from meshdp.geometry._simplex import signed_measure
-from meshdp.neighbors._components import marked
-from meshdp.neighbors._faces import Faces, faces_of
-from meshdp.neighbors._star import to_global
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import unwrap, wrap, wrap_local
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def _boundary_uses(mesh: Mesh) -> tuple[Faces, Tensor, Tensor, Tensor]:
-    """The facets, and `describe_uses` of this rank's boundary ones."""
-    faces = faces_of(mesh, mesh.n_manifold_dims)
-    if not faces.n_unpaired:  # saves numbering the facets
-        return faces, *faces.describe_uses(faces.words[:0])
-    return faces, *faces.describe_uses(faces.offsets[faces.with_count(1, 1)])
+def _boundary_sides(mesh: SimplexMesh) -> tuple[Faces, Tensor]:
+    """The facets, and the sides of this rank's boundary ones."""
+    facets = facets_of(mesh)
+    if not facets.n_unpaired:  # saves listing all sides
+        return facets, facets.point_offsets[:0]
+    return facets, facets.nth_sides(facets.with_count(1, 1))
 
 
 def no_rows(layout: Layout, device: torch.device) -> Tensor:
@@ -33,43 +35,42 @@ def no_rows(layout: Layout, device: torch.device) -> Tensor:
     return wrap(torch.zeros(layout.n_local, dtype=torch.bool, device=device), layout)
 
 
-def get_boundary_vertices(mesh: Mesh) -> Tensor:
+@cached_topology
+def get_boundary_vertices(mesh: SimplexMesh) -> Tensor:
     """(N,) bool: whether each point is on a boundary facet. Only rows on seams are sent."""
     if mesh.n_manifold_dims == 0:
-        return no_rows(mesh._point_layout, mesh.device)
-
-    def build() -> Tensor:
-        faces, _, _, vertices = _boundary_uses(mesh)
-        return wrap(marked(faces.star.points, vertices), mesh._point_layout)
-
-    return mesh._topology("boundary_vertices", build)
+        return no_rows(point_layout(mesh), mesh.device)
+    facets, sides = _boundary_sides(mesh)
+    return wrap(facets.star.points.marked(facets.vertices_of(sides)), point_layout(mesh))
 
 
-def get_boundary_cells(mesh: Mesh) -> Tensor:
+def get_boundary_cells(mesh: SimplexMesh) -> Tensor:
     """(M,) bool: whether each cell has a boundary facet. Only rows on seams are sent."""
     if mesh.n_manifold_dims == 0:
-        return no_rows(mesh._cell_layout, mesh.device)
-    faces, cells, _, _ = _boundary_uses(mesh)
-    return wrap(marked(faces.star.cells, cells), mesh._cell_layout)
+        return no_rows(cell_layout(mesh), mesh.device)
+    facets, sides = _boundary_sides(mesh)
+    return wrap(facets.star.cells.marked(facets.cells_of(sides)), cell_layout(mesh))
 
 
-def get_boundary_edges(mesh: Mesh) -> Tensor:
+def get_boundary_edges(mesh: SimplexMesh) -> Tensor:
     """(E, 2): the edges of the boundary, lower point first, in lexicographic order.
 
     For tetrahedra they are the edges of the boundary triangles. A curve has none. Each is on the
     rank of its lower point.
     """
     if mesh.n_manifold_dims < 2:
-        return wrap_local(unwrap(mesh.cells).new_empty(0, 2), mesh._group)
-    faces, _, _, vertices = _boundary_uses(mesh)
-    facets = wrap_local(to_global(faces.star.points, vertices.sort(1).values), mesh._group)
+        return wrap_local(unwrap(mesh.cells).new_empty(0, 2), ranks_of(mesh))
+    faces, sides = _boundary_sides(mesh)
+    facets = wrap_local(
+        faces.star.points.to_global(faces.vertices_of(sides).sort(1).values), ranks_of(mesh)
+    )
     if mesh.n_manifold_dims == 2:
         return facets
-    edges = faces_of(mesh.replace(cells=facets, point_data={}, cell_data={}), 2)
+    edges = faces_of(bare(mesh, cells=facets), 2)
     return wrap(edges.vertices, edges.layout)
 
 
-def get_boundary_mesh(mesh: Mesh) -> Mesh:
+def get_boundary_mesh(mesh: M) -> M:
     """The facets that belong to exactly one cell, as a mesh on the same points.
 
     Returns
@@ -87,28 +88,28 @@ def get_boundary_mesh(mesh: Mesh) -> Mesh:
     d = mesh.n_manifold_dims
     if d == 0:
         raise MeshValueError("a point cloud has no facets, and so no boundary mesh")
-    faces, cells, which, vertices = _boundary_uses(mesh)
-    star = faces.star
+    facets, sides = _boundary_sides(mesh)
+    star, cells, vertices = facets.star, facets.cells_of(sides), facets.vertices_of(sides)
     if d > 1:
-        is_reversed = (d - which) % 2 == 1  # facet s leaves out vertex d - s
+        is_reversed = (d - sides % (d + 1)) % 2 == 1  # side s leaves out vertex d - s
         if mesh.codimension == 0:
-            corners = star.points.gather(mesh.points.detach())[star.vertices[cells]]
+            corners = star.points.gather(unwrap(mesh.points.detach()))[star.vertices[cells]]
             is_reversed ^= signed_measure(corners.double()) < 0
         swapped = vertices[:, [*range(d - 2), d - 1, d - 2]]
         vertices = torch.where(is_reversed[:, None], swapped, vertices)
-    layout = Layout.of_local(mesh._group, len(cells))
-    parents = wrap(to_global(star.cells, cells), layout)
+    layout = Layout.of_local(ranks_of(mesh), len(cells))
+    parents = wrap(star.cells.to_global(cells), layout)
     return mesh.replace(
-        cells=wrap(to_global(star.points, vertices), layout),
-        cell_data=map_fields(mesh.cell_data, lambda x: select_rows(x, parents)),
+        cells=wrap(star.points.to_global(vertices), layout),
+        cell_data=Transfer.of_rows(parents)(mesh.cell_data),
     )
 
 
-def is_watertight(mesh: Mesh) -> bool:
+def is_watertight(mesh: SimplexMesh) -> bool:
     """Whether every facet belongs to exactly two cells. True if there are no facets.
 
     A solid of tetrahedra has a boundary, and so is not watertight; its boundary mesh may be.
     """
     if mesh.n_manifold_dims == 0:
         return True
-    return not mesh._group.any(faces_of(mesh, mesh.n_manifold_dims).n_unpaired > 0)
+    return not ranks_of(mesh).any(facets_of(mesh).n_unpaired > 0)

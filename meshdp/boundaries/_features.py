@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp.boundaries._angles import hinge_angle
 from meshdp.boundaries._boundary import get_boundary_mesh, no_rows
+from meshdp.core.cells import SimplexMesh, bare, hinge_angle, point_layout, ranks_of
+from meshdp.core.tensor import unwrap, wrap, wrap_local
+from meshdp.core.topology import Faces, facets_of
 from meshdp.errors import MeshValueError
-from meshdp.neighbors._components import marked
-from meshdp.neighbors._faces import Faces, faces_of
-from meshdp.neighbors._star import to_global
-from meshdp.sharded._placement import unwrap, wrap, wrap_local
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _CHUNK = 1 << 15  # facets at a time, so that the float64 temporaries stay in cache
 _ROUNDING = 1e-12  # radians: a fold of exactly the given angle is no feature
@@ -30,24 +24,21 @@ def _check_angle(angle: float) -> None:
 
 
 def _folds_by_more(faces: Faces, points: Tensor, pairs: Tensor, angle: float) -> Tensor:
-    starts = faces.offsets[pairs]
     hinge = faces.local_vertices[pairs]
-    tips = (
-        faces.star.vertices[faces.slots[use].long() // len(faces.corners)].sum(1) - hinge.sum(1)
-        for use in (starts, starts + 1)
-    )
+    cells = (faces.cells_of(faces.nth_sides(pairs, n)) for n in (0, 1))
+    tips = (faces.star.vertices[rows].sum(1) - hinge.sum(1) for rows in cells)
     opening, is_defined = hinge_angle([points[v] for v in hinge.T], *(points[t] for t in tips))
     return is_defined & (opening < math.radians(180 - angle) - _ROUNDING)
 
 
 def _feature_facets(
-    mesh: Mesh, angle: float, boundary: bool, non_manifold: bool
+    mesh: SimplexMesh, angle: float, boundary: bool, non_manifold: bool
 ) -> tuple[Faces, Tensor]:
     """The facets of the curve or surface, or of a solid's skin, and the features' vertices."""
     while mesh.n_manifold_dims > 2:
-        mesh = get_boundary_mesh(mesh.replace(point_data={}, cell_data={}))
-    faces = faces_of(mesh, mesh.n_manifold_dims)
-    points = faces.star.points.gather(mesh.points.detach()).double()
+        mesh = get_boundary_mesh(bare(mesh))
+    faces = facets_of(mesh)
+    points = faces.star.points.gather(unwrap(mesh.points.detach())).double()
     found = [
         pairs[_folds_by_more(faces, points, pairs, angle)]
         for pairs in faces.with_count(2, 2).split(_CHUNK)
@@ -58,7 +49,7 @@ def _feature_facets(
 
 
 def feature_edges(
-    mesh: Mesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
+    mesh: SimplexMesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
 ) -> Tensor:
     """The edges at which a surface folds by more than `angle`.
 
@@ -81,13 +72,13 @@ def feature_edges(
     """
     _check_angle(angle)
     if mesh.n_manifold_dims < 2:
-        return wrap_local(unwrap(mesh.cells).new_empty(0, 2), mesh._group)
+        return wrap_local(unwrap(mesh.cells).new_empty(0, 2), ranks_of(mesh))
     faces, vertices = _feature_facets(mesh, angle, boundary, non_manifold)
-    return wrap_local(to_global(faces.star.points, vertices), mesh._group)
+    return wrap_local(faces.star.points.to_global(vertices), ranks_of(mesh))
 
 
 def feature_vertices(
-    mesh: Mesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
+    mesh: SimplexMesh, angle: float = 45.0, *, boundary: bool = False, non_manifold: bool = False
 ) -> Tensor:
     """(N,) bool: the ends of `feature_edges`, or where a curve turns by more than `angle` degrees.
 
@@ -95,6 +86,6 @@ def feature_vertices(
     """
     _check_angle(angle)
     if mesh.n_manifold_dims == 0:
-        return no_rows(mesh._point_layout, mesh.device)
+        return no_rows(point_layout(mesh), mesh.device)
     faces, vertices = _feature_facets(mesh, angle, boundary, non_manifold)
-    return wrap(marked(faces.star.points, vertices), mesh._point_layout)
+    return wrap(faces.star.points.marked(vertices), point_layout(mesh))

@@ -3,111 +3,119 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import require_choice
-from meshdp.calculus._apply import apply, apply_local, on_columns
-from meshdp.calculus._elements import cotangent_weights, mean_gradient_weights, shape_gradients
 from meshdp.calculus._fit import fit_weights
-from meshdp.calculus._integrals import require_cells, require_vectors, result_dtype
-from meshdp.calculus._stencil import Stencil, cell_stencil, point_stencil
 from meshdp.calculus._tangents import cell_tangents, point_tangents, projected
-from meshdp.errors import MeshValueError
-from meshdp.fields._access import (
+from meshdp.core import require_choice
+from meshdp.core.cells import (
     ID_KEYS,
     Field,
     Key,
-    Path,
+    KeyPath,
+    M,
+    SimplexMesh,
+    cached_geometry,
+    corner_halo,
     expand_keys,
     find,
     key_name,
     leaves,
+    point_layout,
+    require_cells,
+    require_vectors,
     resolve_field,
+    result_dtype,
+    safe_divide,
+    shape_gradients,
 )
-from meshdp.geometry._simplex import safe_divide
-from meshdp.kernels._fused import Fused
-from meshdp.sharded._placement import unwrap
+from meshdp.core.kernels import Fused
+from meshdp.core.operators import (
+    Operator,
+    cell_stencil,
+    cotangent_weights,
+    mean_gradient_weights,
+    on_columns,
+    point_stencil,
+)
+from meshdp.core.tensor import unwrap
+from meshdp.errors import MeshValueError
+from meshdp.geometry import cell_centroids, point_areas
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
-
-def _check_options(mesh: Mesh, method: str, gradient_type: str) -> None:
+def _check_options(mesh: SimplexMesh, method: str, gradient_type: str) -> None:
     require_cells(mesh, "derivatives")
     require_choice(method, "method", ("lsq", "dec"))
     require_choice(gradient_type, "gradient_type", ("intrinsic", "extrinsic"))
 
 
-def _point_weights(mesh: Mesh, stencil: Stencil, method: str, intrinsic: bool) -> Tensor:
-    if method == "dec" and not intrinsic:
-        return mean_gradient_weights(mesh)
-    points = stencil.halo.gather(mesh.points)
-    tangents = point_tangents(mesh, points)
+@cached_geometry
+def _point_gradient(mesh: SimplexMesh, method: str, intrinsic: bool) -> Operator:
+    stencil = point_stencil(mesh)
     if method == "lsq":
-        return fit_weights(mesh, stencil, points, tangents, intrinsic)
-    project = Fused(lambda spaces, weights: projected(spaces[stencil.entry_rows()], weights))
-    return project(tangents, mean_gradient_weights(mesh))
+        weights = fit_weights(mesh, stencil, unwrap(mesh.points), point_tangents(mesh), intrinsic)
+    else:
+        weights = mean_gradient_weights(mesh)
+        if intrinsic:
+            project = Fused(lambda spaces, x: projected(spaces[stencil.columns.rows()], x))
+            weights = project(point_tangents(mesh), weights)
+    return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
-def _cell_weights(mesh: Mesh, stencil: Stencil, intrinsic: bool) -> Tensor:
-    centroids = stencil.halo.gather(mesh.cell_centroids)
-    return fit_weights(mesh, stencil, centroids, cell_tangents(mesh), intrinsic)
+@cached_geometry
+def _cell_gradient(mesh: SimplexMesh, intrinsic: bool) -> Operator:
+    # Facet neighbours alone are too few at a corner, and on a stretched cell none of them lies in
+    # the thin direction. So the stencil has all cells that share a vertex.
+    stencil = cell_stencil(mesh, 1)
+    weights = fit_weights(
+        mesh, stencil, unwrap(cell_centroids(mesh)), cell_tangents(mesh), intrinsic
+    )
+    return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
-def _green_gauss(mesh: Mesh, stencil: Stencil, weights: Tensor, own: Tensor) -> Tensor:
+def _green_gauss(mesh: SimplexMesh, slope: Operator, own: Tensor) -> Tensor:
     """Carry each cell's value along its slope to its vertices, and differentiate their means."""
-    halo, cells = mesh._halo, mesh._halo.local_index
 
-    def sums(values: Tensor, slopes: Tensor, points: Tensor, centroids: Tensor) -> Tensor:
-        arms = points.double()[cells] - centroids.unsqueeze(1)
-        guesses = values.unsqueeze(1) + arms @ slopes
-        parts = torch.cat([guesses, torch.ones_like(arms[:, :, :1])], 2).flatten(0, 1)
-        return parts.new_zeros(len(points), parts.shape[1]).index_add(0, cells.reshape(-1), parts)
+    def guesses(corners: Tensor, values: Tensor, slopes: Tensor, centroids: Tensor) -> Tensor:
+        arms = corners - centroids.unsqueeze(1)
+        found = values.unsqueeze(1) + (arms.unsqueeze(3) * slopes.unsqueeze(1)).sum(2)
+        return torch.cat([found, torch.ones_like(arms[:, :, :1])], 2)
 
-    def differentiate(totals: Tensor, points: Tensor) -> Tensor:
-        means = (totals[:, :-1] / totals[:, -1:].clamp(min=1))[cells]
-        return shape_gradients(points.double()[cells]).mT @ (means - means[:, :1])
+    def differentiate(corners: Tensor, sums: Tensor) -> Tensor:
+        means = sums[:, :, :-1] / sums[:, :, -1:]
+        return (shape_gradients(corners).unsqueeze(3) * (means - means[:, :1]).unsqueeze(2)).sum(1)
 
-    points, wide = halo.gather(mesh.points), own.double()
-    slopes = apply_local(stencil, weights, wide)
-    totals = Fused(sums)(wide, slopes, points, unwrap(mesh.cell_centroids))
-    return Fused(differentiate)(halo._spread(halo._collect(totals)), points).to(own.dtype)
+    halo, points, wide = corner_halo(mesh), unwrap(mesh.points), own.double()
+    inputs = points, wide, slope(wide.unsqueeze(1)), unwrap(cell_centroids(mesh))
+    sums = Fused(guesses, reads=[halo], writes=[halo])(*inputs)
+    return Fused(differentiate, reads=[halo, halo])(points, sums).to(own.dtype)
 
 
 def _gradients(
-    mesh: Mesh, fields: list[Tensor], source: str, method: str, gradient_type: str
+    mesh: SimplexMesh, fields: list[Tensor], source: str, method: str, gradient_type: str
 ) -> list[Tensor]:
     """The weights are built once, also where `points` needs a gradient and nothing is cached."""
     intrinsic = gradient_type == "intrinsic" and mesh.codimension > 0
     if source == "points":
-        stencil = point_stencil(mesh)
-        weights = mesh._geometry(
-            ("point_gradient", method, intrinsic),
-            lambda: _point_weights(mesh, stencil, method, intrinsic),
-        )
+        slope = _point_gradient(mesh, method, intrinsic)
     else:
-        # Facet neighbours alone are too few at a corner, and on a stretched cell none of them lies
-        # in the thin direction.
-        stencil = cell_stencil(mesh, mesh.n_manifold_dims)
-        intrinsic = intrinsic or (method == "dec" and mesh.codimension > 0)
-        weights = mesh._geometry(
-            ("cell_gradient", intrinsic), lambda: _cell_weights(mesh, stencil, intrinsic)
-        )
+        slope = _cell_gradient(mesh, intrinsic or (method == "dec" and mesh.codimension > 0))
 
-    def operator(own: Tensor) -> Tensor:
+    def apply(own: Tensor) -> Tensor:
         if source == "cells" and method == "dec":
-            return _green_gauss(mesh, stencil, weights, own)
-        return apply_local(stencil, weights, own)
+            return _green_gauss(mesh, slope, own)
+        return slope(own.unsqueeze(1))
 
-    return [on_columns(operator, stencil, x, result_dtype(mesh, x)) for x in fields]
+    layout = slope.stencil.layout
+    return [on_columns(apply, x, layout, layout, result_dtype(mesh, x)) for x in fields]
 
 
 def gradient(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
@@ -141,7 +149,7 @@ def gradient(
 
 
 def divergence(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
@@ -158,7 +166,7 @@ def divergence(
 
 
 def curl(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
@@ -179,7 +187,7 @@ def curl(
     return torch.stack([slopes[:, i, j] - slopes[:, j, i] for i, j in ((1, 2), (2, 0), (0, 1))], 1)
 
 
-def laplacian(mesh: Mesh, field: Field) -> Tensor:
+def laplacian(mesh: SimplexMesh, field: Field) -> Tensor:
     """The Laplace-Beltrami operator on a point field (N, ...), for each component.
 
     `Σ_j w_ij (u_j - u_i) / point_areas[i]`, with cotangent weights on triangles and their
@@ -189,19 +197,22 @@ def laplacian(mesh: Mesh, field: Field) -> Tensor:
     """
     require_cells(mesh, "derivatives")
     values, _ = resolve_field(mesh, field, "points")
-    stencil = point_stencil(mesh)
-
-    def per_area(weights: Tensor, areas: Tensor) -> Tensor:
-        return safe_divide(weights, areas.double()[stencil.entry_rows(), None])
-
-    weights = mesh._geometry(
-        "laplacian", lambda: Fused(per_area)(cotangent_weights(mesh), unwrap(mesh.point_areas))
+    operator, layout, dtype = _laplacian(mesh), point_layout(mesh), result_dtype(mesh, values)
+    return on_columns(
+        lambda own: operator(own.unsqueeze(1)).squeeze(1), values, layout, layout, dtype
     )
-    return apply(stencil, weights, values, result_dtype(mesh, values)).squeeze(1)
+
+
+@cached_geometry
+def _laplacian(mesh: SimplexMesh) -> Operator:
+    stencil = point_stencil(mesh)
+    per_area = Fused(lambda x, areas: safe_divide(x, areas.double()[stencil.columns.rows()]))
+    weights = per_area(cotangent_weights(mesh), unwrap(point_areas(mesh)))
+    return Operator(stencil, weights[:, None, None], on_differences=True)
 
 
 def _with_gradients(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     source: str,
     keys: Key | Iterable[Key] | None,
     method: str,
@@ -215,7 +226,7 @@ def _with_gradients(
         paths = [path for path, x in leaves(data) if x.is_floating_point() and path not in ID_KEYS]
     else:
         is_path = isinstance(keys, tuple) and keys and all(isinstance(part, str) for part in keys)
-        path = cast(Path, keys)  # a tuple of names is one nested key, if there is such a field
+        path = cast(KeyPath, keys)  # a tuple of names is one nested key, if there is such a field
         paths = expand_keys(
             data, [path] if is_path and find(data, path) is not None else keys, name
         )
@@ -230,13 +241,13 @@ def _with_gradients(
 
 
 def compute_point_derivatives(
-    mesh: Mesh,
+    mesh: M,
     keys: Key | Iterable[Key] | None = None,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     *,
     overwrite_keys: bool = False,
-) -> Mesh:
+) -> M:
     """A mesh that also has the gradient of each named point field, as "<name>_gradient" beside it.
 
     Parameters
@@ -253,13 +264,13 @@ def compute_point_derivatives(
 
 
 def compute_cell_derivatives(
-    mesh: Mesh,
+    mesh: M,
     keys: Key | Iterable[Key] | None = None,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     *,
     overwrite_keys: bool = False,
-) -> Mesh:
+) -> M:
     """`compute_point_derivatives`, for cell fields."""
     data = _with_gradients(mesh, "cells", keys, method, gradient_type, overwrite_keys)
     return mesh.replace(cell_data=data)

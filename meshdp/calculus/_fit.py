@@ -13,20 +13,14 @@ factorization would. Elimination in that frame meets one direction at a time:
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp.calculus._stencil import Stencil, if_hot
 from meshdp.calculus._tangents import identity, outer
-from meshdp.geometry._simplex import dot, in_3d, safe_divide, unit
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import block_on, launch, load
-from meshdp.kernels._memory import empty
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import SimplexMesh, dot, in_3d, safe_divide, unit
+from meshdp.core.kernels import Fused, block_on, empty, launch, load
+from meshdp.core.operators import Stencil, if_fast
 
 # All are ratios. A stencil's spread along a direction is the norm of its unit offsets' components.
 COINCIDENT = 2e-15  # a neighbour this near, relative to the coordinates, says nothing
@@ -40,10 +34,15 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices * vectors.unsqueeze(1)).sum(2)
 
 
+def _product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b`, rounded alike for any number of matrices."""
+    return (a.unsqueeze(3) * b.unsqueeze(1)).sum(2)
+
+
 def _strongest(moments: Tensor, allowed: Tensor) -> Tensor:
     """A unit vector in the range of the projector `allowed`, near the strongest axis there."""
     trace = moments.detach().diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-    within = allowed @ moments @ allowed + TIE * (1 + trace) * allowed
+    within = _product(_product(allowed, moments), allowed) + TIE * (1 + trace) * allowed
     best = within.diagonal(dim1=1, dim2=2).argmax(1)
     return unit(_times(allowed, _times(within, identity(within)[best])))
 
@@ -64,21 +63,26 @@ def _largest(start: Tensor, rows: Tensor, entries: Tensor) -> Tensor:
 
 
 def _formula(
-    stencil: Stencil, n_tangents: int, intrinsic: bool, positions: Tensor, tangents: Tensor
+    stencil: Stencil,
+    n_tangents: int,
+    intrinsic: bool,
+    steps: Tensor,
+    tangents: Tensor,
+    positions: Tensor,
 ) -> Tensor:
-    rows, x = stencil.entry_rows(), positions.double()
-    own, steps = x.detach()[stencil.halo.own], stencil.differences(x, rows)
+    rows, own = stencil.columns.rows(), positions.detach().double()
+    ends = steps.detach() + own[rows]
     squares = dot(steps, steps)
     squares = squares.masked_fill(squares <= COINCIDENT**2 * dot(own, own)[rows], 0)
     weights = safe_divide(torch.ones_like(squares), squares)
-    frame = _frame(stencil.sums(outer(steps * weights, steps), rows), tangents, n_tangents)
+    frame = _frame(stencil.row_sums(outer(steps * weights, steps), rows), tangents, n_tangents)
     steps = _times(frame[rows], steps)
-    moments = stencil.sums(outer(steps * weights, steps), rows)
+    moments = stencil.row_sums(outer(steps * weights, steps), rows)
 
-    reach = _largest(own.abs(), rows, x.detach().abs()[stencil.neighbors.long()])
+    reach = _largest(own.abs(), rows, ends.abs())
     reach = reach * torch.finfo(positions.dtype).eps
     longest = _largest(torch.zeros_like(own[:, :1]), rows, squares.detach())
-    all_weights = stencil.sums(weights.detach(), rows)
+    all_weights = stencil.row_sums(weights.detach(), rows)
 
     eye, inverse = identity(moments), torch.zeros_like(moments)
     directions = [axis.expand_as(own) for axis in eye]
@@ -101,26 +105,39 @@ def _formula(
         for later in range(k + 1, len(eye)):
             directions[later] = directions[later] - v * (gain * dot(directions[later], pulled))
     kept = n_tangents if intrinsic else len(eye)
-    return _times((frame[:, :kept].mT @ inverse[:, :kept])[rows], steps * weights)
+    return _times(_product(frame[:, :kept].mT, inverse[:, :kept])[rows], steps * weights)
 
 
 def _kernel(
-    stencil: Stencil, n_tangents: int, intrinsic: bool, positions: Tensor, normals: Tensor
+    stencil: Stencil,
+    n_tangents: int,
+    intrinsic: bool,
+    positions: Tensor,
+    normals: Tensor,
+    _: Tensor,
 ) -> Tensor:
-    out = empty((len(stencil.neighbors), 3), torch.float64, positions.device)
+    out = empty((len(stencil.columns.values), 3), torch.float64, positions.device)
     n_dims = positions.shape[1]
     options = n_tangents, intrinsic or n_dims == 2, torch.finfo(positions.dtype).eps
-    arguments = *stencil.arguments, in_3d(positions), in_3d(normals), *options, out
+    arguments = (
+        *stencil.arguments,
+        in_3d(stencil.halo.gather(positions)),
+        in_3d(normals),
+        *options,
+        out,
+    )
     block = block_on(positions.device, 32)
     kernel = load("meshdp.calculus._fit_kernels", positions.dtype, block).fit_weights
-    launch(kernel, -(-stencil.n_own // block), *arguments, grain=128)
+    launch(kernel, -(-len(positions) // block), *arguments, grain=128)
     return out[:, :n_dims].contiguous()
 
 
 def fit_weights(
-    mesh: Mesh, stencil: Stencil, positions: Tensor, tangents: Tensor, intrinsic: bool
+    mesh: SimplexMesh, stencil: Stencil, positions: Tensor, tangents: Tensor, intrinsic: bool
 ) -> Tensor:
-    """`(entries, D)`, from the local rows' positions and the own rows' tangent spaces."""
+    """`(entries, D)`, from the own rows' positions and tangent spaces."""
     options = stencil, mesh.n_manifold_dims, intrinsic
-    kernel = if_hot(mesh, partial(_kernel, *options))
-    return Fused(partial(_formula, *options), kernel)(positions, tangents)
+    kernel = if_fast(mesh, partial(_kernel, *options))
+    return Fused(partial(_formula, *options), kernel, reads=[stencil])(
+        positions, tangents, positions.detach()
+    )

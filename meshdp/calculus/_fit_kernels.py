@@ -5,9 +5,8 @@ from typing import Any
 import warp as wp
 
 from meshdp.calculus import _fit
-from meshdp.geometry._block_kernels import put_vector, scratch
-from meshdp.geometry._corner_kernels import point
-from meshdp.kernels._dialect import (
+from meshdp.core.cells.dialect import larger, point, put_vector, scratch
+from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
     ZERO,
@@ -60,11 +59,6 @@ def mirrored(m: wp.mat33d) -> wp.mat33d:
     return wp.mat33d(
         m[0, 0], m[0, 1], m[0, 2], m[0, 1], m[1, 1], m[1, 2], m[0, 2], m[1, 2], m[2, 2]
     )
-
-
-@wp.func
-def larger(a: wp.float64, b: wp.float64) -> wp.float64:
-    return wp.where(a > b, a, b)
 
 
 @wp.func

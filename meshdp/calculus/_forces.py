@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import require_choice
-from meshdp.calculus._integrals import area_vectors, at_corners, result_dtype
+from meshdp.calculus._integrals import area_vectors, at_corners
+from meshdp.core import require_choice
+from meshdp.core.cells import Field, SimplexMesh, require_hypersurface, resolve_field, result_dtype
+from meshdp.core.tensor import for_each_row, total, totals
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.fields._access import Field, resolve_field
-from meshdp.geometry._quantities import require_hypersurface
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.geometry import cell_areas
 
 _SIGNS = {"body": 1, "openfoam": -1}
 
@@ -38,7 +36,11 @@ class SurfaceForces(NamedTuple):
 
 
 def _load(
-    mesh: Mesh, field: Field, data_source: str | None, name: str, shapes: list[tuple[int, ...]]
+    mesh: SimplexMesh,
+    field: Field,
+    data_source: str | None,
+    name: str,
+    shapes: list[tuple[int, ...]],
 ) -> tuple[Tensor, torch.dtype]:
     """A field on each cell, `(M, d + 1, C)` at its corners or `(M, 1, C)` if constant."""
     values, source = resolve_field(mesh, field, data_source)
@@ -53,14 +55,15 @@ def _load(
     return on_cells, result_dtype(mesh, values)
 
 
-def _constant(mesh: Mesh, value: object, name: str, shape: tuple[int, ...]) -> Tensor:
+def _constant(mesh: SimplexMesh, value: object, name: str, shape: tuple[int, ...]) -> Tensor:
+    """A caller's number or vector, shaped to broadcast over the corners of all cells."""
     try:
         tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
     except (TypeError, ValueError) as error:
         raise MeshTypeError(f"{name} must be numeric, got {value!r}") from error
     if tensor.shape != shape:
         raise MeshValueError(f"{name} must have shape {shape}, got {tuple(tensor.shape)}")
-    return tensor
+    return for_each_row(tensor.reshape(1, -1), mesh.cells)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
@@ -69,7 +72,7 @@ def _cross(a: Tensor, b: Tensor) -> Tensor:
     return a[..., :1] * b[..., 1:] - a[..., 1:] * b[..., :1]
 
 
-def _by_patch(mesh: Mesh, loads: Tensor) -> Tensor:
+def _by_patch(mesh: SimplexMesh, loads: Tensor) -> Tensor:
     ids, count = mesh.cell_data.get("patch_id", None), len(mesh.patch_names)
     if ids is None:
         return torch.zeros(0, loads.shape[1], dtype=loads.dtype, device=mesh.device)
@@ -78,12 +81,11 @@ def _by_patch(mesh: Mesh, loads: Tensor) -> Tensor:
     ids = ids.long()
     if mesh.n_cells and not torch.compiler.is_compiling():
         count = max(count, int(ids.max()) + 1)
-    sums = torch.zeros(count + 1, loads.shape[1], dtype=loads.dtype, device=mesh.device)
-    return sums.index_add(0, ids.masked_fill(ids < 0, count), loads)[:count]
+    return totals(loads, ids.masked_fill(ids < 0, count), count + 1)[:count]
 
 
 def surface_forces(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     pressure: Field,
     shear: Field | None = None,
     *,
@@ -127,7 +129,7 @@ def surface_forces(
     forces = deficit * area_vectors(mesh).unsqueeze(1)
     if shear is not None:
         traction, shear_dtype = _load(mesh, shear, data_source, "shear", [(n_dims,)])
-        forces = forces + traction * mesh.cell_areas.double()[:, None, None]
+        forces = forces + traction * cell_areas(mesh).double()[:, None, None]
         dtype = torch.promote_types(dtype, shear_dtype)
     arms = at_corners(mesh, mesh.points)
     if center is not None:
@@ -137,6 +139,6 @@ def surface_forces(
     if forces.shape[1] > 1:  # a load that varies over a cell acts away from its centroid
         moment = moment + _cross(arms - arm.unsqueeze(1), forces).mean(1) / (n_dims + 1)
     loads = torch.cat([force, moment], 1) * _SIGNS[convention]
-    total, patches = loads.sum(0).to(dtype), _by_patch(mesh, loads).to(dtype)
+    whole, patches = total(loads).to(dtype), _by_patch(mesh, loads).to(dtype)
     turning = slice(3, None) if n_dims == 3 else 2
-    return SurfaceForces(total[:n_dims], total[turning], patches[:, :n_dims], patches[:, turning])
+    return SurfaceForces(whole[:n_dims], whole[turning], patches[:, :n_dims], patches[:, turning])

@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count
-from meshdp.calculus._elements import couplings, shape_gradients
-from meshdp.calculus._integrals import require_cells
+from meshdp.core import checked_count
+from meshdp.core.cells import (
+    SimplexMesh,
+    bare,
+    cached_geometry,
+    cached_topology,
+    cell_layout,
+    corner_halo,
+    couplings,
+    mean_dtype,
+    measure,
+    point_layout,
+    require_cells,
+    safe_divide,
+    shape_gradients,
+)
+from meshdp.core.kernels import Fused, wide_dtype
+from meshdp.core.rows import Halo, Layout, by_row
+from meshdp.core.tensor import is_sharded, map_rows, place, row_ids, unwrap, wrap
+from meshdp.core.topology import faces_of
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.fields._access import mean_dtype, wide_dtype
-from meshdp.geometry._simplex import measure, safe_divide
-from meshdp.kernels._fused import Fused
-from meshdp.neighbors._faces import faces_of
-from meshdp.sharded._collectives import linear_map
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import is_sharded, map_rows, place, row_ids, unwrap, wrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.geometry import cell_areas, point_areas
 
 
-def simplices(mesh: Mesh, degree: int) -> Tensor:
+def simplices(mesh: SimplexMesh, degree: int) -> Tensor:
     """(n, degree + 1): the point ids of the oriented simplices that a form's rows belong to.
 
     They are the points for degree 0, and the cells for degree d. In between they are the distinct
@@ -40,15 +46,15 @@ def simplices(mesh: Mesh, degree: int) -> Tensor:
     return wrap(faces.vertices.clone(), faces.layout)
 
 
-def _layout(mesh: Mesh, degree: int) -> Layout:
+def _layout(mesh: SimplexMesh, degree: int) -> Layout:
     if degree == 0:
-        return mesh._point_layout
+        return point_layout(mesh)
     return (
-        mesh._cell_layout if degree == mesh.n_manifold_dims else faces_of(mesh, degree + 1).layout
+        cell_layout(mesh) if degree == mesh.n_manifold_dims else faces_of(mesh, degree + 1).layout
     )
 
 
-def _checked_form(mesh: Mesh, form: Tensor, degree: int) -> Tensor:
+def _checked_form(mesh: SimplexMesh, form: Tensor, degree: int) -> Tensor:
     if not isinstance(form, Tensor):
         raise MeshTypeError(f"a form is a tensor, got {type(form).__name__}")
     if is_sharded(form) and not mesh.is_sharded:
@@ -61,23 +67,22 @@ def _checked_form(mesh: Mesh, form: Tensor, degree: int) -> Tensor:
     return place(form, layout)
 
 
-def _incidence(mesh: Mesh, degree: int) -> tuple[Halo, Tensor]:
+@cached_topology
+def _incidence(mesh: SimplexMesh, degree: int) -> tuple[Halo, Tensor]:
     """For each own simplex of the next degree, its facets and their signs in its boundary."""
-
-    def build() -> tuple[Halo, Tensor]:
-        upper = mesh
-        if degree + 1 < mesh.n_manifold_dims:
-            upper = mesh.replace(cells=simplices(mesh, degree + 1), point_data={}, cell_data={})
-        if degree == 0:
-            return upper._halo, torch.tensor([[-1, 1]], dtype=torch.int8, device=mesh.device)
-        facets = faces_of(upper, degree + 1)
-        return facets.halo, facets.cell_signs
-
-    return mesh._topology(("incidence", degree), build)
+    upper = (
+        mesh
+        if degree + 1 == mesh.n_manifold_dims
+        else bare(mesh, cells=simplices(mesh, degree + 1))
+    )
+    if degree == 0:
+        return corner_halo(upper), torch.tensor([[-1, 1]], dtype=torch.int8, device=mesh.device)
+    facets = faces_of(upper, degree + 1)
+    return facets.halo, facets.cell_signs
 
 
 def exterior_derivative(
-    mesh: Mesh, form: Tensor, degree: int = 0, *, transpose: bool = False
+    mesh: SimplexMesh, form: Tensor, degree: int = 0, *, transpose: bool = False
 ) -> Tensor:
     """The signed sum of a form over the boundary of each simplex of the next degree.
 
@@ -100,21 +105,13 @@ def exterior_derivative(
     degree = checked_count(degree, "degree", 0, mesh.n_manifold_dims - 1)
     form = _checked_form(mesh, form, degree + transpose)
     halo, signs = _incidence(mesh, degree)
-    index, signs = halo.local_index, signs.view(*signs.shape, *[1] * (form.ndim - 1))
-
-    def forth(rows: Tensor) -> Tensor:
-        return (rows[index] * signs).sum(1)
-
-    def back(rows: Tensor) -> Tensor:
-        parts = (rows.unsqueeze(1) * signs).flatten(0, 1)
-        return rows.new_zeros(halo.n_rows, *rows.shape[1:]).index_add_(0, index.reshape(-1), parts)
-
+    signs = signs.view(*signs.shape, *[1] * (form.ndim - 1))
     is_exact = mean_dtype(form.dtype) != form.dtype
     own = unwrap(form).to(torch.int64 if is_exact else wide_dtype(form.dtype))
     if transpose:
-        out = halo._collect(linear_map(own, back, forth))
+        out = Fused(lambda rows: rows.unsqueeze(1) * signs, writes=[halo])(own)
     else:
-        out = linear_map(halo._spread(own), forth, back)
+        out = Fused(lambda rows: (rows * signs).sum(1), reads=[halo])(own)
     return wrap(out if is_exact else out.to(form.dtype), _layout(mesh, degree + 1 - transpose))
 
 
@@ -132,25 +129,23 @@ def _facet_ratios(corners: Tensor) -> Tensor:
     return safe_divide(barycentric, scales).flip(1)
 
 
-def _dual_ratios(mesh: Mesh, degree: int) -> Tensor:
+@cached_geometry
+def _dual_ratios(mesh: SimplexMesh, degree: int) -> Tensor:
     d = mesh.n_manifold_dims
     if degree == 0:
-        return mesh.point_areas
+        return point_areas(mesh)
     if degree == d:
-        return map_rows(lambda x: safe_divide(torch.ones_like(x), x.double()), mesh.cell_areas)
+        return map_rows(lambda x: safe_divide(torch.ones_like(x), x.double()), cell_areas(mesh))
     if degree not in (1, d - 1):
         raise MeshValueError(f"the Hodge star takes degree 0, 1, {d - 1} or {d}, got {degree}")
-    points, faces = mesh._halo, faces_of(mesh, degree + 1).halo
-    ratios = _edge_ratios if degree == 1 else _facet_ratios
-
-    def sums(rows: Tensor) -> Tensor:
-        parts = ratios(rows.double()[points.local_index]).reshape(-1)
-        return parts.new_zeros(faces.n_rows).index_add(0, faces.local_index.reshape(-1), parts)
-
-    return faces.scatter_add(Fused(sums)(points.gather(mesh.points)))
+    faces, ratios = faces_of(mesh, degree + 1).halo, _edge_ratios if degree == 1 else _facet_ratios
+    sums = Fused(ratios, reads=[corner_halo(mesh)], writes=[faces])(unwrap(mesh.points))
+    return wrap(sums, faces.layout)
 
 
-def hodge_star(mesh: Mesh, form: Tensor, degree: int = 0, *, inverse: bool = False) -> Tensor:
+def hodge_star(
+    mesh: SimplexMesh, form: Tensor, degree: int = 0, *, inverse: bool = False
+) -> Tensor:
     """A form times the ratio of each simplex's dual measure to its own.
 
     Parameters
@@ -172,7 +167,6 @@ def hodge_star(mesh: Mesh, form: Tensor, degree: int = 0, *, inverse: bool = Fal
     require_cells(mesh, "Hodge stars")
     degree = checked_count(degree, "degree", 0, mesh.n_manifold_dims)
     form = _checked_form(mesh, form, degree)
-    ratios = mesh._geometry(("hodge_star", degree), lambda: _dual_ratios(mesh, degree))
-    ratios = ratios.reshape(len(ratios), *[1] * (form.ndim - 1))
+    ratios = by_row(_dual_ratios(mesh, degree), form)
     dtype = torch.promote_types(mesh.points.dtype, mean_dtype(form.dtype))
     return (safe_divide(form, ratios) if inverse else form * ratios).to(dtype)

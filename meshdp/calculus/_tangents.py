@@ -7,22 +7,35 @@ otherwise. Where the mesh defines none, they are a zero normal or the identity, 
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.calculus._elements import flat_cells, shape_gradients
-from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
-from meshdp.geometry._blocks import block_kernels, triangle_sums
-from meshdp.geometry._simplex import corner_normals, length, unit
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import zeros
-from meshdp.sharded._placement import unwrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import (
+    SimplexMesh,
+    cell_layout,
+    corner_halo,
+    corner_normals,
+    dot,
+    is_flat,
+    length,
+    point_layout,
+    shape_gradients,
+    unit,
+)
+from meshdp.core.kernels import Fused, empty, launch, zeros
+from meshdp.core.operators import (
+    Stencil,
+    block_kernels,
+    if_fast,
+    per_point,
+    point_stencil,
+    triangle_sums,
+)
+from meshdp.core.rows import enumerate_runs
+from meshdp.core.tensor import unwrap
+from meshdp.geometry import cell_normals
 
 # Cell normals cancel at a knife edge, where their mean is still the point normal, and also on a
 # two-sided baffle and between cells of opposite winding, where it means nothing. The edges opposite
@@ -54,60 +67,70 @@ def _or_identity(projectors: Tensor) -> Tensor:
     )
 
 
-def _normals_formula(fans: Fans, points: Tensor) -> Tensor:
-    corners = points.double()[fans.cells]
-    parts = corner_normals(corners, True, True).masked_fill(flat_cells(corners)[:, None, None], 0)
-    total, weight = fans.sums(parts), fans.sums(length(parts.detach()))
-    needed = torch.full_like(weight, COHERENT_IF_OPEN)
+def _corner_terms(corners: Tensor) -> Tensor:
+    """At each corner: the weighted normal, its weight, and the opposite edge along the axis."""
+    normals = corner_normals(corners, True, True).masked_fill(is_flat(corners)[:, None, None], 0)
+    weights = length(normals.detach()).unsqueeze(2)
+    gaps = torch.full_like(weights, torch.inf)  # only triangles close a loop
     if corners.shape[1] == 3:
         opposite = (corners.roll(-1, 1) - corners.roll(1, 1)).detach()
-        gap = fans.sums((opposite * opposite.new_tensor(OBLIQUE)).sum(2))
-        needed.masked_fill_(gap * gap <= CLOSED**2 * weight, COHERENT_IF_CLOSED)
-    return unit(total.masked_fill((length(total) <= needed * weight).unsqueeze(1), 0))
+        gaps = dot(opposite, opposite.new_tensor(OBLIQUE))
+    return torch.cat([normals, weights, gaps], 2)
 
 
-def _normals_kernel(fans: Fans, points: Tensor) -> Tensor:
-    kernels = block_kernels("meshdp.calculus._tangent_kernels", points.dtype, points.device)
-    checks = zeros((fans.n_own, 2), torch.float64, points.device)
-    sums = triangle_sums(kernels.normal_sums, 3, points, fans.cells, checks, own=fans.halo.own)
-    launch(kernels.believed_normals, len(sums), checks, sums)
-    return sums
+def _believed(sums: Tensor) -> Tensor:
+    normals, (weight, gap) = sums[:, :-2], sums[:, -2:].detach().unbind(1)
+    needed = torch.full_like(weight, COHERENT_IF_OPEN)
+    needed.masked_fill_(gap * gap <= CLOSED**2 * weight, COHERENT_IF_CLOSED)
+    return unit(normals.masked_fill((length(normals) <= needed * weight).unsqueeze(1), 0))
 
 
-def _chords(stencil: Stencil, points: Tensor) -> Tensor:
+def _point_normals(mesh: SimplexMesh) -> Tensor:
+    def kernels() -> Any:
+        return block_kernels("meshdp.calculus._tangent_kernels", mesh.points.dtype, mesh.device)
+
+    def add_terms(points: Tensor, cells: Tensor) -> Tensor:
+        return triangle_sums(kernels().normal_sums, 5, points, cells)
+
+    def believed(sums: Tensor) -> Tensor:
+        out = empty((len(sums), 3), sums.dtype, sums.device)
+        launch(kernels().believed_normals, len(out), sums, out)
+        return out
+
+    sums = unwrap(per_point(mesh, _corner_terms, if_fast(mesh, add_terms)))
+    return Fused(_believed, if_fast(mesh, believed))(sums)
+
+
+def _chords(stencil: Stencil, steps: Tensor) -> Tensor:
     """On a curve the tangent joins the two neighbours, whichever way the segments run."""
-    rows = stencil.entry_rows()
-    signs = 2 * (torch.arange(len(rows), device=rows.device) - stencil.offsets[rows]) - 1
-    signs = signs.masked_fill((stencil.offsets.diff() != 2)[rows], 0)
-    chords = unit(stencil.sums(stencil.differences(points.double(), rows) * signs[:, None], rows))
+    rows, nth = enumerate_runs(stencil.columns.sizes)
+    signs = (2 * nth - 1).masked_fill((stencil.columns.sizes != 2)[rows], 0)
+    chords = unit(stencil.row_sums(steps * signs[:, None], rows))
     return _or_identity(outer(chords, chords))
 
 
-def _none(mesh: Mesh, n: int) -> Tensor:
+def _none(mesh: SimplexMesh, n: int) -> Tensor:
     return zeros((n, mesh.n_spatial_dims), torch.float64, mesh.device)
 
 
-def point_tangents(mesh: Mesh, points: Tensor) -> Tensor:
-    """At the own points, from the local points of `fans_of(mesh)`."""
-    fans = fans_of(mesh)
+def point_tangents(mesh: SimplexMesh) -> Tensor:
+    """At the own points."""
     if mesh.codimension and mesh.n_manifold_dims == 1:
-        return Fused(partial(_chords, point_stencil(mesh)))(points)
-    if mesh.codimension == 1:
-        kernel = if_hot(mesh, partial(_normals_kernel, fans))
-        return Fused(partial(_normals_formula, fans), kernel)(points)
-    return _none(mesh, fans.n_own)
+        stencil = point_stencil(mesh)
+        return Fused(partial(_chords, stencil), reads=[stencil])(unwrap(mesh.points))
+    return (
+        _point_normals(mesh) if mesh.codimension == 1 else _none(mesh, point_layout(mesh).n_local)
+    )
 
 
-def cell_tangents(mesh: Mesh) -> Tensor:
+def cell_tangents(mesh: SimplexMesh) -> Tensor:
     """At the own cells."""
     if mesh.codimension == 0:
-        return _none(mesh, mesh._cell_layout.n_local)
+        return _none(mesh, cell_layout(mesh).n_local)
     if mesh.codimension == 1:
-        return Fused(lambda normals: unit(normals.double()))(unwrap(mesh.cell_normals))
-    halo = mesh._halo
+        return Fused(lambda normals: unit(normals.double()))(unwrap(cell_normals(mesh)))
 
-    def formula(points: Tensor) -> Tensor:
-        corners = points.double()[halo.local_index]
+    def formula(corners: Tensor) -> Tensor:
         return _or_identity(outer(corners - corners[:, :1], shape_gradients(corners)).sum(1))
 
-    return Fused(formula)(halo.gather(mesh.points))
+    return Fused(formula, reads=[corner_halo(mesh)])(unwrap(mesh.points))

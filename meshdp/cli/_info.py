@@ -10,24 +10,12 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io, validation
 from meshdp.cli._steps import FileName, name_of, progress, read, sizes
-from meshdp.comm._group import Group, group_of
-from meshdp.fields._access import GROUPS, find
-from meshdp.io._failures import agreed_on
-from meshdp.io._read import describe_mesh, existing_format
+from meshdp.core.cells import GROUPS, find, ranks_of
+from meshdp.core.comm import Group, group_of
+from meshdp.core.files import dtype_name
+from meshdp.core.rows import bounds
+from meshdp.core.tensor import unwrap
 from meshdp.mesh import Mesh
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._placement import unwrap
-from meshdp.storage._arrays import dtype_name
-
-
-def _header(path: Path, group: Group) -> io.FileInfo | None:
-    """The file's contents, if they can be told without reading it."""
-    listed = None
-    with agreed_on(path, group):
-        kind = existing_format(path)
-        if group.rank == 0 and hasattr(kind.module, "describe") and not kind.gzipped:
-            listed = kind.module.describe(path)
-    return group.broadcast_object(listed)
 
 
 def _contents(listed: io.FileInfo) -> dict[str, Any]:
@@ -79,13 +67,13 @@ def info(
     if header:
         described = io.describe(source, dm)
         return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
-    listed = None if ranges else _header(Path(source), group_of(dm))
+    listed = None if ranges else group_of(dm).once(lambda: io.header_of(Path(source)))
     mesh = read(source, dm, None if listed is None else [], manifold_dim)
-    listed = listed or describe_mesh(mesh)
+    listed = listed or io.describe_mesh(mesh)
     contents = _contents(listed._replace(patch_names=mesh.patch_names))
     for name in GROUPS[:2] if ranges else ():
         for key in getattr(listed, name):
-            contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), mesh._group)
+            contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), ranks_of(mesh))
     mesh = mesh.with_data({}, {})
     progress(dm, f"checking {mesh.n_cells:,} cells")
     return _geometry(mesh) | contents

@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.cli._steps import FileName, keys_in, name_of, progress, read_to_rewrite, sizes, write
-from meshdp.fields._access import ID_KEYS, Key, Path, expand_keys, leaves
+from meshdp.core.cells import ID_KEYS, Key, KeyPath, expand_keys, leaves
 from meshdp.mesh import Mesh
 
 
@@ -16,7 +16,7 @@ def _without_cache(mesh: Mesh) -> Mesh:
     return Mesh(mesh.points, mesh.cells, *data, patch_names=mesh.patch_names)
 
 
-def _is_free(data: TensorDict, path: Path) -> bool:
+def _is_free(data: TensorDict, path: KeyPath) -> bool:
     """Whether a field at `path` would replace no field, and no group of them."""
     return all(taken[: len(path)] != path[: len(taken)] for taken, _ in leaves(data))
 

@@ -5,8 +5,8 @@ from typing import Any
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.cli._steps import FileName, field_on, keys_in, progress, read
-from meshdp.comm._group import group_of
-from meshdp.visualization._picture import check_output
+from meshdp.core.comm import group_of
+from meshdp.visualization import check_output
 
 
 def render(

@@ -11,11 +11,8 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
-from meshdp.comm._group import group_of
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError
-from meshdp.fields._access import Key, as_path, find, resolve_field
-from meshdp.io._failures import agreed_on
-from meshdp.io._formats import format_of
+from meshdp.core.cells import Key, as_path, find, resolve_field
+from meshdp.core.comm import group_of
 from meshdp.mesh import Mesh
 
 FileName = str | os.PathLike
@@ -69,13 +66,7 @@ def read_to_rewrite(
     dtype: str | None = None,
 ) -> Mesh:
     """Read `source`, unless it is clear already that `target` will be refused."""
-    path, group = Path(target), group_of(dm)
-    with agreed_on(path, group):
-        format_of(path, writing=True)
-        if not path.parent.is_dir():
-            raise MeshFileNotFoundError(f"the folder {path.parent} doesn't exist")
-        if path.exists() and not overwrite:
-            raise MeshFileExistsError("the output exists; pass overwrite=True to replace it")
+    group_of(dm).once(lambda: io.check_writable(Path(target), overwrite))
     keys = None if fields is None else keys_in(source, dm, fields)
     return read(source, dm, keys, manifold_dim, dtype)
 

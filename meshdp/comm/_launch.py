@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from meshdp._arguments import checked_count
 from meshdp.comm._start import checked_device
-from meshdp.comm._unsigned import pickled
+from meshdp.core import checked_count
+from meshdp.core.comm import pickled
 from meshdp.errors import MeshValueError, RankError
 
 T = TypeVar("T")

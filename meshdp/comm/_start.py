@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import require_choice
-from meshdp.comm._group import TRANSPORTS, Group, group_of
+from meshdp.core import require_choice
+from meshdp.core.comm import TRANSPORTS, Group, group_of
 from meshdp.errors import MeshValueError
 
 

@@ -12,9 +12,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from meshdp.comm._group import portable
 from meshdp.comm._start import init, start_process_group, use_loopback
-from meshdp.comm._unsigned import pickled
+from meshdp.core.comm import pickled, portable
 
 _LINGER_SECONDS = 2.0
 

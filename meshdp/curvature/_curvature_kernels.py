@@ -4,21 +4,19 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.geometry._block_kernels import (
+from meshdp.core.cells.dialect import (
     Spans,
     add_block,
-    corner_in,
-    fill_block,
-    put_vector,
-    scratch,
-)
-from meshdp.geometry._corner_kernels import (
     angle,
     corner_dots,
-    is_flat,
+    corner_in,
+    fill_block,
+    is_flat_triangle,
+    put_vector,
     reciprocal,
+    scratch,
 )
-from meshdp.kernels._dialect import (
+from meshdp.core.kernels.dialect import (
     HALF,
     PI,
     ZERO,
@@ -41,7 +39,6 @@ PointSums: Any = array(wp.types.vector(7, wp.float64))
 def surface_sums(
     low: int,
     high: int,
-    first: int,
     spans: Spans,
     points: Vectors,
     cells: Longs2,
@@ -51,13 +48,13 @@ def surface_sums(
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
-    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         n = wp.cross(b - a, c - a)
         rise, runs = wp.length(n), corner_dots(a, b, c)
         scale = HALF * reciprocal(rise)
-        half_normal = n * wp.where(is_flat(b - a, c - a, n), ZERO, scale)
+        half_normal = n * wp.where(is_flat_triangle(a, b, c), ZERO, scale)
         sides = wp.matrix_from_rows(c - b, a - c, b - a)
         has_obtuse = wp.min(runs) < ZERO
         for i in range(3):
@@ -67,7 +64,7 @@ def surface_sums(
             put_vector(parts, 7 * i, j, wp.cross(half_normal, sides[i]))
             put_vector(parts, 7 * i + 3, j, n * (HALF * angle(rise, runs[i], IS_SINGLE)))
             parts[7 * i + 6, j] = HALF * HALF * wp.where(has_obtuse, obtuse, voronoi * scale)
-    add_block(count, low, high, first, kept, parts, sums)
+    add_block(count, low, high, kept, parts, sums)
 
 
 @kernel
@@ -83,7 +80,6 @@ def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
 def angle_sums(
     low: int,
     high: int,
-    first: int,
     spans: Spans,
     points: Vectors,
     cells: Longs2,
@@ -93,7 +89,7 @@ def angle_sums(
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
-    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         n = wp.cross(b - a, c - a)
@@ -105,4 +101,4 @@ def angle_sums(
             is_stuck = rise == ZERO and runs[i] == ZERO
             opening = wp.where(is_stuck, shared, angle(rise, runs[i], False))
             parts[i, j] = wp.where(is_collapsed, ZERO, opening)
-    add_block(count, low, high, first, kept, parts, sums)
+    add_block(count, low, high, kept, parts, sums)

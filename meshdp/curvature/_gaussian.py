@@ -4,78 +4,84 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
-from meshdp.calculus._stencil import Fans, Stencil, fans_of, if_hot, point_stencil
+from meshdp.core.cells import (
+    SimplexMesh,
+    atan2,
+    cached_geometry,
+    cell_layout,
+    corner_angles,
+    corner_areas,
+    corner_halo,
+    has_repeat,
+    in_3d,
+    length,
+    point_layout,
+    safe_divide,
+    unit,
+)
+from meshdp.core.kernels import Fused
+from meshdp.core.operators import Stencil, if_fast, per_point, point_stencil, triangle_sums
+from meshdp.core.rows import enumerate_runs
+from meshdp.core.tensor import unwrap, wrap
 from meshdp.curvature._mean import curvature_kernels
 from meshdp.errors import MeshValueError
-from meshdp.geometry._blocks import triangle_sums
-from meshdp.geometry._simplex import corner_angles, corner_areas, in_3d, length, safe_divide, unit
-from meshdp.kernels._fused import Fused
-from meshdp.sharded._placement import unwrap, wrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.geometry import point_areas, point_normals
 
 
-def _angle_sums(fans: Fans, points: Tensor) -> Tensor:
-    cells = fans.cells
-    corners = points.double()[cells]
+def _angles(cells: Tensor, corners: Tensor) -> Tensor:
     angles = corner_angles(corners)
     if cells.shape[1] == 3:  # vertices that coincide share π, so that Gauss-Bonnet still holds
         is_stuck = (corners == corners.roll(1, 1)).all(2)
         is_stuck = (is_stuck | is_stuck.roll(-1, 1)).double()
         angles = angles + math.pi * safe_divide(is_stuck, is_stuck.sum(1, keepdim=True))
-        angles = angles.masked_fill((cells == cells.roll(1, 1)).any(1, keepdim=True), 0)
-    return fans.sums(angles)
+        angles = angles.masked_fill(has_repeat(cells)[:, None], 0)
+    return angles
 
 
-def _angle_sums_kernel(fans: Fans, points: Tensor) -> Tensor:
+def _angle_sums(points: Tensor, cells: Tensor) -> Tensor:
     kernel = curvature_kernels(points.dtype, points.device).angle_sums
-    return triangle_sums(kernel, 1, in_3d(points), fans.cells, own=fans.halo.own).view(-1)
+    return triangle_sums(kernel, 1, in_3d(points), cells).view(-1)
 
 
-def _defects(mesh: Mesh) -> Tensor:
-    """Summed by each point's owner, since a defect is a small difference of large angles."""
-    fans, d = fans_of(mesh), mesh.n_manifold_dims
-    kernel = if_hot(mesh, partial(_angle_sums_kernel, fans)) if d == 2 else None
-    sums = Fused(partial(_angle_sums, fans), kernel)(fans.halo.gather(mesh.points))
-    halves = 2 - unwrap(get_boundary_vertices(mesh), fans.layout).double()
-    return halves * (math.pi * (d - 1)) - sums
+def _defects(mesh: SimplexMesh) -> Tensor:
+    d = mesh.n_manifold_dims
+    kernel = if_fast(mesh, _angle_sums) if d == 2 else None
+    sums = per_point(mesh, partial(_angles, unwrap(mesh.cells)), kernel)
+    return unwrap((2 - get_boundary_vertices(mesh).double()) * (math.pi * (d - 1)) - sums)
 
 
-def _turns(stencil: Stencil, points: Tensor, *normals: Tensor) -> Tensor:
-    rows = stencil.entry_rows()
-    rays = unit(stencil.differences(points.double(), rows))
-    is_first = torch.arange(len(rows), device=rows.device) == stencil.offsets[rows]
-    inward = stencil.sums(rays, rows)
-    along = stencil.sums(torch.where(is_first[:, None], -rays, rays), rows)
-    is_joint = stencil.sums(rays.any(1).long(), rows) == 2
+def _turns(stencil: Stencil, steps: Tensor, *normals: Tensor) -> Tensor:
+    (rows, nth), rays = enumerate_runs(stencil.columns.sizes), unit(steps)
+    inward = stencil.row_sums(rays, rows)
+    along = stencil.row_sums(torch.where(nth[:, None] == 0, -rays, rays), rows)
+    is_joint = stencil.row_sums(rays.any(1).long(), rows) == 2
     rise = length(inward)
     if normals:  # written as a projection, which is smooth where the curve is straight
         across = unit(along).flip(1) * along.new_tensor([1, -1])
         signs = (across * normals[0]).sum(1).detach().sign()
         rise = torch.where(signs == 0, rise, -signs * (inward * across).sum(1))
-    return 2 * torch.atan2(rise.masked_fill(~is_joint, 0), length(along).masked_fill(~is_joint, 1))
+    return 2 * atan2(rise.masked_fill(~is_joint, 0), length(along).masked_fill(~is_joint, 1))
 
 
-def _turning_angles(mesh: Mesh) -> Tensor:
+def _turning_angles(mesh: SimplexMesh) -> Tensor:
     stencil = point_stencil(mesh)
-    normals = [unwrap(mesh.point_normals)] if mesh.codimension == 1 else []
-    return Fused(partial(_turns, stencil))(stencil.halo.gather(mesh.points), *normals)
+    normals = [unwrap(point_normals(mesh))] if mesh.codimension == 1 else []
+    return Fused(partial(_turns, stencil), reads=[stencil])(unwrap(mesh.points), *normals)
 
 
-def gaussian_curvature_vertices(mesh: Mesh) -> Tensor:
+@cached_geometry
+def gaussian_curvature_vertices(mesh: SimplexMesh) -> Tensor:
     """(N,): the angle defect over the point's area, +1 on a unit sphere.
 
     The defect is 2π less the angles at a point, and π less them on the boundary. So
     `(K * point_areas).sum()` is 2π times the Euler characteristic. Tetrahedra use solid angles and
     4π. A curve uses its turning angle, signed in 2D as mean curvature is, and 0 at ends and forks.
-    A point with no area gets 0. Sends ghost points, and partial areas.
+    A point with no area gets 0. Only ghost points are sent.
     """
     if not 1 <= mesh.n_manifold_dims <= 3:
         raise MeshValueError(
@@ -86,28 +92,20 @@ def gaussian_curvature_vertices(mesh: Mesh) -> Tensor:
     def per_area(angles: Tensor, areas: Tensor) -> Tensor:
         return safe_divide(angles, areas.double()).to(areas.dtype)
 
-    def build() -> Tensor:
-        angles = _turning_angles(mesh) if mesh.n_manifold_dims == 1 else _defects(mesh)
-        return wrap(Fused(per_area)(angles, unwrap(mesh.point_areas)), mesh._point_layout)
-
-    return mesh._geometry("gaussian_curvature", build)
+    angles = _turning_angles(mesh) if mesh.n_manifold_dims == 1 else _defects(mesh)
+    return wrap(Fused(per_area)(angles, unwrap(point_areas(mesh))), point_layout(mesh))
 
 
-def gaussian_curvature_cells(mesh: Mesh) -> Tensor:
+@cached_geometry
+def gaussian_curvature_cells(mesh: SimplexMesh) -> Tensor:
     """(M,): the mean of `gaussian_curvature_vertices` over each cell, by each vertex's share of it.
 
     Its integral is `(K * point_areas).sum()`. A cell with no area gets 0.
     """
 
-    def build() -> Tensor:
-        halo = mesh._halo
+    def means(curvatures: Tensor, corners: Tensor) -> Tensor:
+        shares = corner_areas(corners)
+        return safe_divide((curvatures * shares).sum(1), shares.sum(1)).to(dtype)
 
-        def means(curvatures: Tensor, points: Tensor) -> Tensor:
-            shares = corner_areas(points.double()[halo.local_index])
-            totals = (curvatures[halo.local_index] * shares).sum(1)
-            return safe_divide(totals, shares.sum(1)).to(points.dtype)
-
-        inputs = halo.gather(gaussian_curvature_vertices(mesh)), halo.gather(mesh.points)
-        return wrap(Fused(means)(*inputs), mesh._cell_layout)
-
-    return mesh._geometry("gaussian_curvature_cells", build)
+    dtype, inputs = mesh.points.dtype, map(unwrap, (gaussian_curvature_vertices(mesh), mesh.points))
+    return wrap(Fused(means, reads=[corner_halo(mesh)] * 2)(*inputs), cell_layout(mesh))

@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
-from meshdp.calculus._elements import measure_gradients
-from meshdp.calculus._integrals import require_cells
-from meshdp.calculus._stencil import if_hot
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_geometry,
+    corner_areas,
+    corner_normals,
+    length,
+    measure_gradients,
+    require_cells,
+    safe_divide,
+    unit,
+)
+from meshdp.core.kernels import Fused, empty, launch
+from meshdp.core.operators import block_kernels, if_fast, per_point, triangle_sums
+from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
-from meshdp.geometry._blocks import block_kernels, triangle_sums
-from meshdp.geometry._evaluate import per_point
-from meshdp.geometry._simplex import corner_areas, corner_normals, length, safe_divide, unit
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import empty
-from meshdp.sharded._placement import map_rows
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
 def curvature_kernels(dtype: torch.dtype, device: torch.device) -> Any:
@@ -47,12 +48,13 @@ def _signed_kernel(dtype: torch.dtype, sums: Tensor) -> Tensor:
     return out
 
 
-def mean_curvature_vertices(mesh: Mesh) -> Tensor:
+@cached_geometry
+def mean_curvature_vertices(mesh: SimplexMesh) -> Tensor:
     """(N,): the mean of the principal curvatures, +1 on a unit sphere with outward normals.
 
     It is `-laplacian(points) · point_normals / d`, so a plane curve gets its signed curvature.
     Above codimension 1 it is the length of that vector instead, and 0 on the boundary. A point
-    with no area gets 0. Sends ghost points one way, and partial sums the other.
+    with no area gets 0. Only ghost points are sent.
     """
     require_cells(mesh, "curvatures")
     if mesh.codimension == 0:
@@ -69,10 +71,7 @@ def mean_curvature_vertices(mesh: Mesh) -> Tensor:
         sizes = length(sums[:, :-1]).masked_fill(on_boundary, 0)
         return safe_divide(sizes, d * sums[:, -1]).to(dtype)
 
-    def build() -> Tensor:
-        sums = per_point(mesh, _corner_parts, if_hot(mesh, _sums_kernel))
-        if mesh.codimension > 1:
-            return map_rows(unsigned, sums, get_boundary_vertices(mesh))
-        return map_rows(Fused(signed, if_hot(mesh, partial(_signed_kernel, dtype))), sums)
-
-    return mesh._geometry("mean_curvature", build)
+    sums = per_point(mesh, _corner_parts, if_fast(mesh, _sums_kernel))
+    if mesh.codimension > 1:
+        return map_rows(unsigned, sums, get_boundary_vertices(mesh))
+    return map_rows(Fused(signed, if_fast(mesh, partial(_signed_kernel, dtype))), sums)

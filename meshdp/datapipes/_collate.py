@@ -11,9 +11,9 @@ from tensordict import NonTensorData, TensorDict, TensorDictBase, is_non_tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
+from meshdp.core.cells import find
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import find
 from meshdp.mesh import Mesh
 
 _PARTS = ("points", "cells", "point_data", "cell_data", "global_data")

@@ -15,13 +15,13 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
-from meshdp._arguments import checked_count, checked_path
-from meshdp.comm._group import group_of
+from meshdp.core import checked_count, checked_path
+from meshdp.core.cells import Key
+from meshdp.core.comm import group_of
+from meshdp.core.files import naming
 from meshdp.datapipes._transform import Compose, Sample
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
-from meshdp.fields._access import Key
-from meshdp.io._failures import naming
-from meshdp.io._read import is_readable, start_read
+from meshdp.io import is_readable, start_read
 
 
 def _natural_order(path: Path) -> tuple[list, str]:
@@ -140,25 +140,26 @@ class MeshDataset(Dataset):
                 "a sharded data set can't be read in worker processes: pass num_workers=0, or "
                 "use MeshLoader"
             )
-        return self._start(index, self.epoch, self.seed)()
-
-    def _start(self, index: int, epoch: int, seed: int) -> Callable[[], Any]:
-        """Read this rank's rows, in any thread. Calling the result does all that communicates."""
-        if not -len(self) <= operator.index(index) < len(self):
-            raise MeshIndexError(f"sample {index} is out of range for {len(self)} files")
-        sample = Sample(seed, epoch, int(index) % len(self))
-        path = self.paths[sample.number]
-        finish_read = start_read(path, self.device_mesh, **self._options)
-
-        def finish() -> Any:
-            mesh = finish_read()
-            try:
-                return self.transforms(mesh, sample)
-            except Exception as error:
-                error.add_note(f"while transforming sample {sample.number}, {path}")
-                raise
-
-        return finish
+        return start_sample(self, index, self.epoch, self.seed)()
 
     def __repr__(self) -> str:
         return f"MeshDataset({len(self)} files, transforms={self.transforms.transforms})"
+
+
+def start_sample(dataset: MeshDataset, index: int, epoch: int, seed: int) -> Callable[[], Any]:
+    """Read this rank's rows, in any thread. Calling the result does all that communicates."""
+    if not -len(dataset) <= operator.index(index) < len(dataset):
+        raise MeshIndexError(f"sample {index} is out of range for {len(dataset)} files")
+    sample = Sample(seed, epoch, int(index) % len(dataset))
+    path = dataset.paths[sample.number]
+    finish_read = start_read(path, dataset.device_mesh, **dataset._options)  # noqa: SLF001
+
+    def finish() -> Any:
+        mesh = finish_read()
+        try:
+            return dataset.transforms(mesh, sample)
+        except Exception as error:
+            error.add_note(f"while transforming sample {sample.number}, {path}")
+            raise
+
+    return finish

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from meshdp._arguments import require_choice
+from meshdp.core import require_choice
+from meshdp.core.cells import GROUPS, Key, as_paths, find, missing_key, unit, with_fields
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import GROUPS, Key, as_paths, find, missing_key, with_fields
-from meshdp.geometry._simplex import unit
 from meshdp.mesh import Mesh
 from meshdp.spatial import signed_distance_field
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from meshdp.core.cells import GROUPS, Turning, as_parameter
+from meshdp.core.tensor import total
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import GROUPS
 from meshdp.mesh import Mesh
-from meshdp.transformations._affine import Turning, as_parameter
 
 
 def _check_range(ends: Any, name: str, lowest: float = -math.inf) -> None:
@@ -52,10 +52,9 @@ class CenterMesh(MeshTransform):
     def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
         if self.use_area_weighting and mesh.n_cells:
             areas = mesh.cell_areas.double()
-            total = areas.sum()
-            if total > 0:
-                return mesh.translate(-(mesh.cell_centroids * areas[:, None]).sum(0) / total)
-        return mesh.translate(-mesh.points.sum(0, dtype=torch.float64) / max(mesh.n_points, 1))
+            if (size := total(areas)) > 0:
+                return mesh.translate(-total(mesh.cell_centroids * areas[:, None]) / size)
+        return mesh.translate(-total(mesh.points) / max(mesh.n_points, 1))
 
 
 @dataclass(eq=False)

@@ -11,14 +11,13 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import ConcatDataset, Subset
 
-from meshdp._arguments import checked_count
-from meshdp.comm._group import Group, group_of
+from meshdp.core import checked_count
+from meshdp.core.comm import Group, group_of
+from meshdp.core.rows import Layout, random_bits
 from meshdp.datapipes._collate import collate_meshes
-from meshdp.datapipes._dataset import MeshDataset
+from meshdp.datapipes._dataset import MeshDataset, start_sample
 from meshdp.datapipes._transform import mixed_seed
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._random import random_bits
 
 
 def source_of(dataset: Any, index: int) -> tuple[Any, int]:
@@ -160,7 +159,7 @@ class MeshLoader:
     def _start(self, index: int, epoch: int) -> Callable[[], Any]:
         dataset, inner = source_of(self.dataset, index)
         if type(dataset).__getitem__ is MeshDataset.__getitem__:
-            return dataset._start(inner, epoch, self.seed)
+            return start_sample(dataset, inner, epoch, self.seed)
 
         def finish() -> Any:
             if hasattr(dataset, "set_epoch"):

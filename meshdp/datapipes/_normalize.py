@@ -11,20 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_path, require_choice
-from meshdp.comm._group import Group, group_of
-from meshdp.datapipes._dataset import MeshDataset
-from meshdp.datapipes._loader import MeshLoader, source_of
-from meshdp.datapipes._transform import Compose, MeshTransform, Sample
-from meshdp.errors import (
-    MeshFileError,
-    MeshFileExistsError,
-    MeshKeyError,
-    MeshTypeError,
-    MeshValueError,
-)
-from meshdp.fields._access import (
+from meshdp.core import checked_path, require_choice
+from meshdp.core.cells import (
     Key,
+    KeyPath,
     as_path,
     as_paths,
     expand_keys,
@@ -33,10 +23,14 @@ from meshdp.fields._access import (
     missing_key,
     short_key,
 )
-from meshdp.fields._access import Path as KeyPath
-from meshdp.io._failures import naming
+from meshdp.core.comm import Group, group_of
+from meshdp.core.files import naming, write_whole
+from meshdp.core.tensor import total
+from meshdp.datapipes._dataset import MeshDataset
+from meshdp.datapipes._loader import MeshLoader, source_of
+from meshdp.datapipes._transform import Compose, MeshTransform, Sample
+from meshdp.errors import MeshFileError, MeshKeyError, MeshTypeError, MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.storage._files import write_whole
 
 _SOURCES = {"points": "point_data", "cells": "cell_data", "global": "global_data"}
 _FORMAT = 1
@@ -57,9 +51,9 @@ class _Moments(NamedTuple):
     @staticmethod
     def of(rows: Tensor) -> _Moments:
         n = max(len(rows), 1)
-        mean = rows.sum(0) / n
-        mean = mean + (rows - mean).sum(0) / n  # makes a constant's mean exact
-        return _Moments(len(rows), mean.cpu(), ((rows - mean) ** 2).sum(0).cpu())
+        mean = total(rows) / n
+        mean = mean + total(rows - mean) / n  # makes a constant's mean exact
+        return _Moments(len(rows), mean.cpu(), total((rows - mean) ** 2).cpu())
 
     def joined(self, other: _Moments) -> _Moments:
         """Chan's update, which is accurate where the mean is far larger than the spread."""
@@ -69,11 +63,11 @@ class _Moments(NamedTuple):
         return _Moments(n, self.mean + gap * share, squares)
 
 
-def _add(totals: dict[KeyPath, _Moments], path: KeyPath, part: _Moments) -> None:
-    if path in totals and totals[path].mean.shape != part.mean.shape:
-        shapes = " and ".join(str(tuple(m.mean.shape)) for m in (totals[path], part))
+def _add(moments: dict[KeyPath, _Moments], path: KeyPath, part: _Moments) -> None:
+    if path in moments and moments[path].mean.shape != part.mean.shape:
+        shapes = " and ".join(str(tuple(m.mean.shape)) for m in (moments[path], part))
         raise MeshValueError(f"field {key_name(path)} has rows of shapes {shapes}")
-    totals[path] = totals[path].joined(part) if path in totals else part
+    moments[path] = moments[path].joined(part) if path in moments else part
 
 
 class NormalizeMeshFields(MeshTransform):
@@ -127,7 +121,7 @@ class NormalizeMeshFields(MeshTransform):
         return found
 
     def _moments(self, meshes: Iterable[Mesh]) -> dict[KeyPath, _Moments]:
-        totals: dict[KeyPath, _Moments] = {}
+        moments: dict[KeyPath, _Moments] = {}
         for mesh in meshes:
             if not isinstance(mesh, Mesh):
                 raise MeshTypeError(f"fit takes meshes, got a {type(mesh).__name__}")
@@ -136,8 +130,8 @@ class NormalizeMeshFields(MeshTransform):
                 part = _Moments.of(rows if self.per_component else rows.flatten())
                 if not part.squares.isfinite().all():
                     raise MeshValueError(f"field {key_name(path)} has NaN or infinite values")
-                _add(totals, path, part)
-        return totals
+                _add(moments, path, part)
+        return moments
 
     def _inputs(self, loader: MeshLoader, groups: Group) -> Iterator[Mesh]:
         """This group's share of the samples, each as it reaches this transform."""
@@ -164,14 +158,14 @@ class NormalizeMeshFields(MeshTransform):
             meshes = self._inputs(loader, groups)
         with groups.agreed():  # the block communicates only within each group
             ours = self._moments(meshes)
-        totals: dict[KeyPath, _Moments] = {}
+        moments: dict[KeyPath, _Moments] = {}
         for theirs in groups.all_gather_objects(ours):
             for path, part in theirs.items():
-                _add(totals, path, part)
-        if not totals or not all(part.n for part in totals.values()):
+                _add(moments, path, part)
+        if not moments or not all(part.n for part in moments.values()):
             raise MeshValueError("there are no rows to fit the statistics to")
         self.statistics = {}
-        for path, part in totals.items():
+        for path, part in moments.items():
             std = (part.squares / part.n).sqrt()
             self.statistics[short_key(path)] = Statistics(part.mean, std.masked_fill(std == 0, 1))
         return self
@@ -253,10 +247,7 @@ class NormalizeMeshFields(MeshTransform):
         if not self.statistics:
             raise MeshValueError("NormalizeMeshFields has no statistics to save: call fit")
         file, text = checked_path(path), json.dumps(self.state_dict(), indent=1).encode()
-        with naming(file):
-            if not overwrite and file.exists() and file.read_bytes() != text:
-                raise MeshFileExistsError("already exists: pass overwrite=True")
-            write_whole(file, text)
+        write_whole(file, text, overwrite, if_same=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> NormalizeMeshFields:

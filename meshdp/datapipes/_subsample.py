@@ -8,38 +8,25 @@ from dataclasses import KW_ONLY, dataclass
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
+from meshdp.core.cells import Key, Transfer, find, key_name, resolve_field, with_source_ids
+from meshdp.core.rows import random_bits
+from meshdp.core.tensor import evenly, layout_of, row_ids, select_rows, wrap
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import (
-    Key,
-    find,
-    key_name,
-    map_fields,
-    resolve_field,
-    select_rows,
-    with_source_ids,
-)
 from meshdp.mesh import Mesh
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import layout_of, place, row_ids, wrap
-from meshdp.sharded._random import random_bits
-
-
-def _evenly(ids: Tensor) -> Tensor:
-    return place(ids, Layout.even(layout_of(ids).group, len(ids)))
 
 
 def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
     """The ids, ascending and in even shards, of the n rows with the lowest random keys."""
     if n >= len(rows):
-        return _evenly(row_ids(rows))
+        return evenly(row_ids(rows))
     layout = layout_of(rows)
     keys = wrap(random_bits(seed, layout.ids(rows.device)), layout)  # a bijection, so no ties
     share = min((n + 6 * math.sqrt(n) + 16) / len(rows), 1)
     likely = keys[keys <= min(int(share * 2**64) - 2**63, 2**63 - 1)]  # saves sorting them all
     highest = (likely if len(likely) >= n else keys).kthvalue(n).values
-    return _evenly((keys <= highest).nonzero()[:, 0])
+    return evenly((keys <= highest).nonzero()[:, 0])
 
 
 @dataclass(eq=False)
@@ -95,7 +82,7 @@ class SubsampleMesh(MeshTransform):
     def _of_cells(self, mesh: Mesh, ids: Tensor) -> Mesh:
         part = mesh.with_data(cell_data=with_source_ids(mesh.cell_data, "source_cell", mesh.cells))
         part = part.slice_cells(ids)
-        part = part.slice_points(_evenly(part.cells.unique()))
+        part = part.slice_points(evenly(part.cells.unique()))
         measure = self._given_measure(part, "cells")
         measure = part.cell_areas if measure is None else measure
         part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(len(ids), 1))
@@ -106,9 +93,9 @@ class SubsampleMesh(MeshTransform):
         if measure is None:
             measure = mesh.point_areas if mesh.n_cells else torch.ones_like(mesh.points[:, 0])
         cloud = mesh.replace(
-            points=mesh.points[ids],
+            points=select_rows(mesh.points, ids),
             cells=torch.empty((0, 1), dtype=torch.int64, device=mesh.device),
-            point_data=map_fields(mesh.point_data, lambda x: select_rows(x, ids)),
+            point_data=Transfer.of_rows(ids)(mesh.point_data),
             cell_data={},
         )
         cloud.point_data[self.weight_key] = measure[ids] * (mesh.n_points / max(len(ids), 1))

@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from meshdp.core.cells import ranks_of
+from meshdp.core.rows import shared_seed
 from meshdp.errors import MeshTypeError
 from meshdp.mesh import Mesh
-from meshdp.sharded._random import shared_seed
 
 
 def mixed_seed(*parts: int) -> int:
@@ -53,8 +54,8 @@ class MeshTransform(ABC):
         the first rank's torch generator.
         """
         if sample is None and seed is None:
-            return shared_seed(None, mesh._group)
-        mesh._group.require_same((sample, seed), "the sample and seed of a random transform")
+            return shared_seed(None, ranks_of(mesh))
+        ranks_of(mesh).require_same((sample, seed), "the sample and seed of a random transform")
         return mixed_seed(*(sample or Sample()), seed or 0)
 
 

@@ -3,77 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import require_choice
-from meshdp.comm._unsigned import SIGNED
-from meshdp.fields._access import (
+from meshdp.core import require_choice
+from meshdp.core.cells import (
     ID_KEYS,
     Key,
+    M,
+    SimplexMesh,
+    aggregated,
+    cached_topology,
+    corner_means,
     expand_keys,
     leaves,
     mean_dtype,
-    select_rows,
-    wide_dtype,
-    with_fields,
-)
-from meshdp.fields._aggregate import (
     packed,
-    scatter_aggregate,
     segment_sums,
     segment_totals,
     to_columns,
     to_rows,
+    with_fields,
 )
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-
-
-def _corners(mesh: Mesh) -> list[Tensor]:
-    """Each column of `cells`. Kept, so that their halo plans are."""
-    if torch.compiler.is_compiling():  # there, only views of an input have cached plans
-        return list(mesh.cells.unbind(1))
-    return list(mesh._topology("corners", lambda: packed(mesh.cells.T, torch.int64)).unbind(0))
+from meshdp.core.comm import SIGNED
+from meshdp.core.kernels import wide_dtype
+from meshdp.core.rows import by_row
+from meshdp.core.tensor import select_rows
+from meshdp.geometry import cell_areas
 
 
-def cell_mean_at_points(mesh: Mesh, values: Tensor, weighting: str = "unweighted") -> Tensor:
-    corners, columns = _corners(mesh), to_columns(values, wide_dtype(values.dtype))
-    counts = mesh._topology(
-        "cells_per_point", lambda: segment_totals(corners, mesh.points).clamp_(min=1)
+@cached_topology
+def _corners(mesh: SimplexMesh) -> Tensor:
+    """`cells.T`. It is kept, so that the halos of its rows are."""
+    if torch.compiler.is_compiling():  # there, only views of an input have cached halos
+        return mesh.cells.T
+    return packed(mesh.cells.T, torch.int64)
+
+
+@cached_topology
+def _cells_per_point(mesh: SimplexMesh) -> Tensor:
+    return segment_totals(list(_corners(mesh).unbind(0)), mesh.points).clamp_(min=1)
+
+
+def _mean_at_points(mesh: SimplexMesh, values: Tensor, weighting: str) -> Tensor:
+    corners, wide, trailing = (
+        list(_corners(mesh).unbind(0)),
+        wide_dtype(values.dtype),
+        values.shape[1:],
     )
-    means = segment_sums(columns, corners, mesh.points).div_(counts)
-    if weighting == "area":  # a point whose cells all lack area keeps the plain mean
-        areas = mesh.cell_areas.double()
-        totals = segment_totals(corners, mesh.points, areas)
-        sums = segment_sums(columns * areas, corners, mesh.points)
-        means = torch.where(totals == 0, means, sums / totals.masked_fill(totals == 0, 1))
-    return to_rows(means, values.shape[1:], mean_dtype(values.dtype))
-
-
-def point_mean_at_cells(mesh: Mesh, values: Tensor) -> Tensor:
-    at_corners = select_rows(values, mesh.cells)
-    return at_corners.to(wide_dtype(values.dtype)).mean(1).to(mean_dtype(values.dtype))
+    means = segment_sums(to_columns(values, wide), corners, mesh.points).div_(
+        _cells_per_point(mesh)
+    )
+    if weighting == "unweighted":
+        return to_rows(means, trailing, mean_dtype(values.dtype))
+    areas = cell_areas(mesh).double()
+    weighted = to_columns(values.to(wide) * by_row(areas, values), wide)
+    sums = to_rows(segment_sums(weighted, corners, mesh.points), trailing, wide)
+    sizes = by_row(segment_totals(corners, mesh.points, areas)[0], sums)
+    # A point whose cells all lack area keeps the plain mean.
+    means = torch.where(
+        sizes == 0, to_rows(means, trailing, wide), sums / sizes.masked_fill(sizes == 0, 1)
+    )
+    return means.to(mean_dtype(values.dtype))
 
 
 def _as_sortable(labels: Tensor) -> Tensor:
     return labels.long() if labels.dtype in (*SIGNED, torch.bool) else labels
 
 
-def _commonest_at_points(mesh: Mesh, labels: Tensor) -> Tensor:
+def _commonest_at_points(mesh: SimplexMesh, labels: Tensor) -> Tensor:
     columns = []
     for column in to_columns(labels, _as_sortable(labels[:0]).dtype):
         values, codes = column.detach().unique(return_inverse=True)
         n_values = max(len(values), 1)
         pairs, votes = (mesh.cells * n_values + codes[:, None]).unique(return_counts=True)
         point, code = pairs // n_values, pairs % n_values
-        wins = votes == scatter_aggregate(votes, point, mesh.points, aggregation="max")[point]
+        wins = votes == aggregated(votes, point, mesh.points, how="max")[point]
         winners = values[code[wins]]
-        columns.append(scatter_aggregate(winners, point[wins], mesh.points, aggregation="min"))
+        columns.append(aggregated(winners, point[wins], mesh.points, how="min"))
     return to_rows(torch.stack(columns), labels.shape[1:], labels.dtype)
 
 
@@ -100,12 +109,12 @@ def _converted(
 
 
 def cell_data_to_point_data(
-    mesh: Mesh,
+    mesh: M,
     overwrite_keys: bool = False,
     *,
     weighting: str = "unweighted",
     labels: Iterable[Key] = (),
-) -> Mesh:
+) -> M:
     """Add each cell field's mean over the cells at each point. The cell fields stay.
 
     Parameters
@@ -119,14 +128,12 @@ def cell_data_to_point_data(
     Notes
     -----
     Integer means are float64, unused points get 0, and ids such as `patch_id` are skipped. Only
-    partial sums at ghost points are sent.
+    the values of cells at seams are sent.
     """
     require_choice(weighting, "weighting", ("unweighted", "area"))
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
-        return (
-            _commonest_at_points(mesh, x) if is_label else cell_mean_at_points(mesh, x, weighting)
-        )
+        return _commonest_at_points(mesh, x) if is_label else _mean_at_points(mesh, x, weighting)
 
     names = "cell_data", "point_data"
     data = _converted(mesh.cell_data, mesh.point_data, names, overwrite_keys, labels, convert)
@@ -134,15 +141,15 @@ def cell_data_to_point_data(
 
 
 def point_data_to_cell_data(
-    mesh: Mesh, overwrite_keys: bool = False, *, labels: Iterable[Key] = ()
-) -> Mesh:
+    mesh: M, overwrite_keys: bool = False, *, labels: Iterable[Key] = ()
+) -> M:
     """Add each point field's mean over each cell's vertices. The point fields stay.
 
     The options and rules are those of `cell_data_to_point_data`. Only ghost rows are sent.
     """
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
-        return commonest(select_rows(x, mesh.cells)) if is_label else point_mean_at_cells(mesh, x)
+        return commonest(select_rows(x, mesh.cells)) if is_label else corner_means(x, mesh.cells)
 
     names = "point_data", "cell_data"
     data = _converted(mesh.point_data, mesh.cell_data, names, overwrite_keys, labels, convert)

@@ -1,5 +1,6 @@
 """Measures, centroids and normals, for simplices of any dimension."""
 
+from meshdp.geometry._degenerate import degenerate_cells as degenerate_cells
 from meshdp.geometry._point_normals import point_normals
 from meshdp.geometry._quantities import (
     bounds,

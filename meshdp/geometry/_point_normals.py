@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import require_choice
-from meshdp.geometry import _simplex
-from meshdp.geometry._blocks import triangle_sums
-from meshdp.geometry._evaluate import per_point
-from meshdp.geometry._quantities import require_hypersurface, triangle_kernels
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import KERNEL_DTYPES, launch, launch_scatter
-from meshdp.kernels._memory import empty, zeros
-from meshdp.sharded._placement import map_rows
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core import require_choice
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_geometry,
+    corner_normals,
+    require_hypersurface,
+    unit,
+)
+from meshdp.core.kernels import Fused, empty, launch, launch_scatter, zeros
+from meshdp.core.operators import if_fast, per_point, triangle_sums
+from meshdp.core.tensor import map_rows
+from meshdp.geometry._quantities import triangle_kernels
 
 _WEIGHTINGS = {
     "angle_area": (True, True),
@@ -56,29 +55,30 @@ def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
     return out
 
 
-def point_normals(mesh: Mesh, weighting: str = "angle_area") -> Tensor:
+def point_normals(mesh: SimplexMesh, weighting: str = "angle_area") -> Tensor:
     """(N, D): unit normals, the weighted mean of the cell normals at each point.
 
     `weighting` is "angle_area", "angle", "area" or "unweighted". A point with no cell of positive
-    area gets zero. Sends ghost points one way, and partial sums the other.
+    area gets zero. Only ghost points are sent.
     """
     require_hypersurface(mesh, "normals")
     require_choice(weighting, "weighting", _WEIGHTINGS)
-    (by_angle, by_area), dtype = _WEIGHTINGS[weighting], mesh.points.dtype
-    is_hot = mesh.n_spatial_dims == 3 and dtype in KERNEL_DTYPES
+    return _point_normals(mesh, *_WEIGHTINGS[weighting])
+
+
+@cached_geometry
+def _point_normals(mesh: SimplexMesh, by_angle: bool, by_area: bool) -> Tensor:
+    dtype = mesh.points.dtype
 
     def weighted(corners: Tensor) -> Tensor:
-        return _simplex.corner_normals(corners, by_angle, by_area)
+        return corner_normals(corners, by_angle, by_area)
 
     def normalized(sums: Tensor) -> Tensor:
-        return _simplex.unit(sums).to(dtype)
+        return unit(sums).to(dtype)
 
-    def build() -> Tensor:
-        if not is_hot or torch.compiler.is_compiling():
-            return normalized(per_point(mesh, weighted))
-        kernels = (partial(fn, by_angle, by_area) for fn in (_sums, _sums_adjoint))
-        sums = per_point(mesh, weighted, *kernels)
-        fused = Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint)
-        return map_rows(fused, sums)
-
-    return mesh._geometry(("point_normals", weighting), build)
+    if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
+        return normalized(per_point(mesh, weighted))
+    sums = per_point(
+        mesh, weighted, *(partial(fn, by_angle, by_area) for fn in (_sums, _sums_adjoint))
+    )
+    return map_rows(Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint), sums)

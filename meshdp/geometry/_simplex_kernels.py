@@ -5,15 +5,8 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.geometry._corner_kernels import (
-    add_at,
-    corner,
-    corner_dots,
-    pull_back,
-    reciprocal,
-    touches,
-)
-from meshdp.kernels._dialect import (
+from meshdp.core.cells.dialect import add_at, corner, corner_dots, pull_back, reciprocal, touches
+from meshdp.core.kernels.dialect import (
     HALF,
     ZERO,
     Doubles,

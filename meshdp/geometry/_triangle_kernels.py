@@ -4,25 +4,23 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.geometry._block_kernels import (
+from meshdp.core.cells.dialect import (
     Spans,
-    add_block,
-    copy_block,
-    corner_in,
-    fill_block,
-    put_vector,
-    scratch,
-)
-from meshdp.geometry._corner_kernels import (
     add_at,
+    add_block,
     angle,
+    copy_block,
     corner,
     corner_dots,
+    corner_in,
+    fill_block,
     pull_back,
+    put_vector,
     reciprocal,
+    scratch,
     touches,
 )
-from meshdp.kernels._dialect import (
+from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
     ZERO,
@@ -70,7 +68,6 @@ def triangle_normals(start: int, points: Vectors, cells: Longs2, out: Reals) -> 
 def normal_sums(
     low: int,
     high: int,
-    first: int,
     spans: Spans,
     points: Vectors,
     cells: Longs2,
@@ -81,7 +78,7 @@ def normal_sums(
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
     parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
-    count = fill_block(wp.tid(), first + low, first + high, spans, points, cells, kept, corners)
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         n = wp.cross(b - a, c - a)
@@ -90,7 +87,7 @@ def normal_sums(
         for i in range(3):
             weight = wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
             put_vector(parts, 3 * i, j, n * weight)
-    add_block(count, low, high, first, kept, parts, sums)
+    add_block(count, low, high, kept, parts, sums)
 
 
 @wp.func

@@ -1,8 +1,8 @@
 """The table of formats. Each names a module of this package, imported on first use.
 
-A format module has these functions. The front ends add the path to any error's message, turn it
-into a `MeshError`, and raise it on all ranks. So a module that never communicates simply raises;
-one that does must put whatever may fail before a collective in `group.agreed()`.
+A format module has these functions. It raises `MeshError` for any fault of a file. The front ends
+add the path to the message, and raise it on all ranks. So a module that never communicates simply
+raises; one that does must put whatever may fail before a collective in `group.agreed()`.
 
 `read(path, request) -> Piece | Mesh | None`
     Called on each rank of `request.group`. That is rank 0 alone, as `SOLO`, unless the format is
@@ -17,8 +17,8 @@ one that does must put whatever may fail before a collective in `group.agreed()`
     Called on all ranks, with a detached mesh whose fields are laid out like their rows. `path`
     has the final name, in a new empty folder that all ranks share, and may become a file or a
     folder. Whatever else is written beside it moves into place before it does.
-`companions(path) -> list[Path]`, optional
-    What an existing output owns beside `path`. It is removed once that has been replaced.
+`OUTPUT`, optional
+    An `OutputKind`, if the output is not one plain file.
 """
 
 from importlib import import_module
@@ -41,21 +41,21 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    ".mdp": Format("_mdp", ranged=True, writable=True, one_file=False),
-    ".pmsh": Format("_pmsh", ranged=True, writable=True, one_file=False),
-    ".vtp": Format("_vtk_xml", ranged=True, writable=True),
-    ".vtu": Format("_vtk_xml", ranged=True, writable=True),
-    ".pvtp": Format("_vtk_xml", ranged=True, writable=True, one_file=False),
-    ".pvtu": Format("_vtk_xml", ranged=True, writable=True, one_file=False),
-    ".stl": Format("_stl", ranged=True, writable=True),
-    ".ply": Format("_ply", ranged=True, writable=True),
-    ".obj": Format("_obj", writable=True),
-    ".su2": Format("_su2"),
-    ".msh": Format("_gmsh"),
-    ".vtk": Format("_vtk_legacy", writable=True),
-    **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_foreign")),
+    ".mdp": Format("_stores.mdp", ranged=True, writable=True, one_file=False),
+    ".pmsh": Format("_stores.pmsh", ranged=True, writable=True, one_file=False),
+    ".vtp": Format("_vtk_xml.reading", ranged=True, writable=True),
+    ".vtu": Format("_vtk_xml.reading", ranged=True, writable=True),
+    ".pvtp": Format("_vtk_xml.reading", ranged=True, writable=True, one_file=False),
+    ".pvtu": Format("_vtk_xml.reading", ranged=True, writable=True, one_file=False),
+    ".stl": Format("_surfaces.stl", ranged=True, writable=True),
+    ".ply": Format("_surfaces.ply", ranged=True, writable=True),
+    ".obj": Format("_surfaces.obj", writable=True),
+    ".su2": Format("_solvers.su2"),
+    ".msh": Format("_solvers.gmsh"),
+    ".vtk": Format("_vtk.legacy", writable=True),
+    **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_vtk.foreign")),
     **dict.fromkeys(
-        (".vtm", ".pvts", ".pvtr", ".pvti", ".foam"), Format("_foreign", one_file=False)
+        (".vtm", ".pvts", ".pvtr", ".pvti", ".foam"), Format("_vtk.foreign", one_file=False)
     ),
 }
 

@@ -17,8 +17,10 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_count, checked_path
-from meshdp.comm._group import SOLO, group_of
+from meshdp.core import checked_count, checked_path
+from meshdp.core.cells import Key, as_paths, find, key_name, leaves
+from meshdp.core.comm import SOLO, group_of
+from meshdp.core.files import agreed_on, naming
 from meshdp.errors import (
     MeshFileError,
     MeshFileNotFoundError,
@@ -26,11 +28,8 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
-from meshdp.fields._access import Key, as_paths, find, key_name, leaves
-from meshdp.io._assemble import assemble, nested
-from meshdp.io._failures import agreed_on, naming
 from meshdp.io._formats import Format, format_of
-from meshdp.io._piece import FieldInfo, FileInfo, Request
+from meshdp.io._pieces import FieldInfo, FileInfo, Request, assemble, nested
 from meshdp.mesh import Mesh
 
 
@@ -237,3 +236,14 @@ def describe_mesh(mesh: Mesh) -> FileInfo:
 
     data = listed(mesh.point_data, 1), listed(mesh.cell_data, 1), listed(mesh.global_data, 0)
     return FileInfo(mesh.n_points, mesh.n_cells, *data, mesh.patch_names)
+
+
+def header_of(path: Path) -> FileInfo | None:
+    """The file's contents, if they can be told without reading it."""
+    with naming(path):
+        kind = existing_format(path)
+        return (
+            kind.module.describe(path)
+            if hasattr(kind.module, "describe") and not kind.gzipped
+            else None
+        )

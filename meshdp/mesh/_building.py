@@ -4,29 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.comm._group import group_of
+from meshdp.core.cells import (
+    M,
+    Transfer,
+    as_tensor,
+    checked_data,
+    checked_points,
+    map_fields,
+    signature_of,
+)
+from meshdp.core.comm import group_of
+from meshdp.core.rows import Halo, Layout, Ragged, check_range, index_range
+from meshdp.core.tensor import common_group, layout_of, on_one_group, unwrap, wrap
+from meshdp.core.topology import Coordinates, triangulate
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.fields._access import map_fields, select_rows
-from meshdp.geometry._polygons import Coordinates, triangulate
-from meshdp.geometry._ragged import Ragged
-from meshdp.mesh import _checks
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, layout_of, on_one_group, unwrap, wrap
-from meshdp.sharded._plan import check_range, index_range
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def from_local(cls: type[Mesh], piece: Mesh, dm: DeviceMesh) -> Mesh:
+def from_local(cls: type[M], piece: M, dm: DeviceMesh) -> M:
     """Join each rank's dense piece, whose cells hold its own point ids. No rows move.
 
     Seams are not welded: `clean()` does that. The pieces must agree on dtypes, keys and patch
@@ -36,7 +37,7 @@ def from_local(cls: type[Mesh], piece: Mesh, dm: DeviceMesh) -> Mesh:
     with group.agreed():
         if not isinstance(piece, cls) or piece.is_sharded:
             raise MeshTypeError("each rank must pass a dense Mesh")
-    group.require_same_entries(piece._signature(by_row=True))
+    group.require_same_entries(signature_of(piece, by_row=True))
     piece = piece if group.device.type == "cpu" else piece.to(group.device)
     points, cells = (Layout.of_local(group, n) for n in (piece.n_points, piece.n_cells))
     return piece.replace(
@@ -48,7 +49,7 @@ def from_local(cls: type[Mesh], piece: Mesh, dm: DeviceMesh) -> Mesh:
 
 
 def _integers(value: Any, what: str, device: torch.device) -> Tensor:
-    x = _checks.as_tensor(value, what)
+    x = as_tensor(value, what)
     if x.numel() and (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool):
         raise MeshTypeError(f"{what} must be integers, got {x.dtype}")
     return x.to(device, torch.int64)
@@ -80,7 +81,7 @@ def _counts_and_ids(polygons: Any, counts: Any, device: torch.device) -> tuple[T
 
 
 def from_polygons(
-    cls: type[Mesh],
+    cls: type[M],
     points: Any,
     polygons: Any,
     point_data: Any = None,
@@ -89,7 +90,7 @@ def from_polygons(
     *,
     counts: Any = None,
     patch_names: Sequence[str] | None = None,
-) -> Mesh:
+) -> M:
     """A triangle mesh from polygons, which may be concave or have collinear points.
 
     A polygon of n points gives n - 2 consecutive triangles with its winding; a convex one,
@@ -113,7 +114,7 @@ def from_polygons(
     If any of `points`, `polygons` and `counts` is sharded so is the mesh, and plain ones are
     taken as replicated. Triangles stay on their polygon's rank; only halo points are sent.
     """
-    points = _checks.checked_points(points)
+    points = checked_points(points)
     counts, ids = _counts_and_ids(polygons, counts, points.device)
     group = common_group(points, counts, ids)
     points, counts, ids = on_one_group(points, counts, ids)
@@ -127,14 +128,13 @@ def from_polygons(
     if corners.total != len(ids):
         raise MeshValueError(f"counts sum to {corners.total}, but there are {len(ids)} ids")
     ids = unwrap(ids, corners)
-    ends = index_range(ids, group)
-    check_range(ends, len(points), negative=False, what="polygons: point id")
-    halo = Halo._from_local(ids, layout_of(points), ends)
-    coordinates = Coordinates(halo.gather(points.detach()))
-    triangles = triangulate(coordinates, Ragged(sizes, halo.local_index))
+    check_range(index_range(ids, group), len(points), negative=False, what="polygons: point id")
+    halo = Halo(ids, layout_of(points))
+    coordinates = Coordinates(halo.gather(unwrap(points.detach())))
+    triangles = triangulate(coordinates, Ragged(sizes, halo.index))
     cells = Layout.of_local(group, len(triangles))
     source = wrap(torch.repeat_interleave(sizes - 2).add_(layout.start), cells)
-    given = _checks.checked_data(cell_data, "cell_data", counts, points.device)
-    cell_data = {"source_cell": source} | map_fields(given, lambda x: select_rows(x, source))
-    triangles = wrap(halo.global_ids[triangles] if group.size > 1 else triangles, cells)
+    given = checked_data(cell_data, "cell_data", counts, points.device)
+    cell_data = {"source_cell": source} | Transfer.of_rows(source)(given)
+    triangles = wrap(halo.to_global(triangles), cells)
     return cls(points, triangles, point_data, cell_data, global_data, patch_names=patch_names)

@@ -7,13 +7,13 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import HandedOut
+from meshdp.core.rows import Layout, Ragged
+from meshdp.core.tensor import common_group, full_tensor, layout_of, place, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.neighbors._rows import Rows, offsets_of
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, full_tensor, layout_of, place, unwrap, wrap
 
 
-class Adjacency:
+class Adjacency(HandedOut):
     """A list of global ids for each of n rows, as CSR.
 
     Parameters
@@ -52,32 +52,7 @@ class Adjacency:
             raise MeshValueError(f"offsets must ascend from 0 to len(indices) = {len(indices)}")
         local = unwrap(counts)
         values = unwrap(indices.long(), Layout.of_local(group, int(local.sum())))
-        self._adopt(Rows(local, offsets_of(local), values), layout_of(counts))
-
-    @classmethod
-    def _from_local(cls, counts: Tensor, indices: Tensor, layout: Layout) -> Adjacency:
-        """From the lengths and the ids of this rank's rows, which have `layout`. A collective."""
-        counts = counts.long()
-        return cls._from_rows(Rows(counts, offsets_of(counts), indices.long()), layout)
-
-    @classmethod
-    def _from_rows(cls, rows: Rows, layout: Layout) -> Adjacency:
-        adjacency = cls.__new__(cls)
-        adjacency._adopt(rows, layout)
-        return adjacency
-
-    def _adopt(self, rows: Rows, layout: Layout) -> None:
-        entries = Layout.of_local(layout.group, len(rows.values))
-        ends = Layout(layout.group, (*layout.sizes[:-1], layout.sizes[-1] + 1))
-        offsets = rows.offsets[: ends.n_local]
-        self.offsets = wrap(offsets + entries.start if entries.start else offsets, ends)
-        self.indices, self.counts = wrap(rows.values, entries), wrap(rows.counts, layout)
-
-    @property
-    def _rows(self) -> Rows:
-        """This rank's rows, with offsets from 0."""
-        counts = unwrap(self.counts)
-        return Rows(counts, offsets_of(counts), unwrap(self.indices))
+        vars(self).update(vars(adjacency_of(Ragged(local, values), layout_of(counts))))
 
     @property
     def n_sources(self) -> int:
@@ -105,3 +80,20 @@ class Adjacency:
         counts, entries = unwrap(self.counts), layout_of(self.indices)
         sources = torch.repeat_interleave(counts, output_size=entries.n_local)
         return wrap(sources.add_(layout_of(self.counts).start), entries), self.indices
+
+
+def adjacency_of(rows: Ragged, layout: Layout) -> Adjacency:
+    """From this rank's int64 rows, which have `layout`. A collective."""
+    adjacency, entries = (
+        Adjacency.__new__(Adjacency),
+        Layout.of_local(layout.group, len(rows.values)),
+    )
+    ends = Layout(layout.group, (*layout.sizes[:-1], layout.sizes[-1] + 1))
+    offsets = rows.offsets[: ends.n_local]
+    adjacency.offsets = wrap(offsets + entries.start if entries.start else offsets, ends)
+    adjacency.indices, adjacency.counts = wrap(rows.values, entries), wrap(rows.sizes, layout)
+    return adjacency
+
+
+def own_lists(adjacency: Adjacency) -> Ragged:
+    return Ragged(unwrap(adjacency.counts), unwrap(adjacency.indices))

@@ -2,58 +2,50 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count, require_choice
+from meshdp.core import checked_count, require_choice
+from meshdp.core.cells import (
+    ID_KEYS,
+    M,
+    SimplexMesh,
+    Transfer,
+    aggregated,
+    corner_means,
+    map_items,
+    ranks_of,
+)
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import select_rows, unwrap, wrap, wrap_local
+from meshdp.core.topology import Faces, faces_of
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import ID_KEYS, Path, map_items, select_rows
-from meshdp.fields._aggregate import scatter_aggregate
-from meshdp.fields._convert import point_mean_at_cells
+from meshdp.geometry import cell_areas, cell_centroids
 from meshdp.neighbors._adjacencies import get_cell_to_cells_adjacency
-from meshdp.neighbors._faces import Faces, faces_of
-from meshdp.neighbors._rows import runs
-from meshdp.neighbors._star import to_global
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import unwrap, wrap, wrap_local
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _AGGREGATIONS = ("mean", "area_weighted", "sum", "min", "max")
 
 
-def _from_parents(mesh: Mesh, faces: Faces, kept: Tensor, layout: Layout, how: str) -> dict:
+def _from_parents(mesh: SimplexMesh, faces: Faces, kept: Tensor, layout: Layout, how: str) -> dict:
     """The cell fields, aggregated over the cells that use each kept face."""
-    counts, starts = faces.counts[kept], faces.offsets[kept]
-    parents = to_global(faces.star.cells, faces.use_cells)
-    lowest = wrap(parents[starts], layout)
-    uses = Layout.of_local(layout.group, int(counts.sum()))
-    every = wrap(parents[runs(starts, counts)], uses)
-    target = wrap(layout.ids(mesh.device).repeat_interleave(counts), uses)
-    weights = None
+    sides = faces.sides.take(kept)
+    entries = Layout.of_local(layout.group, len(sides.values))
+    parents = wrap(faces.star.cells.to_global(faces.cells_of(sides.values)), entries)
+    rows, like, weights = wrap(sides.rows() + layout.start, entries), wrap(kept, layout), None
     if how == "area_weighted":
-        weights, how = mesh.cell_areas[every], "mean"
-        is_flat = scatter_aggregate(weights.detach(), target, lowest, aggregation="max") == 0
-        weights = weights.masked_fill(is_flat[target], 1)
-
-    def aggregate(path: Path, x: Tensor) -> Tensor:
-        if path in ID_KEYS:
-            return select_rows(x, lowest)
-        return scatter_aggregate(select_rows(x, every), target, lowest, weights, how)
-
-    return map_items(mesh.cell_data, aggregate)
+        weights, how = select_rows(cell_areas(mesh), parents), "mean"
+        has_no_area = aggregated(weights.detach(), rows, like, how="max") == 0
+        weights = weights.masked_fill(has_no_area[rows], 1)
+    return Transfer.of_groups(parents, rows, like, weights, how)(mesh.cell_data, labels=())
 
 
 def get_facet_mesh(
-    mesh: Mesh,
+    mesh: M,
     manifold_codimension: int = 1,
     *,
     data_source: str = "cells",
     data_aggregation: str = "mean",
-) -> Mesh:
+) -> M:
     """The distinct faces of the cells, as a mesh on the same points.
 
     Parameters
@@ -82,12 +74,12 @@ def get_facet_mesh(
         raise MeshValueError(f"point fields take only the 'mean', got {data_aggregation!r}")
     faces = faces_of(mesh, d + 1 - codimension)
     kept = faces.with_count(1)
-    layout = Layout.of_local(mesh._group, len(kept))
+    layout = Layout.of_local(ranks_of(mesh), len(kept))
     result = mesh.replace(cells=wrap(faces.vertices[kept], layout), cell_data={})
     if data_source == "points":
         means = map_items(
             mesh.point_data,
-            lambda path, x: None if path in ID_KEYS else point_mean_at_cells(result, x),
+            lambda path, x: None if path in ID_KEYS else corner_means(x, result.cells),
         )
         return result.replace(cell_data=means)
     if mesh.cell_data.is_empty():
@@ -95,15 +87,15 @@ def get_facet_mesh(
     return result.replace(cell_data=_from_parents(mesh, faces, kept, layout, data_aggregation))
 
 
-def to_edge_graph(mesh: Mesh) -> Mesh:
+def to_edge_graph(mesh: M) -> M:
     """The distinct edges as a mesh of segments on the same points; see `get_facet_mesh`."""
     if mesh.n_manifold_dims == 0:
         none = unwrap(mesh.cells).new_empty(0, 2)
-        return mesh.replace(cells=wrap_local(none, mesh._group), cell_data={})
+        return mesh.replace(cells=wrap_local(none, ranks_of(mesh)), cell_data={})
     return get_facet_mesh(mesh, mesh.n_manifold_dims - 1)
 
 
-def to_dual_graph(mesh: Mesh) -> Mesh:
+def to_dual_graph(mesh: M) -> M:
     """A mesh of segments between the centroids of cells that share a facet.
 
     The cell fields become point fields. Each pair appears once, lower cell first, in
@@ -112,19 +104,19 @@ def to_dual_graph(mesh: Mesh) -> Mesh:
     sources, targets = map(unwrap, get_cell_to_cells_adjacency(mesh).expand_to_pairs())
     pairs = torch.stack([sources, targets], 1)[sources < targets]
     return to_point_cloud(mesh, point_source="cell_centroids").replace(
-        cells=wrap_local(pairs, mesh._group), cell_data={}
+        cells=wrap_local(pairs, ranks_of(mesh)), cell_data={}
     )
 
 
-def to_point_cloud(mesh: Mesh, *, point_source: str = "vertices") -> Mesh:
+def to_point_cloud(mesh: M, *, point_source: str = "vertices") -> M:
     """A mesh without cells: the "vertices" with their fields, or the "cell_centroids" with theirs.
 
     Differentiable.
     """
     require_choice(point_source, "point_source", ("vertices", "cell_centroids"))
-    none = wrap_local(unwrap(mesh.cells).new_empty(0, 1), mesh._group)
+    none = wrap_local(unwrap(mesh.cells).new_empty(0, 1), ranks_of(mesh))
     if point_source == "vertices":
         return mesh.replace(cells=none, cell_data={})
     return mesh.replace(
-        points=mesh.cell_centroids.clone(), cells=none, point_data=mesh.cell_data, cell_data={}
+        points=cell_centroids(mesh).clone(), cells=none, point_data=mesh.cell_data, cell_data={}
     )

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count, require_choice
+from meshdp.core import checked_count, require_choice
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_topology,
+    cell_layout,
+    check_cells,
+    map_fields,
+    point_layout,
+    ranks_of,
+)
+from meshdp.core.rows import Halo
+from meshdp.core.tensor import is_sharded, replicated, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.fields._access import map_fields
 from meshdp.neighbors._adjacencies import get_point_to_cells_adjacency
-from meshdp.neighbors._rows import spread_rows
-from meshdp.neighbors._star import halo_of
-from meshdp.sharded._collectives import replicated
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._placement import is_sharded, unwrap, wrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.neighbors._adjacency import own_lists
 
 
 def _ownership(halo: Halo) -> Tensor:
-    mask = halo.local_index.new_zeros(halo.n_rows, dtype=torch.bool)
+    mask = halo.index.new_zeros(halo.n_rows, dtype=torch.bool)
     mask[halo.own] = True
     return mask
+
+
+def _local(halo: Halo, x: Tensor) -> Tensor:
+    if is_sharded(x) and not halo.layout.is_sharded:
+        raise MeshValueError("x is sharded, but the mesh is dense")
+    return halo.gather(unwrap(x, halo.layout))
 
 
 class LocalPatch:
@@ -46,29 +56,27 @@ class LocalPatch:
     "cells", says which where the length doesn't.
     """
 
-    def __init__(self, whole: Mesh, points: Halo, cells: Halo) -> None:
-        self._halos, self._group = {"points": points, "cells": cells}, whole._group
+    def __init__(self, whole: SimplexMesh, points: Halo, cells: Halo) -> None:
+        self._halos, self._group = {"points": points, "cells": cells}, ranks_of(whole)
         self.point_ids, self.cell_ids = points.global_ids, cells.global_ids
         self.owned_points, self.owned_cells = _ownership(points), _ownership(cells)
-        self.mesh = whole.replace(
-            points=points.gather(whole.points),
-            cells=points.local_index.clone(),
-            point_data=map_fields(whole.point_data, points.gather),
-            cell_data=map_fields(whole.cell_data, cells.gather),
+        self.mesh: Any = whole.replace(
+            points=_local(points, whole.points),
+            cells=points.index.clone(),
+            point_data=map_fields(whole.point_data, partial(_local, points)),
+            cell_data=map_fields(whole.cell_data, partial(_local, cells)),
             global_data=map_fields(whole.global_data, lambda x: replicated(x, self._group)),
         )
 
     def __repr__(self) -> str:
-        parts = (
-            f"{h.n_rows} {name} ({h._layout.n_local} owned)" for name, h in self._halos.items()
-        )
+        parts = (f"{h.n_rows} {name} ({h.layout.n_local} owned)" for name, h in self._halos.items())
         return f"LocalPatch({', '.join(parts)})"
 
     def _halo_for(self, x: Tensor, data_source: str | None, is_whole: bool = False) -> Halo:
         """The halo whose rows `x` has on every rank."""
         require_choice(data_source, "data_source", (None, *self._halos))
         names = [data_source] if data_source else list(self._halos)
-        sizes = {n: h._layout.total if is_whole else h.n_rows for n, h in self._halos.items()}
+        sizes = {n: h.layout.total if is_whole else h.n_rows for n, h in self._halos.items()}
         is_tensor = isinstance(x, Tensor) and x.ndim > 0 and (is_whole or not is_sharded(x))
         mine = [len(x) if is_tensor else -1, *(sizes[name] for name in names)]
         ranks = self._group.all_gather_ints(mine)
@@ -87,23 +95,24 @@ class LocalPatch:
     def refresh(self, x: Tensor, data_source: str | None = None) -> Tensor:
         """`x` with each ghost row replaced by its owner's. `x` itself is not written to."""
         halo = self._halo_for(x, data_source)
-        return halo._spread(x[halo.own])
+        return halo.gather(x[halo.own])
 
     def scatter_to_owners(self, x: Tensor, data_source: str | None = None) -> Tensor:
         """The sum of all ranks' copies of each row, laid out like the whole mesh's rows."""
-        return self._halo_for(x, data_source).scatter_add(x)
+        halo = self._halo_for(x, data_source)
+        return wrap(halo.collect(x), halo.layout)
 
     def owned(self, x: Tensor, data_source: str | None = None) -> Tensor:
         """The owned rows, laid out like the whole mesh's rows. Ghost rows are left out."""
         halo = self._halo_for(x, data_source)
-        return wrap(x[halo.own], halo._layout)
+        return wrap(x[halo.own], halo.layout)
 
     def localize(self, x: Tensor, data_source: str | None = None) -> Tensor:
         """The patch's rows of `x`, which has a row for each point or cell of the whole mesh."""
-        return self._halo_for(x, data_source, is_whole=True).gather(x)
+        return _local(self._halo_for(x, data_source, is_whole=True), x)
 
 
-def local_patch(mesh: Mesh, rings: int = 1) -> LocalPatch:
+def local_patch(mesh: SimplexMesh, rings: int = 1) -> LocalPatch:
     """This rank's points and cells with `rings` layers of ghost cells, as a plain dense mesh.
 
     Each layer adds every cell that touches a point of the patch. So serial code that looks
@@ -115,20 +124,19 @@ def local_patch(mesh: Mesh, rings: int = 1) -> LocalPatch:
         Its points and fields are differentiable in the mesh's. The plan is cached, so a second
         call sends only the ghost rows of those.
     """
-    rings = checked_count(rings, "rings", 0)
+    return LocalPatch(mesh, *_layers(mesh, checked_count(rings, "rings", 0)))
 
-    def build() -> tuple[Halo, Halo]:
-        mesh._index_range()
-        own = unwrap(mesh.cells)
-        points = halo_of(own, mesh._point_layout)
-        cells = halo_of(own.new_empty(0), mesh._cell_layout)
-        for _ in range(rings if mesh._group.size > 1 else 0):
-            n_before = cells.n_rows
-            touching = spread_rows(get_point_to_cells_adjacency(mesh)._rows, points)
-            cells = halo_of(touching.values, mesh._cell_layout)
-            points = halo_of(cells._spread(own), mesh._point_layout)
-            if not mesh._group.any(cells.n_rows > n_before):
-                break
-        return points, cells
 
-    return LocalPatch(mesh, *mesh._topology(("local_patch", rings), build))
+@cached_topology
+def _layers(mesh: SimplexMesh, rings: int) -> tuple[Halo, Halo]:
+    check_cells(mesh)
+    own = unwrap(mesh.cells)
+    points, cells = Halo(own, point_layout(mesh)), Halo(own.new_empty(0), cell_layout(mesh))
+    for _ in range(rings if ranks_of(mesh).any(len(points.ghosts) > 0) else 0):
+        n_before = cells.n_rows
+        touching = own_lists(get_point_to_cells_adjacency(mesh)).gathered(points)
+        cells = Halo(touching.values, cell_layout(mesh))
+        points = Halo(cells.gather(own), point_layout(mesh))
+        if not ranks_of(mesh).any(cells.n_rows > n_before):
+            break
+    return points, cells

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.comm._group import group_of
+from meshdp.core.comm import group_of
+from meshdp.core.kernels import empty
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import wrap
 from meshdp.errors import MeshMemoryError, MeshTypeError, MeshValueError
-from meshdp.kernels._memory import empty
 from meshdp.mesh import Mesh
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import wrap
 
 Device = torch.device | str | None
 

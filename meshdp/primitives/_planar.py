@@ -7,18 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import (
-    Blocks,
-    Device,
-    Target,
-    columns,
-    length,
-    per_axis,
-    strips,
-)
+from meshdp.primitives._build import Blocks, Device, Target, columns, length, per_axis, strips
 
 
 def _grid(target: Target, nx: int, ny: int, size: float | Sequence[float], n_dims: int) -> Mesh:

@@ -6,17 +6,10 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import (
-    Blocks,
-    Device,
-    Target,
-    columns,
-    length,
-    strips,
-)
+from meshdp.primitives._build import Blocks, Device, Target, columns, length, strips
 
 
 def _revolve(target: Target, r: Tensor, z: Tensor, n: int, poles: Tensor | None) -> Mesh:

@@ -7,18 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_count, require_choice
+from meshdp.core import checked_count, require_choice
+from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import (
-    Blocks,
-    Device,
-    Target,
-    columns,
-    finite,
-    length,
-)
-from meshdp.sharded._placement import map_rows
+from meshdp.primitives._build import Blocks, Device, Target, columns, finite, length
 
 
 def _unit(x: Tensor) -> Tensor:

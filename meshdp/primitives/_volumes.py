@@ -8,16 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import (
-    Blocks,
-    Device,
-    Target,
-    columns,
-    length,
-    per_axis,
-)
+from meshdp.primitives._build import Blocks, Device, Target, columns, length, per_axis
 
 # A cube's six tetrahedra, positively oriented, all on the diagonal from corner 0 to corner 7.
 # Corner 4i + 2j + k is at (i, j, k).

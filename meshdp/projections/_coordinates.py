@@ -3,43 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
+from meshdp.core.cells import M, Turning, turned_fields
+from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import GROUPS
-from meshdp.sharded._placement import map_rows
-from meshdp.transformations._affine import Turning, turned_fields
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def _with_axes(mesh: Mesh, axes: list[int], turning: Sequence[Turning]) -> Mesh:
+def _with_axes(mesh: M, axes: list[int], turning: Sequence[Turning]) -> M:
     """Coordinate i of the result is the old coordinate `axes[i]`, or zero if that is D."""
 
     def chosen(rows: Tensor) -> Tensor:
         return torch.nn.functional.pad(rows, (0, 1))[:, axes]
 
     matrix = chosen(torch.eye(mesh.n_spatial_dims, dtype=torch.float64, device=mesh.device)).T
-    data = {
-        n: turned_fields(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
-    }
+    data = turned_fields(mesh, matrix, turning)
     return mesh.replace(points=map_rows(chosen, mesh.points), **data)
 
 
 def embed(
-    mesh: Mesh,
+    mesh: M,
     target_n_spatial_dims: int,
     *,
     insert_at: int | None = None,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> Mesh:
+) -> M:
     """Give the points more coordinates, which are zero. Cells and measures stay.
 
     Parameters
@@ -61,14 +54,14 @@ def embed(
 
 
 def project(
-    mesh: Mesh,
+    mesh: M,
     target_n_spatial_dims: int | None = None,
     *,
     keep_dims: Sequence[int] | None = None,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> Mesh:
+) -> M:
     """Drop coordinates of the points. Cells stay as they are, so some may fold over or collapse.
 
     Parameters

@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import (
+    M,
+    SimplexMesh,
+    Transfer,
+    as_parameter,
+    cell_layout,
+    corner_halo,
+    edges_of,
+    map_fields,
+    point_layout,
+    resolve_field,
+    wedge,
+)
+from meshdp.core.tensor import for_each_row, is_sharded, place, row_ids, unwrap, wrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import map_fields, resolve_field
-from meshdp.geometry._simplex import edges_of, wedge
 from meshdp.projections._coordinates import embed
-from meshdp.sharded._collectives import linear_map
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import is_sharded, place, row_ids, unwrap, wrap
-from meshdp.transformations._affine import as_parameter
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def repeat_rows(x: Tensor, layout: Layout, times: int) -> Tensor:
-    """Each row of `x`, which belongs to `layout`, several times in a row on the same rank."""
-
-    def repeat(rows: Tensor) -> Tensor:
-        copies = rows.unsqueeze(1).expand(-1, times, *rows.shape[1:])
-        return copies.clone(memory_format=torch.contiguous_format).flatten(0, 1)
-
-    def add_up(rows: Tensor) -> Tensor:
-        return rows.unflatten(0, (layout.n_local, times)).sum(1)
-
-    return wrap(linear_map(unwrap(x, layout), repeat, add_up), layout.scaled(times))
-
-
-def _sweep(mesh: Mesh, vector: Any) -> Tensor:
+def _sweep(mesh: SimplexMesh, vector: Any) -> Tensor:
     """`vector` as float64: `(D',)`, or `(N, D')` laid out like the points."""
     is_key = isinstance(vector, str) or (
         isinstance(vector, tuple) and any(isinstance(part, str) for part in vector)
@@ -54,13 +46,13 @@ def _sweep(mesh: Mesh, vector: Any) -> Tensor:
     return vector
 
 
-def _is_left_handed(mesh: Mesh, vector: Tensor) -> Tensor:
+def _is_left_handed(mesh: SimplexMesh, vector: Tensor) -> Tensor:
     """For each local cell, whether its edges and the sweep, in that order, are left-handed."""
-    halo = mesh._halo
-    edges = edges_of(halo.gather(mesh.points.detach()).double()[halo.local_index])
+    halo = corner_halo(mesh)
+    edges = edges_of(halo.take(unwrap(mesh.points.detach())).double())
     along = vector.detach()
     if along.ndim == 2:
-        along = halo.gather(along)[halo.local_index].sum(1, keepdim=True)
+        along = halo.take(unwrap(along)).sum(1, keepdim=True)
     return wedge(torch.cat([edges, along.expand(len(edges), 1, -1)], 1))[:, 0] < 0
 
 
@@ -78,7 +70,7 @@ def _split_prisms(cells: Tensor, n_points: int, flip: Tensor) -> Tensor:
     return torch.stack(children, 1).flatten(0, 1)
 
 
-def extrude(mesh: Mesh, vector: Any) -> Mesh:
+def extrude(mesh: M, vector: Any) -> M:
     """Sweep d-dimensional cells along a vector, into a conforming mesh of dimension d + 1.
 
     Parameters
@@ -103,16 +95,17 @@ def extrude(mesh: Mesh, vector: Any) -> Mesh:
     mesh = embed(mesh, vector.shape[-1])
     if mesh.n_manifold_dims == 0 and mesh.n_cells == 0:
         mesh = mesh.replace(cells=row_ids(mesh.points)[:, None], cell_data={})
-    cells, layout, width = unwrap(mesh.cells), mesh._cell_layout, mesh.n_manifold_dims + 1
+    cells, layout, width = unwrap(mesh.cells), cell_layout(mesh), mesh.n_manifold_dims + 1
     flip = torch.zeros(len(cells), dtype=torch.bool, device=mesh.device)
     if mesh.codimension == 1:
         flip = _is_left_handed(mesh, vector)
-    moved = (mesh.points.double() + vector).to(mesh.points.dtype)
+    vector = vector if vector.ndim == 2 else for_each_row(vector, mesh.points)
+    swept = (mesh.points.double() + vector).to(mesh.points.dtype)
     return mesh.replace(
-        points=torch.cat([mesh.points, moved]),
+        points=torch.cat([mesh.points, swept]),
         cells=wrap(_split_prisms(cells, mesh.n_points, flip), layout.scaled(width)),
         point_data=map_fields(
-            mesh.point_data, lambda x: torch.cat([place(x, mesh._point_layout)] * 2)
+            mesh.point_data, lambda x: torch.cat([place(x, point_layout(mesh))] * 2)
         ),
-        cell_data=map_fields(mesh.cell_data, lambda x: repeat_rows(x, layout, width)),
+        cell_data=Transfer.of_repeats(layout, width)(mesh.cell_data),
     )

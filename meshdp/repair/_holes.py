@@ -4,30 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count
-from meshdp.comm._group import Group
+from meshdp.core import checked_count
+from meshdp.core.cells import (
+    KeyPath,
+    M,
+    SimplexMesh,
+    Transfer,
+    area_vector,
+    cell_layout,
+    is_flat,
+    map_items,
+    point_layout,
+    ranks_of,
+    unit,
+)
+from meshdp.core.comm import Group
+from meshdp.core.rows import Layout, Ragged, look_up
+from meshdp.core.tensor import layout_of, place, row_ids, select_rows, unwrap, wrap, wrap_local
+from meshdp.core.topology import Coordinates, triangulate
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import ID_KEYS, Path, map_items, mean_dtype, select_rows
-from meshdp.fields._aggregate import scatter_aggregate
-from meshdp.geometry._polygons import Coordinates, triangulate
-from meshdp.geometry._ragged import Ragged
-from meshdp.geometry._simplex import area_vector, unit
-from meshdp.repair._degenerate import is_flat
 from meshdp.repair._edge_uses import are_new_edges
 from meshdp.repair._merge import would_merge
 from meshdp.repair._reports import HoleReport
 from meshdp.repair._rims import Loops, boundary_loops
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._look_up import look_up
-from meshdp.sharded._placement import layout_of, place, row_ids, unwrap, wrap, wrap_local
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _COPLANAR = math.cos(math.radians(0.5))
 
@@ -46,7 +51,7 @@ def _count(loop: Tensor, flags: Tensor, n_loops: int) -> Tensor:
 
 
 def _clipped_ears(
-    mesh: Mesh, loops: Loops, xyz: Coordinates, chosen: Tensor
+    mesh: SimplexMesh, loops: Loops, xyz: Coordinates, chosen: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Triangles on the chosen loops' own points, their loops, and the loops for which they fit."""
     sizes, n_loops = loops.sizes[chosen], len(chosen)
@@ -58,15 +63,15 @@ def _clipped_ears(
     ear, k = ((step > 1) & (step < loops.sizes[loop, None] - 1)).nonzero(as_tuple=True)
     cells = loops.points[:, 0][ears]
     diagonals = torch.stack([cells[ear, k], cells[ear, (k + 1) % 3]], 1)
-    is_new = are_new_edges(diagonals, unwrap(mesh.cells), mesh._point_layout, mesh._cell_layout)
+    is_new = are_new_edges(diagonals, unwrap(mesh.cells), point_layout(mesh), cell_layout(mesh))
     faults = _count(loop[ear], ~is_new, n_loops) + _count(loop, is_flat(xyz.xyz[ears]), n_loops)
     return cells, loop, chosen & (faults == 0)
 
 
-def _caps(mesh: Mesh, loops: Loops, tolerance: float | None) -> _Caps:
+def _caps(mesh: SimplexMesh, loops: Loops, tolerance: float | None) -> _Caps:
     sizes, n_loops = loops.sizes, len(loops.sizes)
     loop = torch.repeat_interleave(sizes)
-    corners = look_up(unwrap(mesh.points.detach()), mesh._point_layout, loops.points)
+    corners = look_up(unwrap(mesh.points.detach()), point_layout(mesh), loops.points)
     tails, heads, apexes = (Coordinates(x) for x in corners.unbind(1))
 
     def sums(rows: Tensor) -> Tensor:
@@ -79,7 +84,7 @@ def _caps(mesh: Mesh, loops: Loops, tolerance: float | None) -> _Caps:
     neighbours = unit(area_vector(torch.stack([tails.xyz, heads.xyz, apexes.xyz], 1)))
     is_hole = _count(loop, (neighbours * normals).sum(1) < _COPLANAR, n_loops) > 0
     fan_fits = is_hole & (sizes > 3) & (_count(loop, is_flat(fans), n_loops) == 0)
-    if mesh._group.any(fan_fits.any()):
+    if ranks_of(mesh).any(fan_fits.any()):
         new = centres[fan_fits, : mesh.n_spatial_dims].to(corners.dtype)
         fan_fits[fan_fits.clone()] = ~would_merge(mesh, new, tolerance)
     fan_folds = _count(loop, (blades * normals).sum(1) <= 0, n_loops) > 0
@@ -98,33 +103,26 @@ def _caps(mesh: Mesh, loops: Loops, tolerance: float | None) -> _Caps:
     return _Caps(cells, cap_loop, has_ears | has_centre, has_centre)
 
 
-def _extender(
+def _appending(
     like: Tensor, rim_ids: Tensor, sizes: Tensor, chosen: Tensor, new_loop: Tensor
-) -> Callable[[Path, Tensor], Tensor]:
+) -> Callable[[KeyPath, Tensor], Tensor]:
     """A function that appends rows to a field on the rows of `like`, one for each of `new_loop`.
 
     Each is made from the rows `rim_ids` of its loop, which is among the `chosen` ones.
     """
     source = layout_of(like)
     group, sizes, rim_ids = source.group, sizes[chosen], rim_ids[chosen.repeat_interleave(sizes)]
-    layout, loop = Layout.of_local(group, len(sizes)), torch.repeat_interleave(sizes)
-    new_loop = (chosen.cumsum(0) - 1)[new_loop]
-    lowest = torch.full_like(sizes, source.total).scatter_reduce_(0, loop, rim_ids, "amin")
-    ids, segments, rows, firsts = (
-        wrap_local(x, group)
-        for x in (rim_ids, loop + layout.start, new_loop + layout.start, lowest[new_loop])
-    )
+    loops = Layout.of_local(group, len(sizes))
+    columns = torch.repeat_interleave(sizes), (chosen.cumsum(0) - 1)[new_loop]
+    loop, rows = (wrap_local(x + loops.start, group) for x in columns)
+    to_loops = Transfer.of_groups(wrap_local(rim_ids, group), loop, wrap(sizes, loops))
+    transfer = to_loops.then(partial(select_rows, ids=rows)).all_new(rows)
 
-    def extend(path: Path, x: Tensor) -> Tensor:
-        x = place(x, source)
-        if mean_dtype(x.dtype) == x.dtype and path not in ID_KEYS:
-            new = scatter_aggregate(x[ids], segments, wrap(sizes, layout))[rows]
-        else:
-            new = select_rows(x, firsts)
-        is_source = path in ID_KEYS and path != ("patch_id",)
-        return torch.cat([x, torch.full_like(new, -1) if is_source else new])
+    def append(path: KeyPath, x: Tensor) -> Tensor:
+        new = transfer.field(path, x := place(x, source))
+        return torch.cat([x.to(new.dtype), new])
 
-    return extend if layout.total else lambda _, x: x
+    return append if loops.total else lambda _, x: x
 
 
 def check_hole_size(max_hole_edges: int | None, group: Group) -> None:
@@ -133,15 +131,13 @@ def check_hole_size(max_hole_edges: int | None, group: Group) -> None:
         checked_count(max_hole_edges, "max_hole_edges")
 
 
-def can_have_holes(mesh: Mesh) -> bool:
+def can_have_holes(mesh: SimplexMesh) -> bool:
     return mesh.n_manifold_dims == 2 and mesh.n_spatial_dims <= 3
 
 
-def capped(
-    mesh: Mesh, max_hole_edges: int | None, tolerance: float | None
-) -> tuple[Mesh, HoleReport]:
+def capped(mesh: M, max_hole_edges: int | None, tolerance: float | None) -> tuple[M, HoleReport]:
     """`fill_holes` on checked arguments. It adds no point that `tolerance` would merge away."""
-    group = mesh._group
+    group = ranks_of(mesh)
     loops = boundary_loops(mesh, math.inf if max_hole_edges is None else max_hole_edges)
     caps = _caps(mesh, loops, tolerance)
     centred = caps.has_centre.nonzero()[:, 0]
@@ -158,8 +154,8 @@ def capped(
     )
     if not report.n_filled_holes:
         return mesh.replace(), report
-    on_points = _extender(mesh.points, loops.points[:, 0], loops.sizes, caps.has_centre, centred)
-    on_cells = _extender(mesh.cells, loops.cells, loops.sizes, caps.is_filled, caps.loop)
+    on_points = _appending(mesh.points, loops.points[:, 0], loops.sizes, caps.has_centre, centred)
+    on_cells = _appending(mesh.cells, loops.cells, loops.sizes, caps.is_filled, caps.loop)
     filled = mesh.replace(
         points=on_points((), mesh.points),
         cells=torch.cat([mesh.cells, cells]),
@@ -169,7 +165,7 @@ def capped(
     return filled, report
 
 
-def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleReport]:
+def fill_holes(mesh: M, max_hole_edges: int | None = 10) -> tuple[M, HoleReport]:
     """Cap the holes of at most `max_hole_edges` edges, or all if it is None. Differentiable.
 
     For triangles in 2D or 3D. A hole of three edges gets one triangle, and a larger one a fan round
@@ -185,7 +181,7 @@ def fill_holes(mesh: Mesh, max_hole_edges: int | None = 10) -> tuple[Mesh, HoleR
     -----
     Boundary edges travel to one rank for each rim.
     """
-    check_hole_size(max_hole_edges, mesh._group)
+    check_hole_size(max_hole_edges, ranks_of(mesh))
     if not can_have_holes(mesh):
         raise MeshValueError(
             "fill_holes needs triangles in 2D or 3D; "

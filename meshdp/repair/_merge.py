@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
+from meshdp.core.cells import M, SimplexMesh, collapse_points, point_layout, ranks_of, survivors
+from meshdp.core.comm import Group
+from meshdp.core.rows import Layout, Subset, bounds, in_company, leaders, look_up, take_rows
+from meshdp.core.tensor import row_ids, unwrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.repair._equal import lowest_equal_anywhere
 from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
-from meshdp.repair._subset import Subset, in_company
-from meshdp.repair._weld import collapse_points, survivors
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._look_up import look_up
-from meshdp.sharded._placement import row_ids, unwrap
-from meshdp.sharded._rows import take_rows
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _DEFAULT_SHARE = 1e-12  # of the bounding diagonal
 
@@ -45,7 +37,7 @@ def _lowest_within(
 ) -> tuple[Tensor, Subset | None]:
     """The lowest id in each local point's cluster, and the survivors if they are known already."""
     group = layout.group
-    lowest = lowest_equal_anywhere(points, layout.start, group)
+    lowest = leaders(points, layout)
     if tolerance == 0:
         return lowest, None
     exact = survivors(lowest, layout)
@@ -61,20 +53,20 @@ def _lowest_within(
     rows, among, first = near_clusters(points, tolerance, group)
     if not among.total:
         return lowest, exact
-    rows, leaders = distinct[rows], layout.ids(points.device)
-    leaders[rows] = look_up(rows + layout.start, among, first)
-    return look_up(leaders, layout, lowest), None
+    rows, heads = distinct[rows], layout.ids(points.device)
+    heads[rows] = look_up(rows + layout.start, among, first)
+    return look_up(heads, layout, lowest), None
 
 
-def would_merge(mesh: Mesh, new: Tensor, tolerance: float | None) -> Tensor:
+def would_merge(mesh: SimplexMesh, new: Tensor, tolerance: float | None) -> Tensor:
     """Which of each rank's new points are within the tolerance of the mesh's or of each other."""
     points = torch.cat([unwrap(mesh.points.detach()), new])
-    layout = Layout.of_local(mesh._group, len(points))
+    layout = Layout.of_local(ranks_of(mesh), len(points))
     lowest, _ = _lowest_within(points, layout, tolerance)
     return in_company(lowest, layout)[len(points) - len(new) :]
 
 
-def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, MergeReport]:
+def merge_points(mesh: M, tolerance: float | None = None) -> tuple[M, MergeReport]:
     """Merge points that are within `tolerance` of each other, transitively. Differentiable.
 
     The lowest id of each cluster survives, with its coordinates and integer data. Float data is
@@ -92,7 +84,7 @@ def merge_points(mesh: Mesh, tolerance: float | None = None) -> tuple[Mesh, Merg
     Each rank sends each of its distinct points once to find copies, and a little more than once
     for the tolerance. If any points merge, the rest are spread evenly over the ranks.
     """
-    layout, tolerance = mesh._point_layout, checked_tolerance(tolerance, mesh._group)
+    layout, tolerance = point_layout(mesh), checked_tolerance(tolerance, ranks_of(mesh))
     lowest, kept = _lowest_within(unwrap(mesh.points.detach()), layout, tolerance)
     merged, point_map = collapse_points(mesh, lowest, kept, average=True)
     return merged, MergeReport(

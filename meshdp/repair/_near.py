@@ -11,19 +11,18 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
-from meshdp.kernels._launch import launch, load
-from meshdp.neighbors._components import components
-from meshdp.neighbors._rows import offsets_of
-from meshdp.repair._equal import (
-    is_own_lowest,
-    lowest_equal_anywhere,
-    lowest_equal_here,
+from meshdp.core.comm import Group
+from meshdp.core.kernels import launch, load
+from meshdp.core.rows import (
+    Layout,
+    components,
+    in_company,
+    is_leader,
+    leaders,
+    look_up,
+    offsets_of,
     route_by_value,
 )
-from meshdp.repair._subset import in_company
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._look_up import look_up
 
 _MARGIN = 1 + 1e-9  # covers rounding in every test that rules a pair out
 _SCREEN = 32  # screening cells are this much wider, so that few points are near a wall
@@ -69,7 +68,7 @@ def _crowded(points: Tensor, tolerance: float, group: Group) -> Tensor:
     """The rows that share a wide grid cell with another point."""
     rows, cells = _visits(points, tolerance / 2 * _MARGIN, _SCREEN * _cell_side(tolerance))
     layout = Layout.of_local(group, len(rows))
-    return rows[in_company(lowest_equal_anywhere(cells, layout.start, group), layout)].unique()
+    return rows[in_company(leaders(cells, layout), layout)].unique()
 
 
 def _united(labels: Tensor, layout: Layout, *pairs: tuple[Tensor, Tensor]) -> Tensor:
@@ -93,16 +92,16 @@ def _cluster(points: Tensor, layout: Layout, tolerance: float) -> Tensor:
     labels, active = layout.ids(device), torch.arange(len(points), device=device)
     while layout.group.any(len(active) > 0):
         rows = points[active]
-        leader = lowest_equal_here(_snapped(rows, box))
+        leader = leaders(_snapped(rows, box))
         radii = torch.zeros_like(rows[:, 0])
         radii.scatter_reduce_(0, leader, ((rows - rows[leader]) / side).norm(dim=1), "amax")
-        balls = is_own_lowest(leader).nonzero()[:, 0]
+        balls = is_leader(leader).nonzero()[:, 0]
         extent = ((radii[balls, None] * side).clamp_(max=box) + tolerance / 2) * _MARGIN
         visitors, cells = _visits(rows[balls], extent, side)
         visitors = balls[visitors]
 
         route = route_by_value(cells, layout.group)
-        cell, route.after = lowest_equal_here(route.send(cells)).sort(stable=True)
+        cell, route.after = leaders(route.send(cells)).sort(stable=True)
         sizes = cell.unique_consecutive(return_counts=True)[1]
         runs = len(sizes), offsets_of(sizes)
         centres, old = route.send(rows[visitors]), route.send(labels[active[visitors]])

@@ -5,7 +5,7 @@ Distances are in units of the cell's side, a power of two, so that no scale over
 
 import warp as wp
 
-from meshdp.kernels._dialect import Doubles, Doubles2, Flags, Longs, kernel
+from meshdp.core.kernels.dialect import Doubles, Doubles2, Flags, Longs, kernel
 
 
 @wp.func

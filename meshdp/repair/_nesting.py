@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp.comm._exchange import start_ring_step
-from meshdp.kernels._launch import launch, load
-from meshdp.neighbors._rows import Rows, offsets_of, runs, spread_rows
-from meshdp.repair._subset import reduced_at, referred_to
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._look_up import look_up
-from meshdp.sharded._placement import unwrap, wrap, wrap_local
-from meshdp.spatial import BVH, signed_distance_field
-from meshdp.spatial._winding import is_enclosed
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import SimplexMesh, corner_halo, local_points, ranks_of
+from meshdp.core.kernels import launch, load
+from meshdp.core.rows import Halo, Layout, Ragged, circulate, look_up, offsets_of
+from meshdp.core.tensor import unwrap, wrap, wrap_local
+from meshdp.spatial import encloses, signed_distance_field
 
 _TOUCHING = 1e-6  # of the outer component's size: a point this near its surface is not outside
 _SMALLER = 1 - 1e-9
@@ -31,9 +22,9 @@ def _boxes(points: Tensor, cells: Tensor, members: Halo) -> Tensor:
     boxes = points.new_full((2 * points.shape[1], members.n_rows), torch.inf)
     for axis, coordinates in enumerate(points.unbind(1)):
         low, high = torch.aminmax(coordinates[cells], dim=1)
-        boxes[axis].scatter_reduce_(0, members.local_index, low, "amin")
-        boxes[axis + points.shape[1]].scatter_reduce_(0, members.local_index, -high, "amin")
-    return members._collect(boxes.T.contiguous(), "amin")
+        boxes[axis].scatter_reduce_(0, members.index, low, "amin")
+        boxes[axis + points.shape[1]].scatter_reduce_(0, members.index, -high, "amin")
+    return members.collect(boxes.T.contiguous(), "amin")
 
 
 def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -47,10 +38,9 @@ def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor,
     inner = torch.cat([boxes[rows], -volumes[rows, None]], 1)
     travelling = torch.cat([inner, rows[:, None].double() + layout.start], 1)
     travelling[:, -2] *= _SMALLER
-    sizes, lows = Layout.of_local(group, len(rows)).sizes, inner[:, 0].contiguous()
+    lows = inner[:, 0].contiguous()
     kernel, pairs = load("meshdp.repair._orient_kernels").boxes_inside, []
-    for shift in range(group.size):
-        arrived = start_ring_step(group, travelling, sizes[group.rank - shift], shift).wait()
+    for arrived, _ in circulate(travelling, Layout.of_local(group, len(rows))):
         outer = arrived[:, :-1].contiguous()
         firsts = torch.searchsorted(lows, outer[:, 0].contiguous())
         search = outer, inner, firsts, torch.searchsorted(lows, -outer[:, n_dims], right=True)
@@ -84,7 +74,7 @@ def _samples(points: Tensor, cells: Tensor, rows: Tensor) -> tuple[Tensor, Tenso
     )
 
 
-def nesting_depths(mesh: Mesh, members: Halo, volumes: Tensor, is_inward: Tensor) -> Tensor:
+def nesting_depths(mesh: SimplexMesh, members: Halo, volumes: Tensor, is_inward: Tensor) -> Tensor:
     """For each own component, the number of others that hold all its vertices and centroids.
 
     Parameters
@@ -98,8 +88,8 @@ def nesting_depths(mesh: Mesh, members: Halo, volumes: Tensor, is_inward: Tensor
     is_inward : Tensor
         The own cells that must flip to face out of their component.
     """
-    layout, group = members._layout, mesh._group
-    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
+    layout, group = members.layout, ranks_of(mesh)
+    points, cells = local_points(mesh), corner_halo(mesh).index
     boxes = _boxes(points, cells, members)
     inside, around = _candidates(boxes, volumes, layout)
     pairs = Layout.of_local(group, len(inside))
@@ -107,8 +97,8 @@ def nesting_depths(mesh: Mesh, members: Halo, volumes: Tensor, is_inward: Tensor
         return torch.zeros_like(volumes, dtype=torch.int64)
 
     # With the outer components set apart in one mesh, one query tests every pair.
-    row = members.local_index
-    is_outer = members._spread(referred_to(around, layout))[row]
+    row = members.index
+    is_outer = members.gather(Halo(around, layout).marked())[row]
     shells = points[cells[is_outer]]
     shells[:, -2:] = torch.where(
         is_inward[is_outer, None, None], shells[:, -2:].flip(1), shells[:, -2:]
@@ -122,14 +112,14 @@ def nesting_depths(mesh: Mesh, members: Halo, volumes: Tensor, is_inward: Tensor
     )
 
     counts = torch.bincount(inside, minlength=layout.n_local)
-    tests = spread_rows(Rows(counts, offsets_of(counts), pairs.ids(mesh.device)), members)
-    is_inner = tests.counts[row] > 0
+    tests = Ragged(counts, pairs.ids(mesh.device)).gathered(members)
+    is_inner = tests.sizes[row] > 0
     samples, row = _samples(points, cells[is_inner], row[is_inner])
-    pair = tests.values[runs(tests.offsets[row], tests.counts[row])]
-    samples = samples.repeat_interleave(tests.counts[row], 0)[:, None]
+    pair = tests.take(row).values
+    samples = samples.repeat_interleave(tests.sizes[row], 0)[:, None]
     samples = _set_apart(samples, look_up(around, pairs, pair), boxes, layout)[:, 0]
 
-    is_outside = ~is_enclosed(BVH.from_mesh(outer), samples, torch.ones_like(pair).bool())
+    is_outside = ~encloses(outer, samples)
     near = signed_distance_field(outer, wrap_local(samples[is_outside], group), _TOUCHING).cell
-    escapes = reduced_at(pair[is_outside], (unwrap(near) < 0).long(), pairs)
+    escapes = Halo(pair[is_outside], pairs).put((unwrap(near) < 0).long())
     return torch.bincount(inside[escapes == 0], minlength=layout.n_local)

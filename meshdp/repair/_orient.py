@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.geometry._simplex import wedge
-from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import converted, empty
-from meshdp.neighbors._components import Components, components, number_components
-from meshdp.neighbors._faces import Faces, faces_of, has_repeat
-from meshdp.neighbors._rows import runs
-from meshdp.neighbors._star import halo_of, to_global
+from meshdp.core.cells import (
+    M,
+    SimplexMesh,
+    bare,
+    cell_layout,
+    corner_halo,
+    has_repeat,
+    local_points,
+    ranks_of,
+    wedge,
+)
+from meshdp.core.kernels import converted, empty, launch, load
+from meshdp.core.rows import (
+    Components,
+    Halo,
+    Layout,
+    components,
+    exact_sums_at,
+    number_components,
+    positions,
+)
+from meshdp.core.tensor import row_ids, unwrap, wrap
+from meshdp.core.topology import Faces, facets_of
+from meshdp.geometry import cell_areas
 from meshdp.repair._nesting import nesting_depths
 from meshdp.repair._reports import OrientationReport
-from meshdp.repair._subset import referred_to
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import row_ids, unwrap, wrap
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-
-# Sums this small beside a component's area are ties, which the order of summation mustn't decide.
+# Sums this small beside a component's area are ties, which rounding mustn't decide.
 _AREA_TIE, _VOLUME_TIE = 1e-9, 1e-12
 
 
@@ -42,8 +52,8 @@ def _cone_determinants(points: Tensor, bases: Tensor, apexes: Tensor, apex_ids: 
     return out
 
 
-def _inverted_cells(mesh: Mesh) -> Tensor:
-    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
+def _inverted_cells(mesh: SimplexMesh) -> Tensor:
+    points, cells = local_points(mesh), corner_halo(mesh).index
     return _cone_determinants(points, cells[:, 1:], points, cells[:, 0]) < 0
 
 
@@ -54,23 +64,17 @@ def _sheets(faces: Faces, layout: Layout) -> Components:
         empty((n, 2), torch.int64, cells.device),
         empty((n,), torch.bool, cells.device),
     )
-    tables = faces.offsets, faces.words, cells.reshape(-1), cells.shape[1]
+    tables = faces.sides.offsets, faces.sides.values, cells.reshape(-1), cells.shape[1]
     launch(_kernels().facet_links, n, *tables, links.view(-1), disagree)
     if has_repeat(cells).any():  # a collapsed cell has no winding
         is_proper = ~has_repeat(cells)[links].any(1)
         links, disagree = links[is_proper], disagree[is_proper]
-    return components(to_global(faces.star.cells, links), layout, disagree)
+    return components(faces.star.cells.to_global(links), layout, disagree)
 
 
-def _sums(members: Halo, flags: Tensor, values: Tensor) -> tuple[Tensor, ...]:
-    """Each own component's sum over its cells without the flag, and over those with it."""
-    sides = torch.add(flags, members.local_index, alpha=2)
-    totals = values.new_zeros(2 * members.n_rows).index_add_(0, sides, values)
-    return members._collect(totals.view(-1, 2)).unbind(1)
-
-
-def _at_cells(members: Halo, values: Tensor) -> Tensor:
-    return members._spread(values)[members.local_index]
+def _sums(mesh: SimplexMesh, members: Halo, *values: Tensor) -> list[Tensor]:
+    """Each own component's sum of each of these values of the cells."""
+    return [exact_sums_at(members, x, cell_layout(mesh)) for x in values]
 
 
 def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -78,11 +82,10 @@ def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tu
 
     A sheet ends where its own cells don't cancel, so solids that only touch are not paired.
     """
-    loose = ((faces.counts != 2) & faces.is_proper).nonzero()[:, 0]
-    counts = faces.counts[loose]
-    uses = runs(faces.offsets[loose], counts)
-    cells, spread = faces.use_cells[uses], faces.star.cells._spread
-    signs = faces.use_signs[uses].long() * (1 - 2 * spread(flips)[cells].long())
+    loose = positions(faces.sides.sizes != 2)
+    sides = faces.sides.take(loose[faces.is_proper(loose)])
+    counts, cells, spread = sides.sizes, faces.cells_of(sides.values), faces.star.cells.gather
+    signs = faces.signs_of(sides.values).long() * (1 - 2 * spread(flips)[cells].long())
     keys = torch.repeat_interleave(counts) * layout.total + spread(sheet)[cells]
     keys, key = keys.unique(return_inverse=True)
     keys = keys[torch.zeros_like(keys).index_add_(0, key, signs) != 0]
@@ -91,43 +94,45 @@ def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tu
 
 
 def _outward(
-    mesh: Mesh, members: Halo, firsts: Tensor, flips: Tensor, is_closed: Tensor, nested: bool
+    mesh: SimplexMesh, members: Halo, firsts: Tensor, flips: Tensor, is_closed: Tensor, nested: bool
 ) -> tuple[Tensor, int]:
     """`flips`, with closed components turned to face out or in, and the number of cavities."""
-    d, group = mesh.n_manifold_dims, mesh._group
-    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
-    apexes = members._spread(points[cells[firsts].amin(1)])
-    cones = _cone_determinants(points, cells, apexes, members.local_index)
-    volumes = torch.sub(*_sums(members, flips, cones))
-    areas = torch.add(*_sums(members, flips, unwrap(mesh.cell_areas)))
+    d, group = mesh.n_manifold_dims, ranks_of(mesh)
+    points, cells = local_points(mesh), corner_halo(mesh).index
+    apexes = members.gather(points[cells[firsts].amin(1)])
+    cones = _cone_determinants(points, cells, apexes, members.index)
+    volumes, areas = _sums(
+        mesh, members, torch.where(flips, -cones, cones), unwrap(cell_areas(mesh))
+    )
     is_closed = is_closed & (volumes.abs() > _VOLUME_TIE * areas ** ((d + 1) / d))
-    flips = flips ^ _at_cells(members, is_closed & (volumes < 0))
+    flips = flips ^ members.take(is_closed & (volumes < 0))
     if not (nested and d <= 2 and group.sum(is_closed.sum()) > 1):
         return flips, 0
     volumes = torch.where(is_closed, volumes.abs(), 0)
     is_cavity = nesting_depths(mesh, members, volumes, flips) % 2 == 1
-    return flips ^ _at_cells(members, is_cavity), group.sum(is_cavity.sum())
+    return flips ^ members.take(is_cavity), group.sum(is_cavity.sum())
 
 
-def _surface_flips(mesh: Mesh, nested: bool) -> tuple[Tensor, dict[str, int]]:
+def _surface_flips(mesh: SimplexMesh, nested: bool) -> tuple[Tensor, dict[str, int]]:
     """Each sheet follows most of its area, and then each closed component turns as a whole."""
-    group, faces = mesh._group, faces_of(mesh, mesh.n_manifold_dims)
-    root, parity, is_consistent = _sheets(faces, mesh._cell_layout)
-    labels, found = number_components(root, mesh._cell_layout)
-    members = halo_of(labels, found)
-    firsts = (root == mesh._cell_layout.ids(mesh.device)).nonzero()[:, 0]
+    group, faces = ranks_of(mesh), facets_of(mesh)
+    root, parity, is_consistent = _sheets(faces, cell_layout(mesh))
+    labels, found = number_components(root, cell_layout(mesh))
+    members = Halo(labels, found)
+    firsts = (root == cell_layout(mesh).ids(mesh.device)).nonzero()[:, 0]
     is_closed = is_orientable = is_consistent[firsts]
-    agreeing, opposed = _sums(members, parity, unwrap(mesh.cell_areas))
-    flips = parity ^ _at_cells(members, opposed - agreeing > _AREA_TIE * (agreeing + opposed))
+    areas = unwrap(cell_areas(mesh))
+    against, size = _sums(mesh, members, torch.where(parity, areas, -areas), areas)
+    flips = parity ^ members.take(against > _AREA_TIE * size)
 
     if group.any(faces.n_unpaired > 0):
         pairs, leaking = _junctions(faces, labels, flips, found)
-        is_open = referred_to(leaking, found) | ~is_orientable
+        is_open = Halo(leaking, found).marked() | ~is_orientable
         root = components(pairs, found).root
         firsts = firsts[root == found.ids(mesh.device)]
         labels, found = number_components(root, found)
-        is_closed = ~referred_to(labels[is_open], found)
-        members = halo_of(_at_cells(members, labels), found)
+        is_closed = ~Halo(labels[is_open], found).marked()
+        members = Halo(members.take(labels), found)
     n_cavities = 0
     if mesh.codimension == 1 and group.any(is_closed.any()):
         flips, n_cavities = _outward(mesh, members, firsts, flips, is_closed, nested)
@@ -138,19 +143,19 @@ def _surface_flips(mesh: Mesh, nested: bool) -> tuple[Tensor, dict[str, int]]:
     }
 
 
-def oriented(mesh: Mesh, nested: bool) -> tuple[Mesh, Tensor, dict[str, int]]:
+def oriented(mesh: M, nested: bool) -> tuple[M, Tensor, dict[str, int]]:
     """The oriented mesh, the global mask of the cells that flipped, and counts of components."""
-    mesh._group.require_same(bool(nested), "nested")
+    ranks_of(mesh).require_same(bool(nested), "nested")
     counts = {"n_components": 0, "n_cavities": 0, "n_nonorientable_components": 0}
-    cells, layout = unwrap(mesh.cells), mesh._cell_layout
-    wide = mesh.replace(points=mesh.points.detach().double(), point_data={}, cell_data={})
+    cells, layout = unwrap(mesh.cells), cell_layout(mesh)
+    wide = bare(mesh, mesh.points.detach().double())
     if mesh.n_manifold_dims == 0 or mesh.n_cells == 0:
         flips = torch.zeros_like(cells[:, 0], dtype=torch.bool)
     elif mesh.codimension == 0:
         flips = _inverted_cells(wide)
     else:
         flips, counts = _surface_flips(wide, nested)
-    if not mesh._group.any(flips.any()):
+    if not ranks_of(mesh).any(flips.any()):
         return mesh.replace(), wrap(flips, layout), counts
     result = converted(cells, cells.dtype)
     for to, source in ((-1, -2), (-2, -1)):
@@ -158,7 +163,7 @@ def oriented(mesh: Mesh, nested: bool) -> tuple[Mesh, Tensor, dict[str, int]]:
     return mesh.replace(cells=wrap(result, layout)), wrap(flips, layout), counts
 
 
-def fix_orientation(mesh: Mesh, *, nested: bool = True) -> tuple[Mesh, OrientationReport]:
+def fix_orientation(mesh: M, *, nested: bool = True) -> tuple[M, OrientationReport]:
     """Flip cells, by swapping their last two vertices, so that they agree and face outward.
 
     Cells that fill their space, as tetrahedra in 3D do, each get a positive measure. Otherwise
@@ -181,6 +186,6 @@ def fix_orientation(mesh: Mesh, *, nested: bool = True) -> tuple[Mesh, Orientati
     return result, OrientationReport(
         point_map=row_ids(mesh.points),
         cell_map=row_ids(mesh.cells),
-        n_flipped_cells=mesh._group.sum(unwrap(flips).sum()),
+        n_flipped_cells=ranks_of(mesh).sum(unwrap(flips).sum()),
         **counts,
     )

@@ -2,23 +2,23 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import (
+from meshdp.core.kernels.dialect import (
     Doubles,
     Doubles2,
     DoubleVectors,
     Flags,
+    Ints,
     Longs,
     Longs2,
     kernel,
 )
-from meshdp.neighbors._face_kernels import slot_of
 
 
 @wp.func
-def facet_parity(cells: Longs, width: int, slot: int) -> int:
+def facet_parity(cells: Longs, width: int, side: int) -> int:
     """Whether a cell orients one of its facets against the facet's ascending order."""
-    first = (slot // width) * width
-    omitted = 2 * first + width - 1 - slot
+    first = (side // width) * width
+    omitted = 2 * first + width - 1 - side
     if width == 3:
         a = cells[first + int(omitted == first)]
         b = cells[first + 2 - int(omitted == first + 2)]
@@ -34,7 +34,7 @@ def facet_parity(cells: Longs, width: int, slot: int) -> int:
 def facet_links(
     start: int,
     offsets: Longs,
-    words: Longs,
+    sides: Ints,
     cells: Longs,
     width: int,
     links: Longs,
@@ -45,10 +45,10 @@ def facet_links(
     A facet with another number of cells links its first to itself.
     """
     facet = start + wp.tid()
-    use = int(offsets[facet])
-    is_pair = int(offsets[facet + 1]) == use + 2
-    first = slot_of(words[use])
-    second = slot_of(words[use + int(is_pair)])
+    at = int(offsets[facet])
+    is_pair = int(offsets[facet + 1]) == at + 2
+    first = sides[at]
+    second = sides[at + int(is_pair)]
     links[2 * facet] = wp.int64(first // width)
     links[2 * facet + 1] = wp.int64(second // width)
     disagree[facet] = is_pair and facet_parity(cells, width, first) == facet_parity(

@@ -4,39 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import TYPE_CHECKING
 
-from meshdp.repair._clean import clean_mesh, keep_cells, remove_isolated_points
-from meshdp.repair._degenerate import degenerate_cells
+from meshdp.core.cells import M, cell_layout, ranks_of
+from meshdp.core.rows import look_up
+from meshdp.core.tensor import row_ids, unwrap, wrap
+from meshdp.geometry import degenerate_cells
+from meshdp.repair._clean import clean_mesh, composed, keep_cells, remove_isolated_points
 from meshdp.repair._holes import can_have_holes, capped, check_hole_size
 from meshdp.repair._orient import oriented
 from meshdp.repair._reports import DegenerateReport, RepairReport, Report
 from meshdp.repair._slivers import mend_slivers
-from meshdp.repair._subset import composed
-from meshdp.sharded._look_up import look_up
-from meshdp.sharded._placement import row_ids, unwrap, wrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def _without_flat_cells(mesh: Mesh) -> Iterator[tuple[Mesh, Report]]:
+def _without_flat_cells(mesh: M) -> Iterator[tuple[M, Report]]:
     flat = left = degenerate_cells(mesh)
-    n_flat = mesh._group.sum(flat.sum())
+    n_flat = ranks_of(mesh).sum(flat.sum())
     if not n_flat:
         return
     if mesh.n_manifold_dims == 2:
         mesh, left = mend_slivers(mesh, flat)
     result, kept = keep_cells(mesh, ~left)
-    cell_map = wrap(unwrap(kept).masked_fill(flat, -1), mesh._cell_layout)
+    cell_map = wrap(unwrap(kept).masked_fill(flat, -1), cell_layout(mesh))
     maps = {"point_map": row_ids(mesh.points), "cell_map": cell_map}
     yield result, DegenerateReport(n_degenerate_cells=n_flat, **maps)
     yield remove_isolated_points(result)
 
 
 def _steps(
-    mesh: Mesh, tolerance: float | None, max_hole_edges: int | None, opposite_duplicates: str
-) -> Iterator[tuple[Mesh, Report]]:
+    mesh: M, tolerance: float | None, max_hole_edges: int | None, opposite_duplicates: str
+) -> Iterator[tuple[M, Report]]:
     """The mesh and the report after each step that adds or removes rows."""
     mesh, cleaned = clean_mesh(mesh, tolerance, opposite_duplicates=opposite_duplicates)
     yield mesh, cleaned
@@ -51,13 +47,13 @@ def _steps(
 
 
 def repair_mesh(
-    mesh: Mesh,
+    mesh: M,
     tolerance: float | None = None,
     *,
     max_hole_edges: int | None = 10,
     opposite_duplicates: str = "remove",
     nested: bool = True,
-) -> tuple[Mesh, RepairReport]:
+) -> tuple[M, RepairReport]:
     """Clean a mesh, remove its degenerate cells, fill its holes and orient it. Differentiable.
 
     The arguments are those of `clean_mesh`, `fill_holes` and `fix_orientation`. Holes are filled
@@ -67,7 +63,7 @@ def repair_mesh(
     A flat triangle inside a surface leaves no slit: its neighbour across its longest edge is split
     in two, and the second half takes the flat one's row, though not its entry in `cell_map`.
     """
-    check_hole_size(max_hole_edges, mesh._group)
+    check_hole_size(max_hole_edges, ranks_of(mesh))
     steps = _steps(mesh, tolerance, max_hole_edges, opposite_duplicates)
     mesh, first = next(steps)
     point_map, cell_map = first.point_map, first.cell_map
@@ -80,6 +76,6 @@ def repair_mesh(
             counts[name] = n if name == "n_open_holes" else counts[name] + n
     mesh, flips, components = oriented(mesh, nested)
     ids = unwrap(cell_map)
-    were_flipped = look_up(unwrap(flips), mesh._cell_layout, ids[ids >= 0])
-    counts |= components | {"n_flipped_cells": mesh._group.sum(were_flipped.sum())}
+    were_flipped = look_up(unwrap(flips), cell_layout(mesh), ids[ids >= 0])
+    counts |= components | {"n_flipped_cells": ranks_of(mesh).sum(were_flipped.sum())}
     return mesh, RepairReport(point_map=point_map, cell_map=cell_map, **counts)

@@ -7,7 +7,7 @@ import math
 
 import warp as wp
 
-from meshdp.kernels._dialect import ZERO, Doubles2, Flags, Longs, double, kernel
+from meshdp.core.kernels.dialect import ZERO, Doubles2, Flags, Longs, double, kernel
 
 NONE = wp.constant(-1)
 TURN = double(math.tau)

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.geometry._simplex import unit
-from meshdp.kernels._launch import launch, load
-from meshdp.neighbors._components import components
-from meshdp.neighbors._faces import faces_of
-from meshdp.neighbors._rows import offsets_of
-from meshdp.neighbors._star import to_global
-from meshdp.sharded._look_up import look_up
-from meshdp.sharded._placement import unwrap
-from meshdp.sharded._route import Route
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import SimplexMesh, point_layout, unit
+from meshdp.core.kernels import launch, load
+from meshdp.core.rows import Route, components, look_up, offsets_of
+from meshdp.core.tensor import unwrap
+from meshdp.core.topology import faces_of
 
 
 class Loops(NamedTuple):
@@ -31,21 +24,22 @@ class Loops(NamedTuple):
     n_left_out: int  # loops that are too long, and rims with edges that are in no loop
 
 
-def _boundary_edges(mesh: Mesh) -> Tensor:
+def _boundary_edges(mesh: SimplexMesh) -> Tensor:
     """`(n, 5)`: each edge's ascending ends, its cell's third point, the cell, and whether that
     winds downward. So walks don't depend on the winding."""
     faces = faces_of(mesh, 2)
-    cells, which, _ = faces.describe_uses(faces.offsets[faces.with_count(1, 1)])
+    sides = faces.nth_sides(faces.with_count(1, 1))
+    cells, which = faces.cells_of(sides), sides % 3
     corners = cells.new_tensor([[0, 1, 2], [2, 0, 1], [1, 2, 0]])[which]
-    points = to_global(faces.star.points, faces.star.vertices[cells[:, None], corners])
+    points = faces.star.points.to_global(faces.star.vertices[cells[:, None], corners])
     low, high = torch.aminmax(points[:, :2], dim=1)
-    columns = low, high, points[:, 2], to_global(faces.star.cells, cells), low != points[:, 0]
+    columns = low, high, points[:, 2], faces.star.cells.to_global(cells), low != points[:, 0]
     return torch.stack(columns, 1)
 
 
-def _walk(mesh: Mesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
+def _walk(mesh: SimplexMesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     """For each slot, its dart and the slot at which its loop starts, or -1."""
-    corners = look_up(unwrap(mesh.points.detach()), mesh._point_layout, edges[:, :3]).double()
+    corners = look_up(unwrap(mesh.points.detach()), point_layout(mesh), edges[:, :3]).double()
     along, inward = unit(corners[:, 1] - corners[:, 0]), corners[:, 2] - corners[:, 0]
     outward = unit(along * (along * inward).sum(1, keepdim=True) - inward)
     along = torch.stack([along, -along], 1).flatten(0, 1)
@@ -58,15 +52,15 @@ def _walk(mesh: Mesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
     return darts, loops
 
 
-def boundary_loops(mesh: Mesh, max_edges: float) -> Loops:
+def boundary_loops(mesh: SimplexMesh, max_edges: float) -> Loops:
     """The loops of at most `max_edges` edges, in an order that doesn't depend on the ranks.
 
     A rim is a set of boundary edges that touch. Each goes to the owner of its lowest point.
     """
-    layout, edges = mesh._point_layout, _boundary_edges(mesh)
+    layout, edges = point_layout(mesh), _boundary_edges(mesh)
     rim = look_up(components(edges[:, :2], layout).root, layout, edges[:, 0])
-    route = Route(layout.owner(rim), layout.group)
-    rim, route.after = route.send(rim).sort(stable=True)
+    route = Route.to_owners(rim, layout)
+    rim = route.sort_by(rim)
     edges = route.send(edges)
     darts, loops = _walk(mesh, edges, offsets_of(rim.unique_consecutive(return_counts=True)[1]))
 

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp import spatial
-from meshdp._arguments import require_choice
-from meshdp.errors import MeshValueError
-from meshdp.fields._access import (
+from meshdp.core import require_choice
+from meshdp.core.cells import (
     ID_KEYS,
     Key,
-    Path,
+    KeyPath,
+    M,
+    SimplexMesh,
+    Transfer,
     as_paths,
     expand_keys,
     find,
@@ -23,16 +25,16 @@ from meshdp.fields._access import (
     missing_key,
     with_fields,
 )
-from meshdp.sampling._interpolate import at_barycentric, at_cells, by_row, chosen_fields, joined
+from meshdp.core.rows import by_row
+from meshdp.errors import MeshValueError
+from meshdp.geometry import cell_centroids
+from meshdp.sampling._interpolate import carried, chosen_fields, joined
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-
-Fields = dict[Path, Tensor]
+Fields = dict[KeyPath, Tensor]
 
 
 def _with_misses(fields: Fields, is_miss: Tensor) -> Fields:
-    def marked(path: Path, x: Tensor) -> Tensor:
+    def marked(path: KeyPath, x: Tensor) -> Tensor:
         if path in ID_KEYS:
             return (x if x.dtype.is_signed else x.long()).masked_fill(by_row(is_miss, x), -1)
         return x.to(mean_dtype(x.dtype)).masked_fill(by_row(is_miss, x), torch.nan)
@@ -41,20 +43,25 @@ def _with_misses(fields: Fields, is_miss: Tensor) -> Fields:
 
 
 def _values(
-    mesh: Mesh, source: str, fields: Fields, cell: Tensor, weights: Tensor, labels: list[Path]
+    mesh: SimplexMesh,
+    source: str,
+    fields: Fields,
+    cell: Tensor,
+    weights: Tensor,
+    labels: list[KeyPath],
 ) -> Fields:
     """The fields in the given cells. Rows for the cell -1 are arbitrary, and get no gradient."""
     if mesh.n_cells == 0:
         blank = torch.zeros_like(cell)
         return {path: x.new_zeros(1, *x.shape[1:])[blank] for path, x in fields.items()}
     if source == "cells":
-        return at_cells(fields, cell.clamp(min=0))
+        return carried(Transfer.of_rows(cell.clamp(min=0)), fields)
     weights = weights.masked_fill((cell < 0)[:, None], 0)
-    return at_barycentric(fields, mesh.cells[cell.clamp(min=0)], weights, labels)
+    return carried(Transfer.of_weights(mesh.cells[cell.clamp(min=0)], weights), fields, labels)
 
 
 def sample_data_at_points(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     query_points: Any,
     data_source: str = "cells",
     *,
@@ -99,7 +106,7 @@ def sample_data_at_points(
     return with_fields(TensorDict({}, batch_size=shape), "the result", shaped, False)
 
 
-def _to_transfer(source: Mesh, keys: Iterable[Key] | None) -> tuple[Fields, Fields]:
+def _to_transfer(source: SimplexMesh, keys: Iterable[Key] | None) -> tuple[Fields, Fields]:
     groups = {"point_data": source.point_data, "cell_data": source.cell_data}
     if keys is None:
         of_points, of_cells = (
@@ -116,14 +123,14 @@ def _to_transfer(source: Mesh, keys: Iterable[Key] | None) -> tuple[Fields, Fiel
 
 
 def transfer_fields(
-    source: Mesh,
-    target: Mesh,
+    source: SimplexMesh,
+    target: M,
     *,
     keys: Iterable[Key] | None = None,
     labels: Iterable[Key] = (),
     max_dist: float | None = None,
     overwrite_keys: bool = False,
-) -> Mesh:
+) -> M:
     """`target`, with the fields of `source` read at the closest points of `source`.
 
     Point fields are interpolated at the target's points, and cell fields are read at its cell
@@ -166,7 +173,7 @@ def transfer_fields(
             )
         else:
             hit, distance = (x[:, 0] for x in spatial.knn(source.points, queries, 1))
-            found = at_cells(of_points, hit.clamp(min=0))
+            found = carried(Transfer.of_rows(hit.clamp(min=0)), of_points)
         if max_dist is not None:
             return _with_misses(found, ~(distance <= max_dist))
         if (hit < 0).any():
@@ -181,7 +188,7 @@ def transfer_fields(
     if target.n_cells == 0:
         new = read(target.points, of_points, of_cells), {}
     else:
-        centroids = target.cell_centroids if of_cells else target.points
+        centroids = cell_centroids(target) if of_cells else target.points
         new = read(target.points, of_points, {}), read(centroids, {}, of_cells)
     return target.with_data(
         with_fields(target.point_data, "the target's point_data", new[0], overwrite_keys),

@@ -3,32 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
+from meshdp.core.cells import Key, M, SimplexMesh, Transfer, ranks_of, selected_ids, with_fields
+from meshdp.core.rows import Layout, Route, shared_seed, uniform
+from meshdp.core.tensor import for_each_row, layout_of, total, unwrap, wrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Key, with_fields
-from meshdp.sampling._interpolate import at_barycentric, at_cells, blend, chosen_fields, joined
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import layout_of, unwrap, wrap
-from meshdp.sharded._random import shared_seed, uniform
-from meshdp.sharded._route import Route
-from meshdp.transformations._slices import selected_ids
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.geometry import cell_areas
+from meshdp.sampling._interpolate import carried, chosen_fields, joined
 
 _CDF_BITS = 61
 
 
-def _agreed_seed(mesh: Mesh, seed: int | None) -> int:
-    mesh._group.require_same(seed, "the seed")
+def _agreed_seed(mesh: SimplexMesh, seed: int | None) -> int:
+    ranks_of(mesh).require_same(seed, "the seed")
     return shared_seed(
-        None if seed is None else checked_count(seed, "seed", -(1 << 63)), mesh._group
+        None if seed is None else checked_count(seed, "seed", -(1 << 63)), ranks_of(mesh)
     )
 
 
@@ -42,7 +37,7 @@ def _uniform_barycentric(corners: Tensor, seed: int) -> Tensor:
 
 
 def sample_random_points_on_cells(
-    mesh: Mesh, cell_indices: Any = None, *, seed: int | None = None
+    mesh: SimplexMesh, cell_indices: Any = None, *, seed: int | None = None
 ) -> Tensor:
     """(n, D): a uniformly random point in each of the given cells, or in every cell.
 
@@ -61,7 +56,7 @@ def sample_random_points_on_cells(
     seed, corners = _agreed_seed(mesh, seed), mesh.cells
     if cell_indices is not None:
         corners = corners[selected_ids(cell_indices, corners, "cell")]
-    return blend(mesh.points, corners, _uniform_barycentric(corners, seed))
+    return Transfer.of_weights(corners, _uniform_barycentric(corners, seed)).field((), mesh.points)
 
 
 def _integer_shares(areas: Tensor) -> Tensor:
@@ -84,19 +79,19 @@ def _drawn_cells(areas: Tensor, n: int, seed: int) -> Tensor:
     samples = Layout.even(cells.group, n)
     ids = samples.ids(areas.device)
     spots = (ids + uniform(seed, ids)).mul_(line.total / n).long().clamp_(max=line.total - 1)
-    route = Route(line.owner(spots), cells.group)
+    route = Route.to_owners(spots, line)
     found = torch.searchsorted(running, route.send(spots) - line.start, right=True)
     return wrap(route.reply(found + cells.start), samples)
 
 
 def sample_surface(
-    mesh: Mesh,
+    mesh: M,
     n: int,
     seed: int | None = None,
     *,
     labels: Iterable[Key] = (),
     weight_key: Key = "weight",
-) -> Mesh:
+) -> M:
     """Draw n points, uniformly by length, area or volume: the same points for any rank count.
 
     The draw is stratified: the cells, in order, are cut into n parts of equal measure, and each
@@ -121,24 +116,28 @@ def sample_surface(
         same key. Differentiable in the points and fields, but not in which cells are drawn. The
         rows of remote cells are sent.
     """
-    mesh._group.require_same(n, "the number of samples")
+    ranks_of(mesh).require_same(n, "the number of samples")
     n, seed = checked_count(n, "n", 1), _agreed_seed(mesh, seed)
     label_paths = list(chosen_fields(mesh, "points", labels))
-    areas = mesh.cell_areas
-    total = areas.sum(dtype=torch.float64)
-    if not 0 < total < torch.inf:
-        raise MeshValueError(f"can't sample a mesh whose cells measure {total.item()} in all")
+    areas = cell_areas(mesh)
+    size = total(areas)
+    if not 0 < size < torch.inf:
+        raise MeshValueError(f"can't sample a mesh whose cells measure {size.item()} in all")
     cells = _drawn_cells(areas.detach(), n, seed)
     corners = mesh.cells[cells]
-    weights = _uniform_barycentric(corners, seed)
-    of_points = at_barycentric(chosen_fields(mesh, "points"), corners, weights, label_paths)
+    transfer = Transfer.of_weights(corners, _uniform_barycentric(corners, seed))
+    of_points = carried(transfer, chosen_fields(mesh, "points"), label_paths)
     if ("source_point",) in of_points:
         of_points["source_point",] = torch.full_like(cells, -1)
-    of_cells = {("source_cell",): cells} | at_cells(chosen_fields(mesh, "cells"), cells)
+    of_cells = {("source_cell",): cells} | carried(
+        Transfer.of_rows(cells), chosen_fields(mesh, "cells")
+    )
     data = with_fields(TensorDict({}, [n]), "point_data", joined(of_points, of_cells), False)
-    weight = (torch.ones_like(cells, dtype=torch.float64) * (total / n)).to(areas.dtype)
+    weight = (torch.ones_like(cells, dtype=torch.float64) * for_each_row(size / n, cells)).to(
+        areas.dtype
+    )
     return mesh.replace(
-        points=blend(mesh.points, corners, weights),
+        points=transfer.field((), mesh.points),
         cells=torch.empty((0, 1), dtype=torch.int64, device=mesh.device),
         point_data=with_fields(data, "the mesh", {weight_key: weight}, False, "pass a weight_key"),
         cell_data={},

@@ -1,4 +1,4 @@
-"""Sending each row to a rank of its choice, and back."""
+"""Sending each row to a rank of its choice."""
 
 from __future__ import annotations
 
@@ -7,77 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from meshdp.comm._exchange import Pattern, exchange
-from meshdp.comm._group import Group
-from meshdp.comm._unsigned import SIGNED
+from meshdp.core.rows import Route, index_range
+from meshdp.core.tensor import common_group, is_sharded, layout_of, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.sharded._collectives import linear_map
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, is_sharded, layout_of, unwrap, wrap
-from meshdp.sharded._plan import index_range
-from meshdp.sharded._rows import take_rows
 
 T = TypeVar("T")
-
-
-def _unpermute(rows: Tensor, order: Tensor) -> Tensor:
-    bits = rows.view(SIGNED[rows.dtype]) if rows.dtype in SIGNED else rows
-    out = torch.empty_like(bits, memory_format=torch.contiguous_format)
-    out[order] = bits
-    return out.view(rows.dtype) if rows.dtype in SIGNED else out
-
-
-class Route:
-    """An invertible, differentiable move of local rows: permute, exchange, permute.
-
-    Rows arrive ordered by source rank, then by their order there. With one rank nothing moves.
-    Building one is a collective.
-
-    Attributes
-    ----------
-    layout : Layout
-        That of the rows that have arrived.
-    """
-
-    def __init__(self, destination: Tensor, group: Group) -> None:
-        order, counts = None, destination.new_tensor([len(destination)])
-        if group.size > 1:
-            small = torch.uint8 if group.size <= 256 else torch.int32
-            order = destination.to(small).argsort(stable=True)
-            counts = torch.bincount(destination, minlength=group.size)
-        self._connect(order, counts, group)
-
-    @classmethod
-    def from_runs(cls, order: Tensor | None, counts: Tensor, group: Group) -> Route:
-        """Send the first `counts[0]` rows of `x[order]` to rank 0, the next to rank 1, ..."""
-        route = cls.__new__(cls)
-        route._connect(order, counts, group)
-        return route
-
-    def _connect(self, order: Tensor | None, counts: Tensor, group: Group) -> None:
-        matrix = group.all_gather(counts.cpu())
-        self.group, self.before = group, order
-        self.after: Tensor | None = None  # a permutation of the rows that have arrived
-        self.pattern = Pattern.from_counts(matrix, group.rank)
-        self.layout = Layout(group, matrix.sum(0).tolist())
-
-    def send(self, rows: Tensor) -> Tensor:
-        """The rows that arrive here. May be `rows` itself."""
-        return linear_map(rows, self._forth, self._back)
-
-    def reply(self, rows: Tensor) -> Tensor:
-        """Return one row for each that arrived, to that row's original position."""
-        return linear_map(rows, self._back, self._forth)
-
-    def _forth(self, rows: Tensor) -> Tensor:
-        rows = rows if self.before is None else take_rows(rows, self.before)
-        rows = exchange(self.group, rows, self.pattern)
-        return rows if self.after is None else take_rows(rows, self.after)
-
-    def _back(self, rows: Tensor) -> Tensor:
-        rows = rows if self.after is None else _unpermute(rows, self.after)
-        rows = exchange(self.group, rows, self.pattern.reversed())
-        return rows if self.before is None else _unpermute(rows, self.before)
 
 
 def reshard_by_destination(x: T, ranks: Tensor) -> T:
@@ -102,10 +36,10 @@ def reshard_by_destination(x: T, ranks: Tensor) -> T:
     if not layout.is_sharded:
         return data[destination.argsort(stable=True)]
     route = Route(destination, group)
-    moved = [wrap(route.send(unwrap(leaf, layout)), route.layout) for leaf in leaves]
+    arrived = [wrap(route.send(unwrap(leaf, layout)), route.layout) for leaf in leaves]
     if isinstance(x, Tensor):
-        return moved[0]
+        return arrived[0]
     result = data.empty(recurse=True)
-    for key, leaf in zip(keys, moved):
+    for key, leaf in zip(keys, arrived):
         result.set(key, leaf)
     return result

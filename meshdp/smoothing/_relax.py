@@ -7,27 +7,23 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from meshdp.calculus._apply import apply_local
-from meshdp.calculus._stencil import Stencil
-from meshdp.geometry._simplex import safe_divide
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import zeros
-from meshdp.sharded._collectives import needs_grad
+from meshdp.core.cells import safe_divide
+from meshdp.core.kernels import Fused, launch, load, needs_grad, zeros
+from meshdp.core.operators import Operator, Stencil
 
 
 def _shares(stencil: Stencil, weights: Tensor, held: Tensor) -> Tensor:
-    rows, weights = stencil.entry_rows(), weights.double()
-    totals = stencil.sums(weights, rows).masked_fill(held, 0)
-    return safe_divide(weights, totals[rows]).unsqueeze(1)
+    rows, weights = stencil.columns.rows(), weights.double()
+    sums = stencil.row_sums(weights, rows).masked_fill(held, 0)
+    return safe_divide(weights, sums[rows])[:, None, None]
 
 
 def _recorded_steps(
     stencil: Stencil, weights: Tensor, held: Tensor, factors: Sequence[float], own: Tensor
 ) -> Iterator[Tensor]:
-    shares = Fused(partial(_shares, stencil))(weights, held)
+    pull = Operator(stencil, Fused(partial(_shares, stencil))(weights, held), on_differences=True)
     for factor in cycle(factors):
-        own = own + factor * apply_local(stencil, shares, own).view_as(own)
+        own = own + factor * pull(own.unsqueeze(1)).squeeze(1)
         yield own
 
 
@@ -38,22 +34,22 @@ def _steps_in_place(
 
     Where the seam is short, all rows are relaxed while the ghosts travel, and the seam's once more.
     """
-    halo, plan = stencil.halo, stencil.halo._plan
+    halo = stencil.halo
     kernels = load("meshdp.smoothing._relax_kernels", own.dtype)
     kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
     old, new = (zeros((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
     old[halo.own] = own
     arguments = *stencil.arguments, weights.to(own.dtype), held
-    seam = plan.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
-    overlaps = 0 < len(seam) < stencil.n_own // 8
+    seam = halo.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
+    overlaps = 0 < len(seam) < len(own) // 8
     for factor in cycle(factors):
         step = *arguments, factor, old, new
-        pending = plan.start_ghosts(old[halo.own])
+        pending = halo.start_ghosts(old[halo.own])
         if overlaps:
-            launch(kernel, stencil.n_own, seam[:0], *step)
-        plan.finish_ghosts(pending, old)
+            launch(kernel, len(own), seam[:0], *step)
+        halo.finish_ghosts(pending, old)
         rows = seam if overlaps else seam[:0]
-        launch(kernel, len(rows) or stencil.n_own, rows, *step)
+        launch(kernel, len(rows) or len(own), rows, *step)
         old, new = new, old
         yield old[halo.own]
 

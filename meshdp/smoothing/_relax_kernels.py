@@ -4,7 +4,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import Flags, Ints, Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import Flags, Ints, Longs, array, kernel, precision
 
 real, vec3 = precision(__name__)
 Reals: Any = array(real)

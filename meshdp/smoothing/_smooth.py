@@ -5,27 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count, require_choice
 from meshdp.boundaries import feature_vertices, get_boundary_cells, get_boundary_vertices
-from meshdp.calculus._apply import on_columns
-from meshdp.calculus._elements import cotangent_weights
-from meshdp.calculus._integrals import require_cells
-from meshdp.calculus._stencil import Stencil, cell_stencil, point_stencil
+from meshdp.core import checked_count, require_choice
+from meshdp.core.cells import (
+    Field,
+    M,
+    SimplexMesh,
+    cached_geometry,
+    length,
+    mean_dtype,
+    require_cells,
+    require_hypersurface,
+    resolve_field,
+)
+from meshdp.core.kernels import Fused, converted
+from meshdp.core.operators import cell_stencil, cotangent_weights, on_columns, point_stencil
+from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Field, mean_dtype, resolve_field
-from meshdp.geometry._quantities import require_hypersurface
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._memory import converted
-from meshdp.sharded._placement import unwrap
+from meshdp.geometry import cell_normals
 from meshdp.smoothing._relax import relaxation
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _LARGEST_COTANGENT_WEIGHT = 10.0
 
@@ -36,54 +38,30 @@ def _require_between(name: str, value: float, low: float, high: float = math.inf
         raise MeshValueError(f"{name} must be a finite number {allowed}, got {value!r}")
 
 
-def _point_weights(mesh: Mesh, stencil: Stencil, weighting: str, dtype: torch.dtype) -> Tensor:
-    if weighting == "uniform":
-        return _uniform_weights(stencil, dtype)
+@cached_geometry
+def _clipped_cotangents(mesh: SimplexMesh, dtype: torch.dtype) -> Tensor:
     # Only on triangles are the weights pure numbers, for which an upper limit has a meaning.
     limit = _LARGEST_COTANGENT_WEIGHT if mesh.n_manifold_dims == 2 else None
-
-    def formula(weights: Tensor) -> Tensor:
-        return weights[:, 0].clamp(0, limit).to(dtype)
-
-    def kernel(weights: Tensor) -> Tensor:
-        return converted(weights[:, 0], dtype).clamp_(0, limit)
-
-    return mesh._geometry(
-        ("smoothing", dtype), lambda: Fused(formula, kernel)(cotangent_weights(mesh))
+    clip = Fused(
+        lambda x: x.clamp(0, limit).to(dtype), lambda x: converted(x, dtype).clamp_(0, limit)
     )
+    return clip(cotangent_weights(mesh))
 
 
-def _uniform_weights(stencil: Stencil, dtype: torch.dtype) -> Tensor:
-    return torch.ones_like(stencil.neighbors, dtype=dtype)
+@cached_geometry
+def _creased_points(mesh: SimplexMesh, angle: float) -> Tensor:
+    return feature_vertices(mesh, angle, non_manifold=True)
 
 
-def _held_points(mesh: Mesh, boundaries: bool, angle: float | None) -> Tensor:
-    held = torch.zeros(mesh._point_layout.n_local, dtype=torch.bool, device=mesh.device)
-    if boundaries:
-        held |= unwrap(get_boundary_vertices(mesh))
-    if angle is not None:
-        held |= mesh._geometry(
-            ("feature_points", angle),
-            lambda: unwrap(feature_vertices(mesh, angle, non_manifold=True)),
-        )
-    return held
-
-
-def _cell_weights(mesh: Mesh, stencil: Stencil, angle: float | None, dtype: torch.dtype) -> Tensor:
-    if angle is None:
-        return _uniform_weights(stencil, dtype)
+@cached_geometry
+def _are_smooth_pairs(mesh: SimplexMesh, angle: float) -> Tensor:
     require_hypersurface(mesh, "features between cells")
-
-    def build() -> Tensor:
-        normals = stencil.halo.gather(mesh.cell_normals.detach()).double()
-        chords = stencil.differences(normals, stencil.entry_rows()).norm(dim=1)
-        return (chords <= 2 * math.sin(math.radians(angle) / 2)).to(dtype)
-
-    return mesh._geometry(("cell_smoothing", angle, dtype), build)
+    turns = cell_stencil(mesh, mesh.n_manifold_dims).take(unwrap(cell_normals(mesh).detach()))
+    return length(turns) <= 2 * math.sin(math.radians(angle) / 2)
 
 
 def _smoothed(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     values: Tensor,
     source: str,
     factors: Sequence[float],
@@ -101,24 +79,26 @@ def _smoothed(
     _require_between("feature_angle", feature_angle, 0, 180)
     weightings = ("cotangent", "uniform") if source == "points" else ("uniform",)
     require_choice(weighting, f"weighting on {source}", weightings)
-    angle, dtype = feature_angle if preserve_features else None, mean_dtype(values.dtype)
+    dtype, on_points = mean_dtype(values.dtype), source == "points"
     real = torch.promote_types(dtype.to_real(), torch.float32)
-    if source == "points":
-        stencil = point_stencil(mesh)
-        weights = _point_weights(mesh, stencil, weighting, real)
-        held = _held_points(mesh, preserve_boundaries, angle)
+    stencil = point_stencil(mesh) if on_points else cell_stencil(mesh, mesh.n_manifold_dims)
+    if weighting == "cotangent":
+        weights = _clipped_cotangents(mesh, real)
+    elif preserve_features and not on_points:
+        weights = _are_smooth_pairs(mesh, feature_angle).to(real)
     else:
-        stencil = cell_stencil(mesh, 1)
-        weights = _cell_weights(mesh, stencil, angle, real)
-        held = torch.zeros(stencil.n_own, dtype=torch.bool, device=mesh.device)
-        if preserve_boundaries:
-            held |= unwrap(get_boundary_cells(mesh), stencil.layout)
+        weights = torch.ones_like(stencil.columns.values, dtype=real)
+    held = torch.zeros(stencil.layout.n_local, dtype=torch.bool, device=mesh.device)
+    if preserve_boundaries:
+        held |= unwrap((get_boundary_vertices if on_points else get_boundary_cells)(mesh))
+    if preserve_features and on_points:
+        held |= unwrap(_creased_points(mesh, feature_angle))
     relax = relaxation(stencil, weights, held, [float(x) for x in factors], n_iter, convergence)
-    return on_columns(relax, stencil, values, dtype)
+    return on_columns(relax, values, stencil.layout, stencil.layout, dtype)
 
 
 def smooth_laplacian(
-    mesh: Mesh,
+    mesh: M,
     n_iter: int = 20,
     relaxation_factor: float = 0.01,
     convergence: float = 0.0,
@@ -127,7 +107,7 @@ def smooth_laplacian(
     preserve_features: bool = False,
     *,
     weighting: str = "cotangent",
-) -> Mesh:
+) -> M:
     """Move all points at once by `x += relaxation_factor · Σw(x_j - x) / Σw`, `n_iter` times.
 
     Parameters
@@ -157,7 +137,7 @@ def smooth_laplacian(
 
 
 def smooth_taubin(
-    mesh: Mesh,
+    mesh: M,
     n_iter: int = 20,
     relaxation_factor: float = 0.5,
     convergence: float = 0.0,
@@ -167,7 +147,7 @@ def smooth_taubin(
     *,
     weighting: str = "cotangent",
     pass_band: float = 0.1,
-) -> Mesh:
+) -> M:
     """Smooth with little shrinkage: each iteration is a Laplacian step by λ, then one by μ < -λ.
 
     λ is `relaxation_factor`, and `1/λ + 1/μ = pass_band`. Shapes whose frequency, from 0 to 2, is
@@ -186,7 +166,7 @@ def smooth_taubin(
 
 
 def smooth_field(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field,
     n_iter: int = 20,
     relaxation_factor: float = 0.5,

@@ -2,27 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_geometry,
+    cached_topology,
+    cell_layout,
+    corner_halo,
+    local_points,
+    ranks_of,
+)
+from meshdp.core.kernels import converted, empty, launch, lazy
+from meshdp.core.rows import take_rows
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import converted, empty
-from meshdp.sharded._rows import take_rows
 from meshdp.spatial._tree import (
     Structure,
     Tree,
     build_structure,
     fit,
+    gather_tops,
     kernels,
     share_tops,
     tree_points,
+    upwards,
 )
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _LEAF_SIZE = 8
 _MOST_DECAY = 2.0  # a refit may grow the boxes by this factor before the tree is built anew
@@ -52,9 +59,9 @@ def check_finite(points: Tensor, what: str, used: Tensor | None = None) -> None:
             raise MeshValueError(f"{what} must be finite to be searched, but some are NaN or inf")
 
 
-def check_mesh(mesh: Mesh, surface_for: str | None = None) -> None:
+def check_mesh(mesh: SimplexMesh, surface_for: str | None = None) -> None:
     """Refuse what the kernels can't search. `surface_for` names a query that needs a surface."""
-    if not hasattr(mesh, "_topology"):
+    if not isinstance(mesh, SimplexMesh):
         raise MeshTypeError(f"expected a Mesh, got {type(mesh).__name__}")
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(f"cells can be searched in up to 3D, not {mesh.n_spatial_dims}D")
@@ -66,6 +73,69 @@ def check_mesh(mesh: Mesh, surface_for: str | None = None) -> None:
         )
 
 
+@cached_topology
+def _kept_slot(mesh: SimplexMesh) -> list[_Kept]:
+    return []
+
+
+class CellTree:
+    """A fitted tree over this rank's cells, and the `tops` of all ranks' trees."""
+
+    def __init__(self, mesh: SimplexMesh) -> None:
+        index, self.group = corner_halo(mesh).index, ranks_of(mesh)
+        self.points = tree_points(local_points(mesh))
+        with self.group.agreed():
+            check_finite(self.points, "the points of a mesh's cells", index)
+        self._is_surface = mesh.codimension == 1 <= mesh.n_manifold_dims
+        slot = _kept_slot(mesh)
+        if slot:
+            self._fit(slot[0].structure, slot[0].cells)
+        if not slot or _looseness(self.tree) > _MOST_DECAY * slot[0].looseness:
+            slot[:] = [self._build(converted(index, torch.int32), cell_layout(mesh).start)]
+        self.structure, self.cells, self.ids, _ = slot[0]
+        self.tops = share_tops(self.tree, self.group)
+        boxes = torch.stack([top.boxes[0] for top in self.tops])
+        ends = torch.stack([boxes[:, 0].amin(0), boxes[:, 1].amax(0)])
+        self.bounds = ends[:, : mesh.n_spatial_dims].to(mesh.points.dtype)
+        self.scale = float(ends.abs().max()) if mesh.n_cells else 0.0
+
+    def _fit(self, structure: Structure, cells: Tensor) -> None:
+        self.tree = fit(structure, self.points, cells, self._is_surface)
+
+    def _build(self, cells: Tensor, first_id: int) -> _Kept:
+        centres = empty((len(cells), 3), self.points.dtype, cells.device)
+        launch(kernels("tree", centres).centroids, len(cells), self.points, cells, centres)
+        structure = build_structure(centres, _LEAF_SIZE)
+        del centres
+        cells = take_rows(cells, structure.order)
+        self._fit(structure, cells)
+        ids = structure.order + first_id if first_id else structure.order
+        return _Kept(structure._replace(order=ids), cells, ids, _looseness(self.tree))
+
+    @property
+    def arrays(self) -> tuple[Tensor, ...]:
+        """The arguments that the cell kernels start with."""
+        return self.tree.links, self.tree.boxes, self.points, self.cells
+
+    @lazy
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """For winding numbers: those of this rank's nodes, and of every top. A collective."""
+        moments = empty((len(self.tree.links), 6, 3), torch.float64, self.points.device)
+        kernel = kernels("winding", self.points).fit_moments
+        upwards(kernel, self.structure, self.points, self.cells, self.tree.discs, moments)
+        return moments, gather_tops(moments, self.group)
+
+
+@cached_geometry
+def cell_tree(mesh: SimplexMesh) -> CellTree:
+    return CellTree(mesh)
+
+
+@cached_geometry
+def _kept_bvh(mesh: SimplexMesh, cls: type[BVH]) -> BVH:
+    return cls(mesh)
+
+
 class BVH:
     """A tree of boxes over each rank's cells, with the top of every other rank's tree.
 
@@ -73,43 +143,12 @@ class BVH:
     the build ahead of time.
     """
 
-    def __init__(self, mesh: Mesh) -> None:
+    def __init__(self, mesh: SimplexMesh) -> None:
         check_mesh(mesh)
-        halo, self._group = mesh._halo, mesh._group
-        self._points = tree_points(halo.gather(mesh.points.detach()))
-        with self._group.agreed():
-            check_finite(self._points, "the points of a mesh's cells", halo.local_index)
-        self._is_surface = mesh.codimension == 1 <= mesh.n_manifold_dims
-        slot: list[_Kept] = mesh._topology("bvh", list)
-        if slot:
-            self._fit(slot[0].structure, slot[0].cells)
-        if not slot or _looseness(self._tree) > _MOST_DECAY * slot[0].looseness:
-            slot[:] = [
-                self._build(converted(halo.local_index, torch.int32), mesh._cell_layout.start)
-            ]
-        self._structure, self._cells, self._ids, _ = slot[0]
-        self._tops = share_tops(self._tree, self._group)
-        self._extras: dict[str, Any] = {}  # what only some queries need, made on first use
-        roots = torch.stack([tree.boxes[0] for tree in self._tops or [self._tree]])
-        bounds = torch.stack([roots[:, 0].amin(0), roots[:, 1].amax(0)])
-        self._bounds = bounds[:, : mesh.n_spatial_dims].to(mesh.points.dtype)
-        self._scale = float(bounds.abs().max()) if mesh.n_cells else 0.0
-
-    def _fit(self, structure: Structure, cells: Tensor) -> None:
-        self._tree = fit(structure, self._points, cells, self._is_surface)
-
-    def _build(self, cells: Tensor, first_id: int) -> _Kept:
-        centres = empty((len(cells), 3), self._points.dtype, cells.device)
-        launch(kernels("tree", centres).centroids, len(cells), self._points, cells, centres)
-        structure = build_structure(centres, _LEAF_SIZE)
-        del centres
-        cells = take_rows(cells, structure.order)
-        self._fit(structure, cells)
-        ids = structure.order + first_id if first_id else structure.order
-        return _Kept(structure._replace(order=ids), cells, ids, _looseness(self._tree))
+        self._search = cell_tree(mesh)
 
     @classmethod
-    def from_mesh(cls, mesh: Mesh) -> BVH:
+    def from_mesh(cls, mesh: SimplexMesh) -> BVH:
         """The mesh's BVH, which stays in its cache for every later query.
 
         When the points move, or need a gradient, the same tree is refitted round them. It is
@@ -117,27 +156,24 @@ class BVH:
         and the first 63 nodes of their trees.
         """
         check_mesh(mesh)
-        return mesh._geometry("bvh", lambda: cls(mesh))
+        return _kept_bvh(mesh, cls)
 
     @property
     def bounds(self) -> Tensor:
         """(2, D): the low and high corner of the box round all ranks' cells."""
-        return self._bounds.clone()
+        return self._search.bounds.clone()
 
     @property
     def n_nodes(self) -> int:
         """The number of nodes in this rank's tree."""
-        return len(self._tree.links)
+        return len(self._search.tree.links)
 
     @property
     def depth(self) -> int:
         """The number of levels in this rank's tree."""
-        return len(self._structure.levels) - 1
+        return len(self._search.structure.levels) - 1
 
     def __repr__(self) -> str:
-        return f"BVH({len(self._cells)} cells here, n_nodes={self.n_nodes}, depth={self.depth})"
-
-    @property
-    def _arrays(self) -> tuple[Tensor, ...]:
-        """The arguments that the cell kernels start with."""
-        return self._tree.links, self._tree.boxes, self._points, self._cells
+        return (
+            f"BVH({len(self._search.cells)} cells here, n_nodes={self.n_nodes}, depth={self.depth})"
+        )

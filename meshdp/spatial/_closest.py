@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import SimplexMesh, dot, length, normal
+from meshdp.core.rows import positions, summed_answers
 from meshdp.errors import MeshValueError
-from meshdp.geometry._simplex import dot, length, normal
-from meshdp.spatial._bvh import BVH, check_mesh
+from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._hits import (
     DISTANCE,
     EPSILON,
@@ -24,12 +25,8 @@ from meshdp.spatial._hits import (
     results,
 )
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
-from meshdp.spatial._ring import ask_ranks, chunks, positions, within_reach
-from meshdp.spatial._tree import kernels, walk
+from meshdp.spatial._tree import Tree, kernels, least_gaps, walk
 from meshdp.spatial._winding import is_enclosed
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _CONTAINMENT_ULPS = 4
 _ON_SURFACE = 128 * EPSILON  # of the largest coordinate: nearer than this, directions are noise
@@ -69,13 +66,13 @@ class ContainingCells(NamedTuple):
 
 
 def _nearest_cells(
-    bvh: BVH, queries: Queries, reach: float, floor: float = 0.0, relative: float = 0.0
+    bvh: CellTree, queries: Queries, reach: float, floor: float = 0.0, relative: float = 0.0
 ) -> Tensor:
     rows = query_rows(reach * reach, queries.local)
-    return find_hits(bvh, rows, bvh._tree.discs, floor * floor, relative)
+    return find_hits(bvh, rows, bvh.tree.discs, floor * floor, relative)
 
 
-def _require_cells(mesh: Mesh) -> None:
+def _require_cells(mesh: SimplexMesh) -> None:
     if mesh.n_cells == 0:
         raise MeshValueError("the mesh has no cells to measure to; knn searches a point cloud")
 
@@ -97,7 +94,7 @@ def _closest_formula(
     return distance, points - offsets, weights
 
 
-def closest_points(mesh: Mesh, query_points: Tensor) -> Hits:
+def closest_points(mesh: SimplexMesh, query_points: Tensor) -> Hits:
     """The point of the mesh that is nearest to each query.
 
     Parameters
@@ -123,31 +120,31 @@ def closest_points(mesh: Mesh, query_points: Tensor) -> Hits:
     check_mesh(mesh)
     queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
     _require_cells(mesh)
-    bvh = BVH.from_mesh(mesh)
+    bvh = cell_tree(mesh)
     hits = _nearest_cells(bvh, queries, math.inf)
-    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh._scale)
+    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh.scale)
     return results(mesh, queries, hits, formula, queries.local)
 
 
-def _pseudonormals(bvh: BVH, points: Tensor) -> Tensor:
+def _pseudonormals(bvh: CellTree, points: Tensor) -> Tensor:
     """At points on the surface, the angle-weighted sum of the normals of all ranks' cells."""
-    kernel = kernels("cell", bvh._points).pseudonormals
+    kernel = kernels("cell", bvh.points).pseudonormals
 
     def search(arrived: Tensor) -> Tensor:
         sums = arrived.new_empty((len(arrived), 3))
-        walk(kernel, arrived, *bvh._arrays, sums)
+        walk(kernel, arrived, *bvh.arrays, sums)
         return sums
 
-    rows = query_rows((_ON_SURFACE * bvh._scale) ** 2, points)
-    normals = torch.zeros_like(rows[:, :3])
-    for chunk in chunks(bvh._group, len(rows), 3):
-        chosen = within_reach(bvh._tops, rows[chunk])
-        for rank, sums in ask_ranks(bvh._group, rows[chunk], chosen, search):
-            normals[chunk][chosen[rank]] += sums
-    return normals[:, : points.shape[1]]
+    def nothing_if_far(top: Tree, rows: Tensor) -> Tensor:
+        return torch.where(least_gaps(top, rows) < torch.inf, torch.nan, 0)
+
+    rows = query_rows((_ON_SURFACE * bvh.scale) ** 2, points)
+    return summed_answers(bvh.group, bvh.tops, nothing_if_far, rows, search, 3)[
+        :, : points.shape[1]
+    ]
 
 
-def _is_behind(bvh: BVH, points: Tensor, hits: Tensor) -> Tensor:
+def _is_behind(bvh: CellTree, points: Tensor, hits: Tensor) -> Tensor:
     """Whether each query lies behind the pseudonormal at its closest point."""
     n_dims = points.shape[1]
     side = hits[:, SIDE].clone()
@@ -158,7 +155,7 @@ def _is_behind(bvh: BVH, points: Tensor, hits: Tensor) -> Tensor:
 
 
 def signed_distance_field(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     query_points: Tensor,
     max_dist: float | None = None,
     use_sign_winding_number: bool = False,
@@ -194,7 +191,7 @@ def signed_distance_field(
     queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
     reach = checked_length(max_dist, "max_dist")
     _require_cells(mesh)
-    bvh = BVH.from_mesh(mesh)
+    bvh = cell_tree(mesh)
     hits = _nearest_cells(bvh, queries, reach)
     points = queries.local.detach().double()
     is_off = hits[:, DISTANCE] > 0
@@ -203,7 +200,7 @@ def signed_distance_field(
     else:
         is_inside = _is_behind(bvh, points, hits) & is_off
     hits[:, DISTANCE] *= 1 - 2 * is_inside.double()
-    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh._scale, is_signed=True)
+    formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh.scale, is_signed=True)
     return SignedDistances(*results(mesh, queries, hits, formula, queries.local)[:3])
 
 
@@ -215,7 +212,7 @@ def _containing_formula(
 
 
 def find_containing_cells(
-    mesh: Mesh, query_points: Tensor, *, tolerance: float | None = None
+    mesh: SimplexMesh, query_points: Tensor, *, tolerance: float | None = None
 ) -> ContainingCells:
     """The cell that each query lies in or on.
 
@@ -243,11 +240,11 @@ def find_containing_cells(
     check_mesh(mesh)
     given = checked_queries(query_points, mesh.points, "query_points")
     reach = checked_length(tolerance, "tolerance")
-    queries, bvh = Queries(given, mesh.points), BVH.from_mesh(mesh)
-    floor, relative = _CONTAINMENT_ULPS * EPSILON * bvh._scale, 0.0
+    queries, bvh = Queries(given, mesh.points), cell_tree(mesh)
+    floor, relative = _CONTAINMENT_ULPS * EPSILON * bvh.scale, 0.0
     if tolerance is None:
         relative = _CONTAINMENT_ULPS * max(torch.finfo(x.dtype).eps for x in (given, mesh.points))
-        reach = relative * bvh._scale
+        reach = relative * bvh.scale
     hits = _nearest_cells(bvh, queries, max(reach, floor), floor, relative)
     found = results(mesh, queries, hits, _containing_formula, queries.local)
     return ContainingCells(found.cell, found.barycentric)

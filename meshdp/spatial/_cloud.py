@@ -5,22 +5,25 @@ An entry is a float64 pair: a squared distance and a global id.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
+from meshdp.core.comm import Group
+from meshdp.core.kernels import empty, free_bytes, launch
+from meshdp.core.rows import Layout, best_answers, listed_answers, offsets_of, take_rows
 from meshdp.errors import MeshMemoryError
-from meshdp.kernels._launch import launch
-from meshdp.kernels._memory import empty
-from meshdp.kernels._room import free_bytes
-from meshdp.neighbors._rows import offsets_of
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._rows import take_rows
 from meshdp.spatial._bvh import check_finite
-from meshdp.spatial._ring import ask_ranks, best_answers, chunks, visit, within_reach
-from meshdp.spatial._tree import build_structure, fit, kernels, share_tops, tree_points, walk
+from meshdp.spatial._tree import (
+    build_structure,
+    fit,
+    kernels,
+    least_gaps,
+    share_tops,
+    tree_points,
+    walk,
+)
 
 LEAF_SIZE = 48
 _SURE_TO_FIT = 1 << 28  # bytes
@@ -80,7 +83,14 @@ class Cloud:
 
         miss = rows.new_tensor([torch.inf, -1]).expand(k, 2)
         return best_answers(
-            self._group, self._tops, rows, search, miss, combine, lambda best: best[:, -1, 0]
+            self._group,
+            self._tops,
+            least_gaps,
+            rows,
+            search,
+            miss,
+            combine,
+            lambda best: best[:, -1, 0],
         )
 
     def _visit_within(self, rows: Tensor, offsets: Tensor, entries: Tensor) -> Tensor:
@@ -98,33 +108,11 @@ class Cloud:
         self._visit_within(counted[:, 1:].contiguous(), offsets, entries)
         return entries
 
-    def _fetch(self, rows: Tensor, chosen: Sequence[Tensor], counts: Sequence[Tensor]) -> Tensor:
-        """The entries that each rank r has, `counts[r]` for `rows[chosen[r]]`, row by row."""
-
-        def ask(rank: int) -> Tensor:
-            return torch.cat([counts[rank][:, None].double(), rows[chosen[rank]]], 1)
-
-        sizes = [int(n.sum()) for n in counts]
-        answers = visit(self._group, chosen, ask, self._list, sizes)
-        pieces = {rank: entries for rank, entries in answers if len(entries)}
-        if len(pieces) < 2:
-            return next(iter(pieces.values()), rows.new_empty(0, 2))
-        row = torch.cat([chosen[rank].int().repeat_interleave(counts[rank]) for rank in pieces])
-        return torch.cat(list(pieces.values())).index_select(0, row.argsort(stable=True))
-
     def within(self, rows: Tensor, askers: Group) -> tuple[Tensor, Tensor]:
         """How many points lie within each row's limit, and their sorted entries, row by row."""
-        totals = rows.new_zeros(len(rows), dtype=torch.int64)
-        plans = []
-        for chunk in chunks(self._group, len(rows), 1):
-            chosen = within_reach(self._tops, rows[chunk])
-            counts = [at.new_empty(0) for at in chosen]
-            for rank, found in ask_ranks(self._group, rows[chunk], chosen, self._count):
-                totals[chunk][chosen[rank]] += found
-                chosen[rank], counts[rank] = chosen[rank][found > 0], found[found > 0]
-            plans.append((rows[chunk], chosen, counts))
-        _check_room(int(totals.sum()), rows.device, askers)
-        parts = [self._fetch(*plan) for plan in plans]
-        entries = parts[0] if len(parts) == 1 else torch.cat(parts)
-        self._sort(offsets_of(totals), entries)
-        return totals, entries
+        check = partial(_check_room, device=rows.device, askers=askers)
+        found = listed_answers(
+            self._group, self._tops, least_gaps, rows, self._count, self._list, check
+        )
+        self._sort(found.offsets, found.values)
+        return found.sizes, found.values

@@ -7,23 +7,19 @@ corners of the cell that was found, which are fetched only if a gradient is need
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.geometry._simplex import dot
-from meshdp.kernels._fused import Fused
-from meshdp.kernels._memory import empty
-from meshdp.sharded._collectives import needs_grad
-from meshdp.sharded._placement import unwrap, wrap
-from meshdp.spatial._ring import best_answers
-from meshdp.spatial._tree import kernels, walk
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-    from meshdp.spatial._bvh import BVH
-    from meshdp.spatial._queries import Queries
+from meshdp.core.cells import SimplexMesh, dot
+from meshdp.core.kernels import Fused, empty, needs_grad
+from meshdp.core.rows import best_answers
+from meshdp.core.tensor import select_rows, unwrap, wrap
+from meshdp.spatial._bvh import CellTree
+from meshdp.spatial._queries import Queries
+from meshdp.spatial._tree import kernels, least_gaps, walk
 
 # KEY ranks the hits, and then CELL. SIDE is the query's height over the cell, along its normal.
 KEY, CELL, DISTANCE, SIDE, POINT, WEIGHTS, WIDTH = 0, 1, 2, 3, 4, 7, 11
@@ -56,24 +52,27 @@ def _better(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(wins[:, None], b, a)
 
 
-def find_hits(bvh: BVH, rows: Tensor, *options: Any, is_ray: bool = False) -> Tensor:
+def find_hits(bvh: CellTree, rows: Tensor, *options: Any, is_ray: bool = False) -> Tensor:
     """Each row's best hit over all ranks, given the kernel's own options. A collective."""
-    module = kernels("cell", bvh._points)
+    module = kernels("cell", bvh.points)
     kernel = module.first_hits if is_ray else module.closest
 
     def search(arrived: Tensor) -> Tensor:
         hits = empty((len(arrived), WIDTH), rows.dtype, rows.device)
-        walk(kernel, arrived, *bvh._arrays, bvh._ids, *options, hits)
+        walk(kernel, arrived, *bvh.arrays, bvh.ids, *options, hits)
         return hits
 
     miss = rows.new_full((WIDTH,), torch.nan)
     miss[KEY], miss[CELL] = torch.inf, -1
+    gaps = partial(least_gaps, is_ray=is_ray)
     return best_answers(
-        bvh._group, bvh._tops, rows, search, miss, _better, lambda hits: hits[:, KEY], is_ray
+        bvh.group, bvh.tops, gaps, rows, search, miss, _better, lambda hits: hits[:, KEY]
     )
 
 
-def results(mesh: Mesh, queries: Queries, hits: Tensor, formula: Formula, *inputs: Tensor) -> Hits:
+def results(
+    mesh: SimplexMesh, queries: Queries, hits: Tensor, formula: Formula, *inputs: Tensor
+) -> Hits:
     """The hits as global tensors, with the derivatives of `formula(hits, corners, *inputs)`.
 
     The formula gives distances, points and weights in float64. It sees only rows that have a cell.
@@ -93,7 +92,9 @@ def results(mesh: Mesh, queries: Queries, hits: Tensor, formula: Formula, *input
 
     if any(needs_grad(x) for x in (mesh.points, *inputs)):
         if mesh.n_cells:
-            corners = unwrap(mesh.points[mesh.cells[wrap(cell.clamp(min=0), queries.layout)]])
+            corners = unwrap(
+                select_rows(mesh.points, mesh.cells[wrap(cell.clamp(min=0), queries.layout)])
+            )
         else:
             corners = hits.new_zeros((len(hits), mesh.cells.shape[1], mesh.n_spatial_dims))
         floats = Fused(recomputed, values)(corners, *inputs)

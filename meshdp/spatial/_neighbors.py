@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count
-from meshdp.comm._group import Group
+from meshdp.core import checked_count
+from meshdp.core.cells import length
+from meshdp.core.comm import Group
+from meshdp.core.kernels import converted
+from meshdp.core.rows import Layout, Ragged
+from meshdp.core.tensor import collective_op, common_group, layout_of, select_rows, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.geometry._simplex import length
-from meshdp.kernels._memory import converted
-from meshdp.neighbors import Adjacency
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import common_group, layout_of, unwrap, wrap
-from meshdp.sharded._torch import collective_op
+from meshdp.neighbors import adjacency_of
 from meshdp.spatial._cloud import Cloud
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 
@@ -67,7 +66,7 @@ def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Te
     if not (torch.is_grad_enabled() and (points.requires_grad or places.requires_grad)):
         return found
     is_padding = ids < 0
-    ends = points[ids.clamp(min=0)] if points.shape[0] else places.detach()
+    ends = select_rows(points, ids.clamp(min=0)) if points.shape[0] else places.detach()
     offsets = (ends.double() - places.double()).masked_fill(is_padding.unsqueeze(-1), 0)
     return torch.where(is_padding, found, length(offsets).to(found.dtype))
 
@@ -126,15 +125,17 @@ def _all_within(points: Tensor, given: Tensor, radius: float, with_distances: bo
     pairs = Layout.of_local(group, len(entries))
     ids = wrap(entries[:, 1].long(), pairs)
     lengths = queries.restore(wrap(counts, queries.layout))
-    adjacency = Adjacency._from_local(
-        unwrap(lengths), unwrap(queries.restore(ids)), layout_of(lengths)
+    adjacency = adjacency_of(
+        Ragged(unwrap(lengths), unwrap(queries.restore(ids))), layout_of(lengths)
     )
     if not with_distances:
         return adjacency
     places = wrap(queries.local, queries.layout)
     sources = wrap(torch.repeat_interleave(counts) + queries.layout.start, pairs)
     found = wrap(entries[:, 0].sqrt().to(queries.dtype), pairs)
-    return Neighbors(adjacency, queries.restore(_distances(points, places[sources], ids, found)))
+    return Neighbors(
+        adjacency, queries.restore(_distances(points, select_rows(places, sources), ids, found))
+    )
 
 
 def radius_search(

@@ -10,17 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import PLAIN, common_group, is_sharded, layout_of, place, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import (
-    PLAIN,
-    common_group,
-    is_sharded,
-    layout_of,
-    place,
-    unwrap,
-    wrap,
-)
 
 
 def checked_queries(value: Any, points: Tensor, name: str) -> Tensor:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import SimplexMesh, dot, length, normal
+from meshdp.core.tensor import is_sharded, layout_of, place
 from meshdp.errors import MeshValueError
-from meshdp.geometry._simplex import dot, length, normal
-from meshdp.sharded._placement import is_sharded, layout_of, place
-from meshdp.spatial._bvh import BVH, check_mesh
+from meshdp.spatial._bvh import cell_tree, check_mesh
 from meshdp.spatial._hits import CELL, DISTANCE, Hits, find_hits, project, results
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
 def _ray_formula(
@@ -50,7 +45,7 @@ def _paired(origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def intersect_rays(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     origins: Tensor,
     directions: Tensor,
     *,
@@ -94,7 +89,7 @@ def intersect_rays(
     queries = Queries(origins, mesh.points)
     headings = queries.rows_of(directions)
     rows = query_rows(most, queries.local, headings)
-    hits = find_hits(BVH.from_mesh(mesh), rows, least, is_ray=True)
+    hits = find_hits(cell_tree(mesh), rows, least, is_ray=True)
     is_ray = rows[:, :6].isfinite().all(1) & rows[:, 3:6].any(1)
     hits[:, DISTANCE].masked_fill_(is_ray & (hits[:, CELL] < 0), torch.inf)
     return results(mesh, queries, hits, _ray_formula, queries.local, headings)

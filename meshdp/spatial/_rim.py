@@ -7,32 +7,26 @@ that it sweeps, which is the Biot-Savart law.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from meshdp.comm._group import Group
-from meshdp.geometry._simplex import dot
-from meshdp.neighbors._faces import faces_of
-from meshdp.sharded._collectives import needs_grad, replicated
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._placement import unwrap
-from meshdp.spatial._ring import ask_ranks, chunks, positions
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import SimplexMesh, dot, ranks_of
+from meshdp.core.comm import Group
+from meshdp.core.kernels import needs_grad
+from meshdp.core.rows import Halo, positions, summed_answers
+from meshdp.core.tensor import replicated, unwrap
+from meshdp.core.topology import facets_of
 
 _PAIRS = 1 << 16  # of a query and a facet, at a time
 
 
-def _rim(mesh: Mesh) -> tuple[Halo, Tensor, Tensor]:
-    """This rank's facets whose uses don't cancel: a halo, their vertices in it, their net uses."""
-    faces = faces_of(mesh, mesh.n_manifold_dims)
-    uses = faces.halo.local_index.flatten()
-    net = uses.new_zeros(faces.halo.n_rows).index_add_(0, uses, faces.cell_signs.flatten().long())
-    net = faces.halo._collect(net)
+def _rim(mesh: SimplexMesh) -> tuple[Halo, Tensor, Tensor]:
+    """This rank's facets whose sides don't cancel: a halo, their vertices in it, their net sign."""
+    faces = facets_of(mesh)
+    net = faces.halo.put(faces.cell_signs.long())
     return faces.star.points, faces.local_vertices[net != 0], net[net != 0]
 
 
@@ -48,10 +42,12 @@ def _swept(x: Tensor) -> Tensor:
     return turn / scale.masked_fill(scale <= 0, torch.inf)  # on the rim itself there is none
 
 
-def _gradients(mesh: Mesh, own: Tensor, queries: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _gradients(
+    mesh: SimplexMesh, own: Tensor, queries: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """Of the weighted sum of winding numbers, in this rank's points and queries. A collective."""
     halo, vertices, net = _rim(mesh)
-    group, points = mesh._group, halo._spread(own).double()
+    group, points = ranks_of(mesh), halo.gather(own).double()
     corners = points[vertices]
     at_corners = torch.zeros_like(corners)
 
@@ -64,21 +60,24 @@ def _gradients(mesh: Mesh, own: Tensor, queries: Tensor, weights: Tensor) -> tup
             parts.append(-pulls.sum((1, 2)))
         return torch.cat(parts)
 
-    rows = torch.cat([queries.double(), weights.double()[:, None]], 1)
-    at_queries = torch.zeros_like(rows[:, :-1])
-    rim_sizes = [n for (n,) in group.all_gather_ints([len(net)])]
-    for chunk in chunks(group, len(rows), rows.shape[1]):
-        finite = positions(rows[chunk, :-1].isfinite().all(1))
-        chosen = [finite if n else finite[:0] for n in rim_sizes]
-        for rank, answers in ask_ranks(group, rows[chunk], chosen, search):
-            at_queries[chunk][chosen[rank]] += answers
+    def nothing_if_closed(n_facets: list[int], rows: Tensor) -> Tensor:
+        return torch.full_like(rows[:, 0], torch.nan if n_facets[0] else 0)
+
+    finite, rim_sizes = positions(queries.isfinite().all(1)), group.all_gather_ints([len(net)])
+    rows = torch.cat([queries.double(), weights.double()[:, None]], 1)[finite]
+    at_queries = torch.zeros_like(queries, dtype=torch.float64)
+    at_queries[finite] = summed_answers(
+        group, rim_sizes, nothing_if_closed, rows, search, queries.shape[1]
+    )
     sums = torch.zeros_like(points).index_add_(0, vertices.flatten(), at_corners.flatten(0, 1))
-    return halo._collect(sums).to(own.dtype), at_queries.to(queries.dtype)
+    return halo.collect(sums).to(own.dtype), at_queries.to(queries.dtype)
 
 
 class _Winding(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, own: Tensor, queries: Tensor, winding: Tensor, mesh: Mesh) -> Tensor:
+    def forward(
+        ctx: Any, own: Tensor, queries: Tensor, winding: Tensor, mesh: SimplexMesh
+    ) -> Tensor:
         ctx.mesh = mesh.with_data({}, {}, {})  # stays as it is if `mesh.cells` is assigned
         ctx.save_for_backward(own, queries)
         return winding.clone()
@@ -90,7 +89,7 @@ class _Winding(torch.autograd.Function):
         return *_gradients(ctx.mesh, own, queries, weights), None, None
 
 
-def with_gradient(winding: Tensor, mesh: Mesh, queries: Tensor, askers: Group) -> Tensor:
+def with_gradient(winding: Tensor, mesh: SimplexMesh, queries: Tensor, askers: Group) -> Tensor:
     """The winding numbers of local queries, differentiable once. It costs nothing until then."""
     if not (needs_grad(mesh.points) or needs_grad(queries)):
         return winding

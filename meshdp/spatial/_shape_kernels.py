@@ -8,7 +8,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import HALF, INF, ONE, ZERO, Doubles2, Ints2, array, double
+from meshdp.core.kernels.dialect import HALF, INF, ONE, ZERO, Doubles2, Ints2, array, double
 from meshdp.spatial import _tree
 
 Links: Any = array(wp.vec2i)

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
-from meshdp.geometry._simplex import in_3d
-from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import empty
+from meshdp.core.cells import in_3d
+from meshdp.core.comm import Group
+from meshdp.core.kernels import empty, launch, load
 
 # A link is (first item, count) for a leaf, (first of two children, INNER), or (_, REMOTE) for a
 # node of another rank's top whose content is not here.
@@ -147,16 +146,14 @@ def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = 
 def gather_tops(x: Tensor, group: Group) -> Tensor:
     """Each rank's rows of a value of the nodes, for the top of its tree. A collective."""
     if not len(x):
-        return x.expand(group.size, *x.shape)
+        return group.all_gather(x)
     padded = x.new_zeros((_TOP_NODES, *x.shape[1:]))
     padded[: len(x)] = x[:_TOP_NODES]
     return group.all_gather(padded)
 
 
 def share_tops(tree: Tree, group: Group) -> list[Tree]:
-    """The first few levels of each rank's tree, in rank order; none for one rank. A collective."""
-    if group.size == 1:
-        return []
+    """The first few levels of each rank's tree, in rank order. A collective."""
     links = tree.links[:_TOP_NODES].clone()
     is_cut = (links[:, 1] > 0) | (links[:, 0] >= _TOP_NODES)
     links[:, 1].masked_fill_(is_cut, REMOTE)

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-from functools import partial
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import SimplexMesh
+from meshdp.core.rows import positions, summed_answers
 from meshdp.errors import MeshTypeError
-from meshdp.kernels._memory import empty
-from meshdp.spatial._bvh import BVH, check_mesh
+from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._rim import with_gradient
-from meshdp.spatial._ring import ask_ranks, chunks, positions
-from meshdp.spatial._tree import Tree, gather_tops, kernels, upwards, walk
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.spatial._tree import Tree, kernels, walk
 
 _SIGN_TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-5, 0.0)
 _THRESHOLD = 0.5 + 1e-9  # in the plane of a hole it is 0.5, and rounding mustn't decide
@@ -33,48 +27,32 @@ def _allowed_term(tolerance: float) -> float:
     return 1.5 * min(tolerance, 1.0) ** 1.3
 
 
-def _moments(bvh: BVH) -> tuple[Tensor, Tensor]:
-    """The moments of this rank's nodes, and of every rank's top. A collective."""
-    if "moments" not in bvh._extras:
-        moments = empty((bvh.n_nodes, 6, 3), torch.float64, bvh._points.device)
-        kernel = kernels("winding", bvh._points).fit_moments
-        upwards(kernel, bvh._structure, bvh._points, bvh._cells, bvh._tree.discs, moments)
-        bvh._extras["moments"] = moments, gather_tops(moments, bvh._group)
-    return bvh._extras["moments"]
-
-
-def _sum_tree(bvh: BVH, tree: Tree, moments: Tensor, allowed: float, rows: Tensor) -> Tensor:
+def _sum_tree(bvh: CellTree, tree: Tree, moments: Tensor, allowed: float, rows: Tensor) -> Tensor:
     sums = rows.new_empty(len(rows))
-    arrays = tree.links, bvh._points, bvh._cells, tree.discs, moments
-    walk(kernels("winding", bvh._points).winding, rows, *arrays, allowed, sums)
+    arrays = tree.links, bvh.points, bvh.cells, tree.discs, moments
+    walk(kernels("winding", bvh.points).winding, rows, *arrays, allowed, sums)
     return sums
 
 
-def _winding(bvh: BVH, rows: Tensor, tolerance: float) -> Tensor:
+def _winding(bvh: CellTree, rows: Tensor, tolerance: float) -> Tensor:
     """A rank that is far from a query is summed from its top; the query visits the others."""
-    group, allowed = bvh._group, _allowed_term(tolerance)
-    own, of_tops = _moments(bvh)
-    search = partial(_sum_tree, bvh, bvh._tree, own, allowed)
-    if group.size == 1:
-        return search(rows)
-    result = torch.zeros_like(rows[:, 0])
-    for chunk in chunks(group, len(rows), 1):
-        part, total, chosen = rows[chunk], result[chunk], []
-        for top, moments in zip(bvh._tops, of_tops):
-            sums = _sum_tree(bvh, top, moments, allowed, part)
-            chosen.append(positions(sums.isnan()))
-            total += sums.nan_to_num_(0)
-        for rank, sums in ask_ranks(group, part, chosen, search):
-            total[chosen[rank]] += sums
-    return result
+    (own, of_tops), allowed = bvh.moments, _allowed_term(tolerance)
+    return summed_answers(
+        bvh.group,
+        list(zip(bvh.tops, of_tops)),
+        lambda top, part: _sum_tree(bvh, top[0], top[1], allowed, part),
+        rows,
+        lambda part: _sum_tree(bvh, bvh.tree, own, allowed, part)[:, None],
+        width=1,
+    )[:, 0]
 
 
-def is_enclosed(bvh: BVH, points: Tensor, is_asked: Tensor) -> Tensor:
+def is_enclosed(bvh: CellTree, points: Tensor, is_asked: Tensor) -> Tensor:
     """Whether the exact winding number of each local point exceeds 0.5. A collective."""
     result, unsure = torch.zeros_like(is_asked), positions(is_asked)
     rows = query_rows(0.0, points)
     for tolerance in _SIGN_TOLERANCES:
-        if not bvh._group.any(len(unsure) > 0):
+        if not bvh.group.any(len(unsure) > 0):
             break
         winding = _winding(bvh, rows[unsure], tolerance)
         result[unsure] = winding > _THRESHOLD
@@ -82,7 +60,7 @@ def is_enclosed(bvh: BVH, points: Tensor, is_asked: Tensor) -> Tensor:
     return result
 
 
-def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2) -> Tensor:
+def winding_number(mesh: SimplexMesh, query_points: Tensor, *, tolerance: float = 1e-2) -> Tensor:
     """How many times the surface wraps each query: 1 inside and 0 outside a closed, outward one.
 
     It varies smoothly through holes, and adds up where parts overlap.
@@ -115,8 +93,13 @@ def winding_number(mesh: Mesh, query_points: Tensor, *, tolerance: float = 1e-2)
     tolerance = checked_length(tolerance, "tolerance")
     rows = query_rows(0.0, queries.local)
     if mesh.n_cells:
-        winding = _winding(BVH.from_mesh(mesh), rows, tolerance)
+        winding = _winding(cell_tree(mesh), rows, tolerance)
         winding = with_gradient(winding, mesh, queries.local, queries.layout.group)
     else:
         winding = rows.sum(1) * 0 + 0.0  # NaN where the query isn't finite
     return queries.result(winding.to(queries.dtype))
+
+
+def encloses(mesh: SimplexMesh, points: Tensor) -> Tensor:
+    """`is_enclosed`, for each rank's own points."""
+    return is_enclosed(cell_tree(mesh), points, torch.ones_like(points[:, 0], dtype=torch.bool))

@@ -9,7 +9,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import (
+from meshdp.core.kernels.dialect import (
     HALF,
     NAN,
     ONE,

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,43 +13,16 @@ from typing import BinaryIO
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import as_bytes
+from meshdp.core.comm import Group, as_bytes
+from meshdp.core.files import NPY_TYPES, SharedFile, dtype_name
 from meshdp.errors import MeshFileError
 
 BLOCK_BYTES = 1 << 18
 _CHUNK_BYTES = 1 << 24  # bounds the copies that a cast or a device transfer makes
 
-# Each dtype's name in a manifest, and its `.npy` type. Those that NumPy lacks are stored as bits.
-NPY_TYPES = {
-    "bool": "|b1",
-    "uint8": "|u1",
-    "uint16": "<u2",
-    "uint32": "<u4",
-    "uint64": "<u8",
-    "int8": "|i1",
-    "int16": "<i2",
-    "int32": "<i4",
-    "int64": "<i8",
-    "float16": "<f2",
-    "float32": "<f4",
-    "float64": "<f8",
-    "complex64": "<c8",
-    "complex128": "<c16",
-    "bfloat16": "<u2",
-    "complex32": "<u4",
-    "float8_e4m3fn": "|u1",
-    "float8_e4m3fnuz": "|u1",
-    "float8_e5m2": "|u1",
-    "float8_e5m2fnuz": "|u1",
-    "float8_e8m0fnu": "|u1",
-}
 
 # The first byte, length and CRC-32 of the part of one block that one write covered.
 Fragment = tuple[int, int, int]
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def npy_header(dtype: torch.dtype, shape: tuple[int, ...]) -> bytes:
@@ -85,29 +57,28 @@ class Array:
         return -(-self.file_bytes // self.block_bytes)
 
 
-def write_rows(folder: Path, array: Array, rows: Tensor, start: int, first: bool) -> list[Fragment]:
-    """Write `rows` from row `start` of an existing file. The `first` rank adds the header."""
-    rows = torch.atleast_1d(rows.detach())
-    fragments = []
-    if not first and rows.numel() == 0:
-        return []
-    with open(folder / array.file, "r+b") as file:
-        if first:
-            header = memoryview(npy_header(array.dtype, array.shape))
-            fragments += _write(file, 0, header, array.block_bytes)
+def write_array(
+    folder: Path, array: Array, rows: Tensor, start: int, group: Group
+) -> list[Fragment]:
+    """Write the file, of which this rank has the `rows` from row `start`. A collective."""
+    header, rows = npy_header(array.dtype, array.shape), torch.atleast_1d(rows.detach())
+    fragments = _fragments(0, memoryview(header), array.block_bytes) if group.rank == 0 else []
+
+    def chunks() -> Iterator[memoryview]:
         step = max(1, _CHUNK_BYTES // max(1, array.row_bytes))
         for row in range(0, len(rows) if rows.numel() else 0, step):
             data = as_bytes(rows[row : row + step].to(array.dtype)).cpu().numpy().data
             position = array.offset + (start + row) * array.row_bytes
-            fragments += _write(file, position, data, array.block_bytes)
-        file.flush()
-        os.fsync(file.fileno())
+            fragments.extend(_fragments(position, data, array.block_bytes))
+            yield data
+
+    with SharedFile(folder / array.file, group) as file:
+        file.append_once(header)
+        file.append(chunks(), rows.numel() * array.dtype.itemsize)
     return fragments
 
 
-def _write(file: BinaryIO, position: int, data: memoryview, block: int) -> list[Fragment]:
-    file.seek(position)
-    file.write(data)
+def _fragments(position: int, data: memoryview, block: int) -> list[Fragment]:
     cuts = [0, *range(block - position % block, len(data), block), len(data)]
     return [(position + a, b - a, zlib.crc32(data[a:b])) for a, b in pairwise(cuts)]
 

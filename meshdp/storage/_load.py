@@ -5,41 +5,32 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from tensordict import NonTensorData
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp._arguments import checked_path
-from meshdp.comm._group import Group, group_of
-from meshdp.errors import (
-    MeshFileError,
-    MeshIndexError,
-    MeshKeyError,
-    MeshTypeError,
-    MeshValueError,
-)
-from meshdp.fields._access import Key, as_paths, key_name
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import wrap
+from meshdp.core import checked_path
+from meshdp.core.cells import Key, KeyPath, M, as_paths, key_name
+from meshdp.core.comm import Group, group_of
+from meshdp.core.files import naming
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import wrap
+from meshdp.errors import MeshFileError, MeshIndexError, MeshKeyError, MeshTypeError, MeshValueError
 from meshdp.storage._arrays import Array, check_size, read_rows
-from meshdp.storage._files import os_errors
 from meshdp.storage._manifest import Manifest, Value, read_manifest, walk
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
 def load(
-    cls: type[Mesh],
+    cls: type[M],
     path: str | os.PathLike,
     device_mesh: DeviceMesh | None = None,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-) -> Mesh:
+) -> M:
     """Read a `.mdp` directory, as `save` writes it. All that is read is verified by checksum.
 
     Parameters
@@ -58,13 +49,13 @@ def load(
 
 
 def start_load(
-    cls: type[Mesh],
+    cls: type[M],
     path: str | os.PathLike,
     device_mesh: DeviceMesh | None = None,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-) -> Callable[[], Mesh]:
+) -> Callable[[], M]:
     """Read this rank's rows with no collective, so in any thread. Call the result to finish.
 
     Errors are kept for that call, which raises them on every rank.
@@ -75,14 +66,14 @@ def start_load(
         folder = checked_path(path)
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
-        with os_errors("read", folder):
+        with naming(folder):
             manifest = read_manifest(folder)
             _select(manifest, fields, folder)
             parts = _read_parts(folder, manifest, group, dtype)
     except Exception as error:
         failure = error
 
-    def finish() -> Mesh:
+    def finish() -> M:
         group.raise_any(failure)
         group.require_same(f"{manifest.checksum:08x}", f"the mesh at {folder} (its checksum)")
         layouts = [Layout.even(group, a.shape[0]) for a in (manifest.points, manifest.cells)]
@@ -155,3 +146,19 @@ def _place(node: Any, layout: Layout | None, group: Group) -> Any:
         return node
     node = node.to(group.device)
     return node if layout is None else wrap(node, layout)
+
+
+def listed_contents(folder: Path) -> tuple[tuple[int, int], list[dict[KeyPath, Any]], list[str]]:
+    """The sizes, each group's dtypes and shapes by key (None for text), and the patch names."""
+    manifest = read_manifest(folder)
+    for what, array in manifest.arrays():
+        check_size(folder, array, what)
+    groups = [
+        {
+            key: (x.dtype, x.shape) if isinstance(x, Array) else None
+            for key, x in walk(tree)
+            if not isinstance(x, dict)
+        }
+        for tree in manifest.data.values()
+    ]
+    return (manifest.points.shape[0], manifest.cells.shape[0]), groups, manifest.patch_names

@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 
+from meshdp.core.cells import GROUPS, key_name
+from meshdp.core.files import NPY_TYPES, dtype_name
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
-from meshdp.fields._access import GROUPS, key_name
-from meshdp.storage._arrays import NPY_TYPES, Array, dtype_name
+from meshdp.storage._arrays import Array
 
 NAME = "manifest.json"
 VERSION = 1

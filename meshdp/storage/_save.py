@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import json
 import os
+import secrets
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
-from meshdp._arguments import checked_path
-from meshdp.comm._group import Group
-from meshdp.errors import MeshOSError, MeshTypeError, MeshValueError
-from meshdp.fields._access import GROUPS, key_name
-from meshdp.sharded._placement import is_sharded, layout_of, unwrap
+from meshdp.core import checked_path
+from meshdp.core.cells import GROUPS, SimplexMesh, key_name, ranks_of, signature_of
+from meshdp.core.comm import Group
+from meshdp.core.files import NPY_TYPES, OutputKind, dtype_name, json_value, staged
+from meshdp.core.tensor import is_sharded, layout_of, unwrap
+from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.storage import _arrays
-from meshdp.storage._arrays import NPY_TYPES, Array, dtype_name, npy_header
-from meshdp.storage._files import os_errors
-from meshdp.storage._manifest import Manifest, Value, encode
-from meshdp.storage._transaction import Transaction
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.storage._arrays import Array, npy_header
+from meshdp.storage._manifest import ARRAY_FILE, NAME, SIGNATURE, Manifest, Value, encode
 
 _OTHER_FORMATS = (".vtp", ".vtu", ".pvtp", ".pvtu", ".vtk", ".stl", ".obj", ".ply", ".pmsh", ".gz")
 
 
-def save(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+def save(mesh: SimplexMesh, path: str | os.PathLike, *, overwrite: bool = False) -> None:
     """Write the mesh as a `.mdp` directory, which `Mesh.load` reads on any number of ranks.
 
     Points, cells, patch names and nested fields of any name, shape and dtype are kept exactly,
@@ -47,38 +43,42 @@ def save(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False) -> Non
     Each rank writes its own rows, and only checksums are communicated. The arrays' bytes don't
     depend on the rank count. `global_data` is rank 0's.
     """
-    group = mesh._group
+    group = ranks_of(mesh)
     with group.agreed():
         path = checked_path(path)
         if path.suffix.lower() in _OTHER_FORMATS:
             raise MeshValueError(f"save writes .mdp; use meshdp.write for {path}")
-        signature = mesh._signature() | {"the path": str(path)}
+        signature = signature_of(mesh) | {"the path": str(path)}
     group.require_same_entries(signature)
     with torch.no_grad():
         mesh = mesh.replace()  # lays out fields that were assigned as plain tensors
-    transaction = Transaction(path)
-    token = group.broadcast_object(transaction.token)
+    token = group.once(lambda: secrets.token_hex(8))
     with group.agreed():
         manifest, tensors = _describe(mesh, token)
-    try:
-        with group.agreed(), os_errors("write", path):
-            if group.rank == 0:
-                transaction.begin(overwrite)
-                transaction.create(tensors)
-        folder = group.broadcast_object(transaction.folder)
-        _write_arrays(manifest, tensors, folder, path, group)
-        with group.agreed(), os_errors("write", path):
-            if group.rank == 0:
-                transaction.commit(encode(manifest), tensors)
-    except MeshOSError:
-        transaction.close()
-        group.barrier()  # no rank goes on while the failed write's files remain
-        raise
-    finally:
-        transaction.close()
+    with staged(path, group, overwrite, _OUTPUT) as folder:
+        group.once(folder.mkdir)
+        _write_arrays(manifest, tensors, folder, group)
+        group.once(lambda: (folder / NAME).write_bytes(encode(manifest)))
 
 
-def _describe(mesh: Mesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
+def _our_files(folder: Path) -> list[str]:
+    return [name for name in os.listdir(folder) if ARRAY_FILE.fullmatch(name)]
+
+
+def _is_mdp(folder: Path) -> bool:
+    """Whether it has our manifest, or is a damaged mesh: our arrays and nothing foreign."""
+    if not folder.is_dir():
+        return False
+    with suppress(OSError), open(folder / NAME, "rb") as file:
+        if SIGNATURE.match(file.read(64)):
+            return True
+    return set(os.listdir(folder)) - {NAME} == set(_our_files(folder)) != set()
+
+
+_OUTPUT = OutputKind(".mdp mesh", _is_mdp, _our_files, head=NAME)
+
+
+def _describe(mesh: SimplexMesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
     """The manifest, without its checksums, and the tensor for each file."""
     tensors: dict[str, Tensor] = {}
 
@@ -107,38 +107,16 @@ def _describe(mesh: Mesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
     return Manifest(points, cells, data, mesh.patch_names), tensors
 
 
-def json_value(value: Any, what: str) -> Any:
-    value = value.tolist() if isinstance(value, np.ndarray) else value
-    try:
-        if json.loads(json.dumps(value, allow_nan=False)) == value:
-            return value
-    except (TypeError, ValueError):
-        pass
-    raise MeshTypeError(
-        f"{what} can't be stored: this {type(value).__name__} is not a tensor, text, or JSON data"
-    )
-
-
 def _write_arrays(
-    manifest: Manifest, tensors: dict[str, Tensor], folder: Path, path: Path, group: Group
+    manifest: Manifest, tensors: dict[str, Tensor], folder: Path, group: Group
 ) -> None:
     """Write this rank's rows, and fill in the manifest's checksums on rank 0."""
-    arrays = [array for _, array in manifest.arrays()]
-    first, fragments = group.rank == 0, []
-    with group.agreed(), os_errors("write", path):
-        if not folder.is_dir():
-            raise MeshOSError(
-                f"can't write {path}: rank {group.rank} doesn't see the folder that rank 0 made. "
-                "All ranks must share a file system"
-            )
-        for array in arrays:
-            x, start = tensors[array.file].detach(), 0
-            if is_sharded(x):
-                x, start = unwrap(x), layout_of(x).start
-            elif not first:
-                x = x.new_empty(0)
-            fragments.append(_arrays.write_rows(folder, array, x, start, first))
+    arrays, fragments = [array for _, array in manifest.arrays()], []
+    for array in arrays:
+        x = tensors[array.file].detach()
+        start = layout_of(x).start if is_sharded(x) else 0
+        rows = unwrap(x) if is_sharded(x) or group.rank == 0 else x.new_empty(0)
+        fragments.append(_arrays.write_array(folder, array, rows, start, group))
     by_rank = group.all_gather_objects(fragments)
-    if first:
-        for array, parts in zip(arrays, zip(*by_rank)):
-            array.checksums = _arrays.join_checksums(array, (f for part in parts for f in part))
+    for array, parts in zip(arrays, zip(*by_rank)) if group.rank == 0 else ():
+        array.checksums = _arrays.join_checksums(array, (f for part in parts for f in part))

@@ -5,7 +5,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.kernels._dialect import (
+from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
     ZERO,
@@ -46,18 +46,6 @@ def blend(start: int, parents: Ints2, x: Reals2, out: Reals2) -> None:
     else:
         for k in range(x.shape[1]):
             out[row, k] = real(HALF * wp.float64(x[a, k]) + HALF * wp.float64(x[b, k]))
-
-
-@kernel
-def blend_adjoint(low: int, high: int, parents: Ints2, gradient: Reals2, sums: Doubles2) -> None:
-    row = wp.tid()
-    is_smooth = has_wings(parents, row)
-    for i in range(wp.where(is_smooth, 4, 2)):
-        point = parents[row, i]
-        if point >= low and point < high:
-            weight = wp.where(is_smooth, wp.where(i < 2, THREE_EIGHTHS, EIGHTH), HALF)
-            for k in range(gradient.shape[1]):
-                wp.atomic_add(sums, point, k, weight * wp.float64(gradient[row, k]))
 
 
 @kernel

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 from functools import cache
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import empty
-from meshdp.neighbors._faces import faces_of
-from meshdp.neighbors._rows import longs, offsets_of
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import SimplexMesh, point_layout, ranks_of
+from meshdp.core.kernels import empty, launch, load, longs
+from meshdp.core.rows import Halo, Layout, offsets_of
+from meshdp.core.topology import faces_of
 
 CREASE = -1
 
@@ -97,25 +92,25 @@ def _children_by_order(cells: Tensor, new_ids: Tensor, midpoints: Tensor) -> Ten
     return children
 
 
-def split(mesh: Mesh, with_wings: bool) -> Split:
+def split(mesh: SimplexMesh, with_wings: bool) -> Split:
     """Number the new points and cut the cells. Only the ids at shared points and edges are sent."""
     edges = faces_of(mesh, 2)
     star, kernels = edges.star, split_kernels()
-    cells, n_own = star.vertices, mesh._point_layout.n_local
-    corners = torch.tensor(edges.corners, dtype=torch.int32, device=cells.device)
-    tables = cells, corners, edges.point_offsets, edges.offsets, edges.words, star.points.own.start
+    cells, n_own = star.vertices, point_layout(mesh).n_local
+    corners, sides = edges.corners, edges.sides
+    tables = cells, corners, edges.point_offsets, sides.offsets, sides.values, star.points.own.start
     counts = longs(n_own, cells)
     launch(kernels.count_new_points, n_own, *tables, counts)
     starts = offsets_of(counts)
-    layout, old_rows = Layout.of_local(mesh._group, int(starts[-1])), starts[:-1]
+    layout, old_rows = Layout.of_local(ranks_of(mesh), int(starts[-1])), starts[:-1]
 
     parents = empty((layout.n_local, 4 if with_wings else 2), torch.int32, cells.device)
     midpoints = longs(len(cells) * len(corners), cells)
-    if len(edges.words) < len(midpoints):  # other ranks number the rest
+    if len(sides.values) < len(midpoints):  # other ranks number the rest
         midpoints.fill_(-1)
     launch(kernels.fill_parents, n_own, *tables, old_rows, layout.start, parents, midpoints)
-    midpoints = star.cells._collect(midpoints.view(len(cells), len(corners)), "amax")
-    new_ids = star.points._spread(old_rows + layout.start)
+    midpoints = star.cells.collect(midpoints.view(len(cells), len(corners)), "amax")
+    new_ids = star.points.gather(old_rows + layout.start)
     cut = _children if mesh.n_manifold_dims <= 3 else _children_by_order
     children = cut(cells[star.cells.own], new_ids, midpoints)
     return Split(star.points, layout, old_rows, parents, children)

@@ -2,8 +2,7 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import ZERO, Doubles, Ints, Ints2, Longs, Longs2, double, kernel
-from meshdp.neighbors._face_kernels import cell_of, slot_of
+from meshdp.core.kernels.dialect import ZERO, Doubles, Ints, Ints2, Longs, Longs2, double, kernel
 
 CREASE = wp.constant(-1)
 PLAIN = wp.constant(-2)
@@ -12,9 +11,11 @@ TriangleNodes = wp.types.vector(6, wp.int64)
 
 
 @wp.func
-def higher_end(cells: Longs2, corners: Ints2, slot: int) -> int:
-    cell = cell_of(wp.int64(slot), corners.shape[0])
-    s = slot - cell * corners.shape[0]
+def higher_end(cells: Longs2, corners: Ints2, side: int) -> int:
+    cell = side // 3  # dividing by a constant is several times quicker
+    if corners.shape[0] != 3:
+        cell = side // corners.shape[0]
+    s = side - cell * corners.shape[0]
     return int(wp.max(cells[cell, corners[s, 0]], cells[cell, corners[s, 1]]))
 
 
@@ -24,8 +25,8 @@ def count_new_points(
     cells: Longs2,
     corners: Ints2,
     point_edges: Longs,
-    edge_uses: Longs,
-    words: Longs,
+    edge_sides: Longs,
+    sides: Ints,
     first_own: int,
     counts: Longs,
 ) -> None:
@@ -34,7 +35,7 @@ def count_new_points(
     edge = int(point_edges[i])
     n = int(point_edges[i + 1]) - edge
     if n > 0:
-        if higher_end(cells, corners, slot_of(words[int(edge_uses[edge])])) == first_own + i:
+        if higher_end(cells, corners, sides[int(edge_sides[edge])]) == first_own + i:
             n -= 1
     counts[i] = wp.int64(n + 1)
 
@@ -45,8 +46,8 @@ def fill_parents(
     cells: Longs2,
     corners: Ints2,
     point_edges: Longs,
-    edge_uses: Longs,
-    words: Longs,
+    edge_sides: Longs,
+    sides: Ints,
     first_own: int,
     old_rows: Longs,
     first_new: wp.int64,
@@ -61,18 +62,18 @@ def fill_parents(
         parents[row, 2] = PLAIN
         parents[row, 3] = PLAIN
     for edge in range(int(point_edges[i]), int(point_edges[i + 1])):
-        begin, end = int(edge_uses[edge]), int(edge_uses[edge + 1])
-        b = higher_end(cells, corners, slot_of(words[begin]))
+        begin, end = int(edge_sides[edge]), int(edge_sides[edge + 1])
+        b = higher_end(cells, corners, sides[begin])
         if b != a:
             row += 1
             parents[row, 0] = a
             parents[row, 1] = b
         n_wings, left, right = int(0), int(0), int(0)
-        for use in range(begin, end):
-            slot = slot_of(words[use])
-            midpoints[slot] = first_new + wp.int64(row)
+        for at in range(begin, end):
+            side = sides[at]
+            midpoints[side] = first_new + wp.int64(row)
             if has_wings:
-                wing = int(cells[slot // 3, 2 - slot % 3])
+                wing = int(cells[side // 3, 2 - side % 3])
                 if wing != a and wing != b:
                     n_wings += 1
                     left = right
@@ -111,8 +112,8 @@ def count_edges(low: int, high: int, parents: Ints2, counts: Ints2) -> None:
     row = wp.tid()
     wing = parents[row, 2]
     if wing != PLAIN:
-        for side in range(2):
-            point = parents[row, side]
+        for end in range(2):
+            point = parents[row, end]
             if point >= low and point < high:
                 wp.atomic_add(counts, point, wp.where(wing == CREASE, 1, 0), 1)
 

@@ -2,61 +2,41 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from torch import Tensor
-
-from meshdp._arguments import checked_count, require_choice
+from meshdp.core import checked_count, require_choice
+from meshdp.core.cells import M, Transfer, cell_layout, point_layout, with_source_ids
+from meshdp.core.rows import take_rows
+from meshdp.core.tensor import evenly, unwrap, wrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import ID_KEYS, Path, map_fields, map_items, mean_dtype, with_source_ids
-from meshdp.kernels._memory import full
-from meshdp.projections._extrude import repeat_rows
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import place, unwrap, wrap
-from meshdp.sharded._rows import take_rows
 from meshdp.subdivision._budget import require_memory
 from meshdp.subdivision._filters import FILTERS, Linear
 from meshdp.subdivision._split import split
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
-
-def _one_level(mesh: Mesh, filter: str, smooth_fields: bool) -> Mesh:
+def _one_level(mesh: M, filter: str, smooth_fields: bool) -> M:
     plan, n_children = split(mesh, filter != "linear"), 1 << mesh.n_manifold_dims
-    points, cells = mesh._point_layout, mesh._cell_layout
+    points, cells, ends = point_layout(mesh), cell_layout(mesh), plan.parents[:, :2]
     for_points = FILTERS[filter](plan)
-    for_fields = for_points if smooth_fields else Linear(plan)
-
-    def evenly(rows: Tensor) -> Tensor:
-        return place(wrap(rows, plan.layout), Layout.even(points.group, plan.layout.total))
-
-    def carried(path: Path, x: Tensor) -> Tensor:
-        own = unwrap(x, points)
-        if path == ("source_point",):
-            own = own if own.dtype.is_signed else own.long()
-            rows = full((plan.layout.n_local, *own.shape[1:]), -1, own.dtype, own.device)
-            return evenly(rows.index_put_((plan.old_rows,), own))
-        if path in ID_KEYS or mean_dtype(own.dtype) != own.dtype:
-            return evenly(take_rows(own, plan.parents[:, 0] - plan.halo.own.start))
-        return evenly(for_fields(own))
-
+    to_points = Transfer(
+        lambda x: wrap(take_rows(unwrap(x, points), ends[:, 0] - plan.halo.own.start), plan.layout),
+        for_points if smooth_fields else Linear(plan),
+        lambda: wrap(ends[:, 0] != ends[:, 1], plan.layout),
+    )
     return mesh.replace(
-        points=evenly(for_points(unwrap(mesh.points))),
+        points=evenly(for_points(mesh.points)),
         cells=wrap(plan.children, cells.scaled(n_children)),
-        point_data=map_items(mesh.point_data, carried),
-        cell_data=map_fields(mesh.cell_data, lambda x: repeat_rows(x, cells, n_children)),
+        point_data=to_points.then(evenly)(mesh.point_data),
+        cell_data=Transfer.of_repeats(cells, n_children)(mesh.cell_data),
     )
 
 
 def subdivide(
-    mesh: Mesh,
+    mesh: M,
     levels: int = 1,
     filter: str = "linear",
     *,
     smooth_fields: bool = False,
     max_bytes: int | None = None,
-) -> Mesh:
+) -> M:
     """Split each cell into 2^d at the midpoints of its edges, `levels` times.
 
     Parameters

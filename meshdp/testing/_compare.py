@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm import launch
-from meshdp.comm._group import Group, group_of
+from meshdp.core.cells import leaves
+from meshdp.core.comm import Group, group_of
+from meshdp.core.tensor import placement_of, unwrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import leaves
 from meshdp.mesh import Mesh
-from meshdp.sharded._placement import placement_of, shard_tensor, unwrap
+from meshdp.sharded import shard_tensor
 from meshdp.testing._trace import Trace
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5}

@@ -22,7 +22,7 @@ class Step:
 
 def _call_site() -> str | None:
     """The user's line that made this call, or None if meshdp made it."""
-    frame: Any = sys._getframe(2)
+    frame: Any = sys._getframe(2)  # noqa: SLF001
     while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     if frame is None or frame.f_code.co_filename.startswith(_OURS + "/"):

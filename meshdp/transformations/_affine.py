@@ -4,83 +4,38 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import require_choice
-from meshdp.errors import MeshValueError
-from meshdp.fields._access import (
+from meshdp.core import require_choice
+from meshdp.core.cells import (
     GROUPS,
     Field,
-    Key,
-    expand_keys,
+    M,
+    SimplexMesh,
+    Turning,
+    as_parameter,
+    is_directed,
     key_name,
     leaves,
-    map_items,
     resolve_field,
-    wide_dtype,
+    times_matrix,
+    turned_fields,
 )
-from meshdp.sharded._placement import full_tensor
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-
-Turning = bool | Sequence[Key] | None
+from meshdp.core.tensor import for_each_row
+from meshdp.errors import MeshValueError
 
 
-def as_parameter(mesh: Mesh, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
-    """`value` as float64, with its gradient kept even inside a list."""
-    if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
-        value = torch.stack([as_parameter(mesh, x, name) for x in value])
-    if isinstance(value, Tensor):
-        value = full_tensor(value)
-    tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
-    if shapes and tuple(tensor.shape) not in shapes:
-        expected = " or ".join(map(str, shapes))
-        raise MeshValueError(f"{name} must have shape {expected}, got {tuple(tensor.shape)}")
-    return tensor
-
-
-def _is_directed(x: Tensor, skip: int, n_dims: int) -> bool:
-    is_float = x.is_floating_point() or x.is_complex()
-    return is_float and x.ndim > skip and all(n == n_dims for n in x.shape[skip:])
-
-
-def turned_fields(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
-    skip, n_dims = int(name != "global_data"), matrix.shape[1]
-    if which is None or which is False:
-        return data
-    asked = None if which is True else expand_keys(data, which, name)
-
-    def turn(path: tuple[str, ...], x: Tensor) -> Tensor:
-        if asked is not None and path not in asked:
-            return x
-        if not _is_directed(x, skip, n_dims):
-            if asked is None:
-                return x
-            raise MeshValueError(
-                f"{name}[{key_name(path)}] can't turn as a vector or tensor in {n_dims}D: "
-                f"it is {x.dtype} of shape {tuple(x.shape)}"
-            )
-        turned = x.to(wide_dtype(x.dtype))
-        for _ in range(x.ndim - skip):  # each index in turn, until they are back in order
-            turned = turned.movedim(skip, -1) @ matrix.T.to(turned.dtype)
-        return turned.to(x.dtype)
-
-    return map_items(data, turn)
-
-
-def _warn_of_unturned(mesh: Mesh, turning: Sequence[Turning]) -> None:
+def _warn_of_unturned(mesh: SimplexMesh, turning: Sequence[Turning]) -> None:
     if torch.compiler.is_compiling():
         return
     for name, which in zip(GROUPS[:2], turning):
         keys = [
             key_name(path)
             for path, x in leaves(getattr(mesh, name))
-            if which is None and x.ndim <= 3 and _is_directed(x, 1, mesh.n_spatial_dims)
+            if which is None and x.ndim <= 3 and is_directed(x, 1, mesh.n_spatial_dims)
         ]
         if keys:
             warnings.warn(
@@ -91,14 +46,14 @@ def _warn_of_unturned(mesh: Mesh, turning: Sequence[Turning]) -> None:
 
 
 def _mapped(
-    mesh: Mesh, matrix: Tensor, center: Any, turning: Sequence[Turning], may_mirror: bool = True
-) -> Mesh:
+    mesh: M, matrix: Tensor, center: Any, turning: Sequence[Turning], may_mirror: bool = True
+) -> M:
     points, cells = mesh.points.double(), mesh.cells
     if center is None:
-        points = points @ matrix.T
+        points = times_matrix(points, matrix)
     else:
-        center = as_parameter(mesh, center, "center", (mesh.n_spatial_dims,))
-        points = (points - center) @ matrix.T + center
+        center = for_each_row(as_parameter(mesh, center, "center", (mesh.n_spatial_dims,)), points)
+        points = times_matrix(points - center, matrix) + center
     d = mesh.n_manifold_dims
     if (
         may_mirror
@@ -107,19 +62,19 @@ def _mapped(
         and torch.linalg.slogdet(matrix).sign < 0
     ):
         cells = torch.cat([cells[:, : d - 1], cells[:, d - 1 :].flip(1)], 1)
-    data = {
-        n: turned_fields(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
-    }
+    data = turned_fields(mesh, matrix, turning)
     return mesh.replace(points=points.to(mesh.points.dtype), cells=cells, **data)
 
 
-def translate(mesh: Mesh, offset: Any) -> Mesh:
+def translate(mesh: M, offset: Any) -> M:
     """Add `offset` (D,) to every point."""
     offset = as_parameter(mesh, offset, "offset", (mesh.n_spatial_dims,))
-    return mesh.replace(points=(mesh.points + offset).to(mesh.points.dtype))
+    return mesh.replace(
+        points=(mesh.points + for_each_row(offset, mesh.points)).to(mesh.points.dtype)
+    )
 
 
-def displace(mesh: Mesh, displacement: Field) -> Mesh:
+def displace(mesh: M, displacement: Field) -> M:
     """Add a point field (N, D), given as a tensor or key, to the points."""
     values, _ = resolve_field(mesh, displacement, "points")
     if values.shape != mesh.points.shape:
@@ -130,13 +85,13 @@ def displace(mesh: Mesh, displacement: Field) -> Mesh:
 
 
 def transform(
-    mesh: Mesh,
+    mesh: M,
     matrix: Any,
     *,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> Mesh:
+) -> M:
     """Map the points by `points @ matrix.T`.
 
     Parameters
@@ -160,7 +115,7 @@ def transform(
     return _mapped(mesh, matrix, None, turning)
 
 
-def rotation_matrix(mesh: Mesh, angle: Any, axis: Any) -> Tensor:
+def rotation_matrix(mesh: SimplexMesh, angle: Any, axis: Any) -> Tensor:
     angle = as_parameter(mesh, angle, "angle", ())
     cos, sin = angle.cos(), angle.sin()
     if mesh.n_spatial_dims == 2 and axis is None:
@@ -180,7 +135,7 @@ def rotation_matrix(mesh: Mesh, angle: Any, axis: Any) -> Tensor:
 
 
 def rotate(
-    mesh: Mesh,
+    mesh: M,
     angle: Any,
     axis: Any = None,
     center: Any = None,
@@ -188,7 +143,7 @@ def rotate(
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> Mesh:
+) -> M:
     """Rotate by `angle` radians, right-handed, about `center` (the origin by default).
 
     `axis` is a vector, "x", "y" or "z" in 3D, and None in 2D. For fields see `transform`.
@@ -200,14 +155,14 @@ def rotate(
 
 
 def scale(
-    mesh: Mesh,
+    mesh: M,
     factor: Any,
     center: Any = None,
     *,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> Mesh:
+) -> M:
     """Scale by one factor, or one for each axis, about `center` (the origin by default).
 
     For mirrors and fields see `transform`.

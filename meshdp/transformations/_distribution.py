@@ -3,31 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.comm._group import group_of
+from meshdp.core.cells import M, SimplexMesh, cell_layout, map_fields, point_layout, signature_of
+from meshdp.core.comm import group_of
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import full_tensor, place
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import map_fields
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import full_tensor, place
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
-def with_layouts(mesh: Mesh, points: Layout, cells: Layout) -> Mesh:
+def with_layouts(mesh: M, points: Layout, cells: Layout) -> M:
     """Fields follow their rows when the mesh is rebuilt."""
     return mesh.replace(points=place(mesh.points, points), cells=place(mesh.cells, cells))
 
 
 def shard(
-    mesh: Mesh,
+    mesh: M,
     dm: DeviceMesh,
     point_sizes: Sequence[int] | None = None,
     cell_sizes: Sequence[int] | None = None,
-) -> Mesh:
+) -> M:
     """Keep this rank's rows of a mesh that every rank holds. Differentiable.
 
     The sizes are each rank's row counts, even by default. A mesh that is already sharded over
@@ -41,12 +38,12 @@ def shard(
         points = Layout.requested(group, mesh.n_points, point_sizes, "point_sizes")
         cells = Layout.requested(group, mesh.n_cells, cell_sizes, "cell_sizes")
     sizes = {"point_sizes": points.sizes, "cell_sizes": cells.sizes}
-    group.require_same_entries(mesh._signature() | sizes)
+    group.require_same_entries(signature_of(mesh) | sizes)
     sharded = with_layouts(mesh, points, cells)
     return sharded if group.device.type == "cpu" else sharded.to(group.device)
 
 
-def gather(mesh: Mesh, *, dst: int | None = None) -> Any:
+def gather(mesh: SimplexMesh, *, dst: int | None = None) -> Any:
     """The dense mesh, on every rank and differentiable.
 
     With `dst`, that rank alone gets it, detached, and the others get None. A dense mesh is
@@ -64,7 +61,6 @@ def gather(mesh: Mesh, *, dst: int | None = None) -> Any:
     return None if parts["points"] is None else mesh.replace(**parts)
 
 
-def rebalance(mesh: Mesh) -> Mesh:
+def rebalance(mesh: M) -> M:
     """The same mesh with even shards. Only rows that change rank are sent."""
-    group = mesh._group
-    return with_layouts(mesh, Layout.even(group, mesh.n_points), Layout.even(group, mesh.n_cells))
+    return with_layouts(mesh, point_layout(mesh).evened(), cell_layout(mesh).evened())

@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from meshdp.kernels._dialect import Longs, Longs2, kernel
+from meshdp.core.kernels.dialect import Longs, Longs2, kernel
 
 ONE = wp.constant(wp.int64(1))
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import require_choice
+from meshdp.core import require_choice
+from meshdp.core.cells import ID_KEYS, M, SimplexMesh, key_name, leaves, map_items
+from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshKeyError, MeshValueError
-from meshdp.fields._access import ID_KEYS, key_name, leaves, map_items
-from meshdp.sharded._indexed import check_ids
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 UNNAMED_PATCH = "unnamed"
 
@@ -55,7 +52,7 @@ def _with_ids(groups: list[TensorDict], rows: list[Tensor]) -> list[TensorDict]:
     return groups
 
 
-def _unite_patches(meshes: Sequence[Mesh], cell_data: list[TensorDict]) -> list[str]:
+def _unite_patches(meshes: Sequence[SimplexMesh], cell_data: list[TensorDict]) -> list[str]:
     """Renumber `patch_id` in `cell_data`, and return the united names."""
     if not any(mesh.patch_names for mesh in meshes):
         return []
@@ -71,7 +68,7 @@ def _unite_patches(meshes: Sequence[Mesh], cell_data: list[TensorDict]) -> list[
     return list(united)
 
 
-def merge(meshes: Iterable[Mesh], *, global_data_strategy: str = "stack") -> Mesh:
+def merge(meshes: Iterable[M], *, global_data_strategy: str = "stack") -> M:
     """Join meshes in order, without welding. If any is sharded, so is the result.
 
     They must agree on dimensions, dtypes and field keys. Patches are united by name; if only some

@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import math
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp._arguments import checked_count
+from meshdp.core import checked_count
+from meshdp.core.cells import ID_KEYS, KeyPath, M, map_items, point_layout, ranks_of
+from meshdp.core.kernels import Fused
+from meshdp.core.rows import Layout, look_up
+from meshdp.core.tensor import unwrap, wrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import ID_KEYS, Path, map_items
-from meshdp.kernels._fused import Fused
-from meshdp.sharded._collectives import replicated
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import unwrap, wrap
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 
 def _padded(x: Tensor, filler: Tensor, layout: Layout) -> Tensor:
-    def append(rows: Tensor, row: Tensor) -> Tensor:
-        return torch.cat([rows, row.expand(layout.n_local - len(rows), *rows.shape[1:])])
+    """`filler` is a value, or this rank's new rows."""
 
-    rows = unwrap(x, layout.window(0, len(x)))
-    return wrap(Fused(append)(rows, replicated(filler, layout.group)), layout)
+    def append(rows: Tensor, more: Tensor) -> Tensor:
+        return torch.cat([rows, more.expand(layout.n_local - len(rows), *rows.shape[1:])])
+
+    return wrap(Fused(append)(unwrap(x, layout.window(0, len(x))), filler), layout)
 
 
-def _fill_value(path: Path, dtype: torch.dtype, value: float) -> float:
+def _fill_value(path: KeyPath, dtype: torch.dtype, value: float) -> float:
     if path in ID_KEYS:
         value = 0 if path == ("patch_id",) else -1
     if dtype.is_floating_point or dtype.is_complex:
@@ -40,7 +36,7 @@ def _fill_value(path: Path, dtype: torch.dtype, value: float) -> float:
 
 
 def _padded_fields(data: TensorDict, value: float, layout: Layout) -> dict:
-    def pad_field(path: Path, x: Tensor) -> Tensor:
+    def pad_field(path: KeyPath, x: Tensor) -> Tensor:
         filler = torch.tensor(_fill_value(path, x.dtype, value), dtype=x.dtype, device=x.device)
         return _padded(x, filler, layout)
 
@@ -48,11 +44,11 @@ def _padded_fields(data: TensorDict, value: float, layout: Layout) -> dict:
 
 
 def pad(
-    mesh: Mesh,
+    mesh: M,
     target_n_points: int | None = None,
     target_n_cells: int | None = None,
     data_padding_value: float = 0,
-) -> Mesh:
+) -> M:
     """Append points and cells up to the given counts, and make the shards even.
 
     Padding points are copies of the last point, so the bounds stay. Padding cells collapse on the
@@ -79,8 +75,13 @@ def pad(
             f"padding cells need a padding point to collapse on: target_n_points must be at "
             f"least {fewest}, got {n_points}"
         )
-    points, cells = (Layout.even(mesh._group, n) for n in (n_points, n_cells))
-    last = mesh.points[-1] if mesh.n_points else mesh.points.sum(0)
+    points, cells = (Layout.even(ranks_of(mesh), n) for n in (n_points, n_cells))
+    last = torch.zeros((), dtype=mesh.points.dtype, device=mesh.device)
+    if mesh.n_points:
+        ids = torch.full(
+            (points.window(mesh.n_points, n_points).n_local,), mesh.n_points - 1, device=mesh.device
+        )
+        last = look_up(unwrap(mesh.points), point_layout(mesh), ids)
     return mesh.replace(
         points=_padded(mesh.points, last, points),
         cells=_padded(mesh.cells, torch.tensor(n_points - 1, device=mesh.device), cells),
@@ -98,7 +99,7 @@ def _next_power(n: int, base: float) -> int:
     return int(base**k)
 
 
-def pad_to_next_power(mesh: Mesh, base: float = 1.5, data_padding_value: float = 0) -> Mesh:
+def pad_to_next_power(mesh: M, base: float = 1.5, data_padding_value: float = 0) -> M:
     """`pad` each count to the next `floor(base ** k)`, so that many meshes share a few shapes.
 
     A count of 0 stays. Where cells are padded, the points' target leaves room for a padding point.

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
-from meshdp.fields._access import map_fields, with_source_ids
-from meshdp.kernels._launch import launch, load
-from meshdp.kernels._memory import converted
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._halo import Halo
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import place, unwrap, wrap
-from meshdp.sharded._route import Route
-from meshdp.sharded._sort import sorting_route
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+from meshdp.core.cells import M, Transfer, cell_layout, point_layout, ranks_of, with_source_ids
+from meshdp.core.comm import Group
+from meshdp.core.kernels import converted, launch, load
+from meshdp.core.rows import Layout, Route, bounds, look_up, sorting_route
+from meshdp.core.tensor import evenly, unwrap, wrap
 
 _MOST_AXES = 8
 
@@ -57,29 +46,27 @@ def _middle_points(cells: Tensor) -> Tensor:
     return torch.where((low + high) % 2 == 0, low, high)[:, None]
 
 
-def _mover(route: Route, source: Layout) -> Callable[[Tensor], Tensor]:
-    even = Layout.even(source.group, source.total)
-    return lambda x: place(wrap(route.send(unwrap(x, source)), route.layout), even)
+def _along(route: Route, source: Layout) -> Transfer:
+    return Transfer.of_local(route.send, source, route.layout).then(evenly)
 
 
-def repartition(mesh: Mesh) -> Mesh:
+def repartition(mesh: M) -> M:
     """Reorder points and cells along a Hilbert curve, into even shards with small halos.
 
     Points follow the curve, and cells follow their middle point. The order is the same for any
     rank count, dense too. `point_data["source_point"]` and `cell_data["source_cell"]` are added if
     absent, and give the old ids. Differentiable. Most rows are sent once.
     """
-    group, old_points, old_cells = mesh._group, mesh._point_layout, mesh._cell_layout
+    group, old_points, old_cells = ranks_of(mesh), point_layout(mesh), cell_layout(mesh)
     route = sorting_route(hilbert_keys(unwrap(mesh.points), group)[:, None], group)
-    move = _mover(route, old_points)
-    points = move(mesh.points)
-    point_data = map_fields(with_source_ids(mesh.point_data, "source_point", mesh.points), move)
+    move = _along(route, old_points)
+    points = move.copy(mesh.points)
+    point_data = move(with_source_ids(mesh.point_data, "source_point", mesh.points))
 
     old_to_new = route.reply(route.layout.ids(mesh.device))
-    halo = Halo._from_local(unwrap(mesh.cells), old_points)  # the old order's plan isn't kept
-    cells = halo._spread(old_to_new)[halo.local_index]
-    del halo, old_to_new
-    move = _mover(sorting_route(_middle_points(cells), group), old_cells)
-    cells = move(wrap(cells, old_cells))
-    cell_data = map_fields(with_source_ids(mesh.cell_data, "source_cell", mesh.cells), move)
+    cells = look_up(old_to_new, old_points, unwrap(mesh.cells))
+    del old_to_new
+    move = _along(sorting_route(_middle_points(cells), group), old_cells)
+    cells = move.copy(wrap(cells, old_cells))
+    cell_data = move(with_source_ids(mesh.cell_data, "source_cell", mesh.cells))
     return mesh.replace(points=points, cells=cells, point_data=point_data, cell_data=cell_data)

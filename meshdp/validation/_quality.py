@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import math
 from itertools import combinations
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.boundaries._angles import hinge_angle
-from meshdp.comm._group import Group
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_geometry,
+    hinge_angle,
+    length,
+    measure,
+    ranks_of,
+    safe_divide,
+)
+from meshdp.core.comm import Group
+from meshdp.core.operators import per_cell
+from meshdp.core.rows import Layout, bounds, exact_sums
+from meshdp.core.tensor import unwrap
+from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError
-from meshdp.geometry._evaluate import per_cell
-from meshdp.geometry._simplex import length, measure, safe_divide
-from meshdp.neighbors._faces import faces_of
-from meshdp.repair._degenerate import degenerate_cells
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._placement import unwrap
+from meshdp.geometry import cell_areas, degenerate_cells
 from meshdp.validation._topology import count_isolated_points
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _CHUNK = 1 << 14  # rows at a time, so that the float64 temporaries stay in cache
 _FLAT_ASPECT = 1e30
@@ -52,8 +56,12 @@ def _sizes_and_shapes(corners: Tensor, cap: float) -> list[Tensor]:
     # The inradius is d * volume / surface, and 1 / sqrt(2 d (d + 1)) in the regular cell.
     aspect = _capped_ratio(surface, volume * d * math.sqrt(2 * d * (d + 1)), cap)  # type: ignore[arg-type]
     regular_volume = math.sqrt((d + 1) / 2**d) / math.factorial(d)
-    is_flat = volume == 0
-    score = (volume.masked_fill(is_flat, 1) / regular_volume).pow(2 / d).masked_fill(is_flat, 0)
+    is_zero = volume == 0  # torch's `pow` would round differently at the end of a shard
+    score = (
+        ((volume.masked_fill(is_zero, 1) / regular_volume).log() * (2 / d))
+        .exp()
+        .masked_fill(is_zero, 0)
+    )
     score = safe_divide(score, safe_divide(edges, longest[:, None]).square().mean(1))
     return [shortest, longest, _capped_ratio(longest, shortest, cap), aspect, score.clamp(max=1)]
 
@@ -71,7 +79,8 @@ def _angle_range(corners: Tensor) -> list[Tensor]:
     return [stacked.amin(1), stacked.amax(1)]
 
 
-def _metrics(mesh: Mesh, with_angles: bool) -> dict[str, Tensor]:
+@cached_geometry
+def _table(mesh: SimplexMesh, with_angles: bool) -> Tensor:
     cap = min(_FLAT_ASPECT, torch.finfo(mesh.points.dtype).max)
 
     def formula(corners: Tensor) -> Tensor:
@@ -82,11 +91,15 @@ def _metrics(mesh: Mesh, with_angles: bool) -> dict[str, Tensor]:
         parts = (formula(points[part].double()).to(points.dtype) for part in cells.split(_CHUNK))
         return torch.cat(list(parts))
 
-    table = mesh._geometry(("quality", with_angles), lambda: per_cell(mesh, formula, in_chunks))
+    return per_cell(mesh, formula, in_chunks)
+
+
+def _metrics(mesh: SimplexMesh, with_angles: bool) -> dict[str, Tensor]:
+    table = _table(mesh, with_angles)
     return {name: table[:, i].clone() for i, name in enumerate(_NAMES + _ANGLE_NAMES * with_angles)}
 
 
-def quality_metrics(mesh: Mesh) -> TensorDict:
+def quality_metrics(mesh: SimplexMesh) -> TensorDict:
     """The shape of each cell: a TensorDict of `(M,)` tensors, laid out like the cells.
 
     Returns
@@ -122,24 +135,24 @@ class Spread(NamedTuple):
 
 def _spread(values: Tensor, group: Group) -> Spread:
     values = values.double()
-    n = group.sum(len(values))
-    if n == 0:
+    layout = Layout.of_local(group, len(values))
+    if (n := layout.total) == 0:
         return Spread(0.0, 0.0, 0.0, 0.0)
     low, high = map(float, bounds(values, group))
-    mean = float(group.all_reduce(values.sum())) / n
-    variance = float(group.all_reduce((values - mean).square_().sum())) / n
+    mean = float(exact_sums(values, layout)) / n
+    variance = float(exact_sums((values - mean).square_(), layout)) / n
     return Spread(low, mean, high, math.sqrt(variance))
 
 
-def _edge_lengths(mesh: Mesh) -> Tensor:
+def _edge_lengths(mesh: SimplexMesh) -> Tensor:
     edges = faces_of(mesh, 2)
-    points = edges.star.points.gather(mesh.points)
+    points = edges.star.points.gather(unwrap(mesh.points))
     parts = (points[part].double() for part in edges.local_vertices.split(_CHUNK))
-    return torch.cat([length(ends[:, 1] - ends[:, 0]) for ends in parts])[edges.is_proper]
+    return torch.cat([length(ends[:, 1] - ends[:, 0]) for ends in parts])[edges.with_count(1)]
 
 
 @torch.no_grad()
-def statistics(mesh: Mesh) -> dict[str, Any]:
+def statistics(mesh: SimplexMesh) -> dict[str, Any]:
     """Counts and distributions, as Python values that are the same on every rank.
 
     Returns
@@ -150,19 +163,19 @@ def statistics(mesh: Mesh) -> dict[str, Any]:
         `(min, mean, max, std)` over the distinct edges or the cells. The last two leave out the
         degenerate cells, one of which would swamp them. All are 0 for a point cloud.
     """
-    group, is_flat = mesh._group, degenerate_cells(mesh)
+    group, flat = ranks_of(mesh), degenerate_cells(mesh)
     names = ("edge_length", "cell_area", "aspect_ratio", "quality_score")
     values = dict.fromkeys(names, torch.empty(0, device=mesh.device))
     if mesh.n_manifold_dims > 0:
         metrics = _metrics(mesh, with_angles=False)
-        values.update(edge_length=_edge_lengths(mesh), cell_area=unwrap(mesh.cell_areas))
-        values.update({name: unwrap(metrics[name])[~is_flat] for name in names[2:]})
+        values.update(edge_length=_edge_lengths(mesh), cell_area=unwrap(cell_areas(mesh)))
+        values.update({name: unwrap(metrics[name])[~flat] for name in names[2:]})
     return {
         "n_points": mesh.n_points,
         "n_cells": mesh.n_cells,
         "n_manifold_dims": mesh.n_manifold_dims,
         "n_spatial_dims": mesh.n_spatial_dims,
-        "n_degenerate_cells": group.sum(is_flat.sum()),
+        "n_degenerate_cells": group.sum(flat.sum()),
         "n_isolated_points": count_isolated_points(mesh),
         **{f"{name}_stats": _spread(x, group) for name, x in values.items()},
     }

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from meshdp.boundaries._boundary import is_watertight
-from meshdp.neighbors._components import connected_components, marked
-from meshdp.neighbors._faces import faces_of, has_repeat
-from meshdp.neighbors._star import star_of
-from meshdp.sharded._placement import map_rows, unwrap
+from meshdp.boundaries import is_watertight
+from meshdp.core.cells import SimplexMesh, bare, cell_layout, has_repeat, ranks_of
+from meshdp.core.rows import is_leader
+from meshdp.core.tensor import map_rows, unwrap
+from meshdp.core.topology import cell_leaders, faces_of, facets_of, star_of
+from meshdp.neighbors import connected_components
+from meshdp.transformations import slice_cells
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
+_CHUNK = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -43,45 +43,49 @@ class TopologySummary:
     euler_characteristic: int
 
 
-def count_facets(mesh: Mesh, low: int, high: int | None = None) -> int:
+def count_facets(mesh: SimplexMesh, low: int, high: int | None = None) -> int:
     """The facets that `low` to `high` cells have."""
     if mesh.n_manifold_dims == 0:
         return 0
-    return mesh._group.sum(len(faces_of(mesh, mesh.n_manifold_dims).with_count(low, high)))
+    return ranks_of(mesh).sum(len(facets_of(mesh).with_count(low, high)))
 
 
-def count_misoriented_facets(mesh: Mesh) -> int:
+def count_misoriented_facets(mesh: SimplexMesh) -> int:
     if mesh.n_manifold_dims == 0:
         return 0
-    facets = faces_of(mesh, mesh.n_manifold_dims)
-    first = facets.offsets[facets.with_count(2, 2)]
-    return mesh._group.sum((facets.use_signs[first] == facets.use_signs[first + 1]).sum())
+    facets = facets_of(mesh)
+    count = 0
+    for pairs in facets.with_count(2, 2).split(_CHUNK):
+        first, second = (facets.signs_of(facets.nth_sides(pairs, n)) for n in (0, 1))
+        count += int((first == second).sum())
+    return ranks_of(mesh).sum(count)
 
 
-def count_duplicate_cells(mesh: Mesh) -> int:
-    return mesh.n_cells - faces_of(mesh, mesh.n_manifold_dims + 1).layout.total
+def count_duplicate_cells(mesh: SimplexMesh) -> int:
+    return mesh.n_cells - ranks_of(mesh).sum(
+        is_leader(cell_leaders(mesh)[0], cell_layout(mesh).start).sum()
+    )
 
 
-def count_isolated_points(mesh: Mesh) -> int:
+def count_isolated_points(mesh: SimplexMesh) -> int:
     """The points that no cell uses. A point cloud has none: its points are all that it has."""
     if mesh.n_manifold_dims == 0:
         return 0
-    return mesh.n_points - mesh._group.sum(marked(star_of(mesh).points).sum())
+    return mesh.n_points - ranks_of(mesh).sum(star_of(mesh).points.marked().sum())
 
 
-def _euler_characteristic(mesh: Mesh) -> int:
+def _euler_characteristic(mesh: SimplexMesh) -> int:
     d = mesh.n_manifold_dims
     if d == 0:
         return mesh.n_points
-    if mesh._group.any(has_repeat(unwrap(mesh.cells)).any()):
-        bare = mesh.replace(point_data={}, cell_data={})
-        mesh = bare.slice_cells(map_rows(lambda cells: ~has_repeat(cells), mesh.cells))
+    if ranks_of(mesh).any(has_repeat(unwrap(mesh.cells)).any()):
+        mesh = slice_cells(bare(mesh), map_rows(lambda cells: ~has_repeat(cells), mesh.cells))
     faces = (faces_of(mesh, width).layout.total for width in range(2, d + 1))
     counts = [mesh.n_points - count_isolated_points(mesh), *faces, mesh.n_cells]
     return sum(counts[::2]) - sum(counts[1::2])
 
 
-def topology_summary(mesh: Mesh) -> TopologySummary:
+def topology_summary(mesh: SimplexMesh) -> TopologySummary:
     """Count the boundary, the topological faults and the pieces. Only rows on seams are sent."""
     return TopologySummary(
         n_boundary_facets=count_facets(mesh, 1, 1),

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
 
 import torch
 
-from meshdp.boundaries._manifold import pinched_points
-from meshdp.geometry._simplex import signed_measure
-from meshdp.repair._degenerate import degenerate_cells
-from meshdp.repair._equal import is_own_lowest
-from meshdp.repair._weld import lowest_equal
-from meshdp.sharded._placement import unwrap
+from meshdp.core.cells import (
+    SimplexMesh,
+    corner_halo,
+    local_points,
+    point_layout,
+    ranks_of,
+    signed_measure,
+)
+from meshdp.core.rows import is_leader, leaders
+from meshdp.core.tensor import unwrap
+from meshdp.core.topology import pinched_points
+from meshdp.geometry import degenerate_cells
 from meshdp.validation._topology import (
     count_duplicate_cells,
     count_facets,
     count_isolated_points,
     count_misoriented_facets,
 )
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _CHUNK = 1 << 15
 
@@ -76,30 +78,30 @@ class ValidationReport:
         return "\n".join(faults) or "no faults"
 
 
-def _count_inverted(mesh: Mesh, is_flat: torch.Tensor) -> int:
+def _count_inverted(mesh: SimplexMesh, flat: torch.Tensor) -> int:
     if mesh.codimension != 0:
         return 0
-    points, cells = mesh._halo.gather(mesh.points), mesh._halo.local_index
+    points, cells = local_points(mesh), corner_halo(mesh).index
     signs = [signed_measure(points[part].double()) < 0 for part in cells.split(_CHUNK)]
-    return mesh._group.sum((torch.cat(signs) & ~is_flat).sum())
+    return ranks_of(mesh).sum((torch.cat(signs) & ~flat).sum())
 
 
 @torch.no_grad()
-def validate(mesh: Mesh) -> ValidationReport:
+def validate(mesh: SimplexMesh) -> ValidationReport:
     """Count the mesh's faults. The report is the same on every rank.
 
     `meshdp.repair` mends most kinds. Self-intersections are not looked for. The search for
     duplicate points sends every point once; the other checks send only rows on seams.
     """
-    group, is_flat = mesh._group, degenerate_cells(mesh)
-    is_copy = ~is_own_lowest(lowest_equal(mesh.points), mesh._point_layout.start)
+    group, flat = ranks_of(mesh), degenerate_cells(mesh)
+    is_copy = ~is_leader(leaders(unwrap(mesh.points), point_layout(mesh)), point_layout(mesh).start)
     return ValidationReport(
         n_nonfinite_points=group.sum((~unwrap(mesh.points).isfinite()).any(1).sum()),
         n_duplicate_points=group.sum(is_copy.sum()),
         n_isolated_points=count_isolated_points(mesh),
-        n_degenerate_cells=group.sum(is_flat.sum()),
+        n_degenerate_cells=group.sum(flat.sum()),
         n_duplicate_cells=count_duplicate_cells(mesh),
-        n_inverted_cells=_count_inverted(mesh, is_flat),
+        n_inverted_cells=_count_inverted(mesh, flat),
         n_nonmanifold_facets=count_facets(mesh, 3),
         n_nonmanifold_points=group.sum(pinched_points(mesh).sum()),
         n_misoriented_facets=count_misoriented_facets(mesh),

@@ -2,5 +2,6 @@
 
 from meshdp.visualization._draw import draw
 from meshdp.visualization._picture import Picture
+from meshdp.visualization._picture import check_output as check_output
 
 __all__ = ["Picture", "draw"]

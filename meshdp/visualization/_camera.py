@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
+from meshdp.core.cells import in_3d
+from meshdp.core.comm import Group
+from meshdp.core.rows import bounds
 from meshdp.errors import MeshValueError
-from meshdp.geometry._simplex import in_3d
-from meshdp.sharded._bounds import bounds
 
 Direction = str | Sequence[float] | Tensor
 

@@ -5,20 +5,26 @@ from __future__ import annotations
 import colorsys
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
+from meshdp.core.cells import (
+    Field,
+    SimplexMesh,
+    as_path,
+    cell_layout,
+    corner_halo,
+    point_layout,
+    ranks_of,
+    resolve_field,
+)
+from meshdp.core.comm import Group
+from meshdp.core.rows import bounds
+from meshdp.core.tensor import unwrap, wrap_local
 from meshdp.errors import MeshIndexError, MeshValueError
-from meshdp.fields._access import Field, as_path, resolve_field
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._placement import unwrap, wrap_local
 from meshdp.visualization._picture import Color, Colorbar
-
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
 
 _PLAIN, _NOT_FINITE, _HALO = (0.55, 0.7, 0.86), (1.0, 0.0, 1.0), (0.85, 0.05, 0.1)
 _SHADES = 256
@@ -42,7 +48,7 @@ class Coloring(NamedTuple):
         return self.table[values]
 
 
-def _table(colors: Sequence[Sequence[float]], mesh: Mesh) -> Tensor:
+def _table(colors: Sequence[Sequence[float]], mesh: SimplexMesh) -> Tensor:
     return torch.tensor(colors, dtype=torch.float64, device=mesh.device)
 
 
@@ -53,13 +59,13 @@ def _palette(n: int) -> list[Color]:
     return [colorsys.hsv_to_rgb(hue, *tones[k // 5 % 3]) for k, hue in enumerate(hues)]
 
 
-def is_cloud(mesh: Mesh) -> bool:
+def is_cloud(mesh: SimplexMesh) -> bool:
     """Whether the points are drawn, for want of cells."""
     return mesh.n_cells == 0
 
 
-def plain(mesh: Mesh) -> Coloring:
-    layout = mesh._point_layout if is_cloud(mesh) else mesh._cell_layout
+def plain(mesh: SimplexMesh) -> Coloring:
+    layout = point_layout(mesh) if is_cloud(mesh) else cell_layout(mesh)
     zero = torch.zeros((), dtype=torch.int64, device=mesh.device)
     return Coloring(zero.expand(layout.n_local), _table([_PLAIN], mesh))
 
@@ -87,7 +93,7 @@ def _limits(values: Tensor, group: Group, vmin: float | None, vmax: float | None
 
 
 def by_field(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field,
     data_source: str | None,
     component: int | None,
@@ -102,22 +108,22 @@ def by_field(
     values, source = resolve_field(mesh, field, "points" if is_cloud(mesh) else data_source)
     name = "field" if isinstance(field, Tensor) else "/".join(as_path(field))
     scalars, label = _scalars(unwrap(values).detach(), name, component)
-    low, high = _limits(scalars, mesh._group, vmin, vmax)
+    low, high = _limits(scalars, ranks_of(mesh), vmin, vmax)
     shades = (scalars - low) / (high - low) * _SHADES
     on_points = source == "points" and not is_cloud(mesh)
     colors = colormaps[cmap]([(k + 0.5) / _SHADES for k in range(_SHADES)])[:, :3].tolist()
     return Coloring(
-        mesh._halo._spread(shades) if on_points else shades,
+        corner_halo(mesh).gather(shades) if on_points else shades,
         _table([*colors, _NOT_FINITE], mesh),
         on_points,
         Colorbar(label, cmap, low, high),
-        [("not finite", _NOT_FINITE)] * mesh._group.any(~scalars.isfinite().all()),
+        [("not finite", _NOT_FINITE)] * ranks_of(mesh).any(~scalars.isfinite().all()),
     )
 
 
-def by_patch(mesh: Mesh) -> Coloring:
+def by_patch(mesh: SimplexMesh) -> Coloring:
     ids = unwrap(resolve_field(mesh, "patch_id", "cells")[0]).long().flatten()
-    used = sorted(set().union(*mesh._group.all_gather_objects(ids.unique().tolist())))
+    used = sorted(set().union(*ranks_of(mesh).all_gather_objects(ids.unique().tolist())))
     names, colors = dict(enumerate(mesh.patch_names)), _palette(len(used))
     legend = [(names.get(k, f"patch {k}"), color) for k, color in zip(used, colors)]
     values = torch.bucketize(ids, ids.new_tensor(used))
@@ -128,16 +134,16 @@ def _owners(ids: Tensor, sizes: Sequence[int]) -> Tensor:
     return torch.bucketize(ids.contiguous(), ids.new_tensor(sizes).cumsum(0), right=True)
 
 
-def _split(mesh: Mesh, parts: int | None) -> list[Sequence[int]]:
+def _split(mesh: SimplexMesh, parts: int | None) -> list[Sequence[int]]:
     """The points and the cells of each rank, or of each of `parts` even shards."""
     if parts is None:
-        return [mesh._point_layout.sizes, mesh._cell_layout.sizes]
+        return [point_layout(mesh).sizes, cell_layout(mesh).sizes]
     totals = mesh.n_points, mesh.n_cells
     return [[n // parts + (k < n % parts) for k in range(parts)] for n in totals]
 
 
-def by_partition(mesh: Mesh, parts: int | None) -> Coloring:
-    layout = mesh._point_layout if is_cloud(mesh) else mesh._cell_layout
+def by_partition(mesh: SimplexMesh, parts: int | None) -> Coloring:
+    layout = point_layout(mesh) if is_cloud(mesh) else cell_layout(mesh)
     sizes, rows = (
         (_split(mesh, parts)[1], "cells") if mesh.n_cells else (_split(mesh, parts)[0], "points")
     )
@@ -146,7 +152,7 @@ def by_partition(mesh: Mesh, parts: int | None) -> Coloring:
     return Coloring(_owners(layout.ids(mesh.device), sizes), _table(colors, mesh), legend=legend)
 
 
-def by_halo(mesh: Mesh, parts: int | None) -> Coloring:
+def by_halo(mesh: SimplexMesh, parts: int | None) -> Coloring:
     """The partition, paled, with the cells that use another rank's points picked out."""
     partition, (point_sizes, _) = by_partition(mesh, parts), _split(mesh, parts)
     if is_cloud(mesh):
@@ -154,7 +160,7 @@ def by_halo(mesh: Mesh, parts: int | None) -> Coloring:
     cells, rank = unwrap(mesh.cells), partition.values[:, None]
     is_ghost = _owners(cells, point_sizes) != rank
     needs = (cells * len(point_sizes) + rank)[is_ghost].unique()
-    n_ghosts = len(wrap_local(needs, mesh._group).unique())
+    n_ghosts = len(wrap_local(needs, ranks_of(mesh)).unique())
     pale = (0.5 + 0.5 * partition.table).tolist()
     legend = [(name, tuple(color)) for (name, _), color in zip(partition.legend, pale)]
     return Coloring(

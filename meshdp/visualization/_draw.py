@@ -5,30 +5,28 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp._arguments import checked_count, require_choice
+from meshdp.core import checked_count, require_choice
+from meshdp.core.cells import Field, SimplexMesh, corner_halo, in_3d, ranks_of
+from meshdp.core.rows import bounds
+from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
-from meshdp.fields._access import Field
-from meshdp.geometry._simplex import in_3d
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._placement import unwrap
 from meshdp.visualization import _coloring
 from meshdp.visualization._camera import Camera, Direction, direction, vector, view_axes
 from meshdp.visualization._picture import Picture, check_output
 from meshdp.visualization._raster import rasterize
 
-if TYPE_CHECKING:
-    from meshdp.mesh import Mesh
-
 _COLOR_BY = ("partition", "halo", "patches")
 _SIZES = 16, 4096
 
 
-def _check(mesh: Mesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: float) -> None:
+def _check(
+    mesh: SimplexMesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: float
+) -> None:
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(f"can't draw {mesh.n_spatial_dims} dimensions: project to 3 first")
     require_choice(color_by, "color_by", (None, *_COLOR_BY))
@@ -41,20 +39,20 @@ def _check(mesh: Mesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: f
     checked_count(size, "size, in pixels,", *_SIZES)
     if not 0 < zoom < math.inf:
         raise MeshValueError(f"zoom must be positive, got {zoom}")
-    if lost := mesh._group.sum((~unwrap(mesh.points).isfinite().all(1)).sum()):
+    if lost := ranks_of(mesh).sum((~unwrap(mesh.points).isfinite().all(1)).sum()):
         raise MeshValueError(f"can't draw the mesh: {lost:,} of its points are not finite")
 
 
-def _simplices(mesh: Mesh) -> tuple[Tensor, Tensor]:
+def _simplices(mesh: SimplexMesh) -> tuple[Tensor, Tensor]:
     """This rank's points with their ghosts, and the cells to draw."""
     points = in_3d(unwrap(mesh.points.detach()).double())
     if _coloring.is_cloud(mesh):
         return points, torch.arange(len(points), device=points.device)[:, None]
-    return mesh._halo._spread(points), mesh._halo.local_index
+    return corner_halo(mesh).gather(points), corner_halo(mesh).index
 
 
 def draw(
-    mesh: Mesh,
+    mesh: SimplexMesh,
     field: Field | None = None,
     *,
     data_source: str | None = None,
@@ -117,13 +115,12 @@ def draw(
     The mesh is not gathered. Each rank draws its own cells, after an exchange of ghost points, and
     one reduction of 32 bytes a pixel keeps the nearest. Ties go to the lowest cell.
     """
-    group, device = mesh._group, mesh.device
+    group, device = ranks_of(mesh), mesh.device
     _check(mesh, field, color_by, parts, size, zoom)
     axes = view_axes(view, up, mesh.n_spatial_dims, device)
     focus = None if center is None else vector("center", center, device)
-    with group.agreed():
-        if path is not None and group.rank == 0:
-            check_output(path, overwrite)
+    if path is not None:
+        group.once(lambda: check_output(path, overwrite))
 
     if field is not None:
         coloring = _coloring.by_field(mesh, field, data_source, component, cmap, vmin, vmax)
@@ -167,6 +164,6 @@ def draw(
     with group.agreed():
         if ax is not None:
             picture.plot(ax)
-        if path is not None and group.rank == 0:
-            picture.save(path, overwrite=overwrite)
+    if path is not None:
+        group.once(lambda: picture.save(path, overwrite=overwrite))
     return picture

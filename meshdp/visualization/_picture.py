@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshValueError
-from meshdp.storage._files import os_errors, write_whole
+from meshdp.core.files import check_target, write_whole
+from meshdp.errors import MeshValueError
 
 Color = tuple[float, ...]
 
@@ -35,10 +35,7 @@ def check_output(path: str | os.PathLike, overwrite: bool) -> Path:
     path = Path(path)
     if path.suffix[1:].lower() not in _FORMATS:
         raise MeshValueError(f"{path}: a picture's name must end in .{', .'.join(_FORMATS)}")
-    if not path.parent.is_dir():
-        raise MeshFileNotFoundError(f"{path}: the folder {path.parent} doesn't exist")
-    if os.path.lexists(path) and not overwrite:
-        raise MeshFileExistsError(f"{path} exists: pass overwrite=True to replace it")
+    check_target(path, overwrite)
     return path
 
 
@@ -116,5 +113,4 @@ class Picture:
         """
         path = check_output(path, overwrite)
         data = self._encoded(path.suffix[1:].lower())
-        with os_errors("write", path):
-            write_whole(path, data)
+        write_whole(path, data, overwrite)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from meshdp.comm._group import Group
-from meshdp.kernels._launch import launch_scatter, load
+from meshdp.core.comm import Group
+from meshdp.core.kernels import launch_scatter, load
 from meshdp.visualization._camera import Camera
 
 # A pixel is one int64, whose high bits are its depth. Below them is the face that covers it, and
@@ -75,8 +75,8 @@ def rasterize(
             weights, brightness = _on_strokes(corners, radius)
         color = (paint(face >> 2, ids, weights) * brightness[:, None]).clamp(0, 1)
         packed = ((255 * color).round().long() << shifts).sum(1)
-        pixels[covered] = depth << FACE_BITS | group.rank << 24 | packed
-    pixels = group.all_reduce(pixels, "min").view(height, width)
+        pixels[covered] = depth << FACE_BITS | packed
+    pixels = group.least(pixels, 24).view(height, width)
 
     def summed(x: Tensor) -> Tensor:
         return x[::2, ::2] + x[::2, 1::2] + x[1::2, ::2] + x[1::2, 1::2]

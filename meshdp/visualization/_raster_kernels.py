@@ -5,7 +5,7 @@ Points are in pixels, with pixel centres at integers and z growing away from the
 
 import warp as wp
 
-from meshdp.kernels._dialect import DoubleVectors, Longs2, kernel
+from meshdp.core.kernels.dialect import DoubleVectors, Longs2, kernel
 from meshdp.visualization._raster import FACE_BITS
 
 SHIFT = wp.constant(wp.int64(FACE_BITS))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, MeshError, primitives
-from meshdp.calculus import _stencil
+from meshdp.core.operators import corners
 from tests.calculus.meshes import (
     F64,
     blob,
@@ -191,7 +191,7 @@ def test_kernels_match_their_formulas_and_ranks_match_dense(mode):
             field = random_normal(len(positions(dense, source)), 2)
             found = mesh.gradient(mode.shard(field), method, kind, source)
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(_stencil, "KERNEL_DTYPES", ())
+                patch.setattr(corners, "KERNEL_DTYPES", ())
                 expected = twin.gradient(field, method, kind, source)
             mode.check(found, expected, 1e-11)
 
@@ -215,7 +215,7 @@ def test_gradients_are_differentiable_in_points_and_fields(mode):
     mesh, field = mode.shard(blob()), mode.leaf(random_normal(42))
     probe, other = mode.shard(random_normal(42, 3, seed=1)), mode.shard(random_normal(42, seed=2))
     (mesh.gradient(field) * probe).sum().backward()
-    mode.check((field.grad * other).sum(), (mesh.gradient(other) * probe).sum())
+    mode.check(mode.full(field.grad * other).sum(), mode.full(mesh.gradient(other) * probe).sum())
 
 
 def test_field_dtypes_and_stale_weights(mode):

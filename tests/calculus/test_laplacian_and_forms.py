@@ -106,7 +106,9 @@ def test_fluxes_through_the_faces_of_tetrahedra(mode):
     mode.check(hodge_star(mesh, outflow, 3), [3.0] * 48)
     # The faces and their dual edges make double pyramids that fill the solid.
     sizes = areas.norm(dim=1)
-    mode.check((hodge_star(mesh, sizes, 2) * sizes).sum() / 3, mesh.cell_areas.sum())
+    mode.check(
+        mode.full(hodge_star(mesh, sizes, 2) * sizes).sum() / 3, mode.full(mesh.cell_areas).sum()
+    )
     corner = mode.shard(Mesh(torch.eye(4, **F64)[:, 1:], [[0, 1, 2, 3]]))
     mode.check(hodge_star(corner, mode.shard(tensor([1] * 4)), 2), [1, 1, 1, -1 / 3])
 

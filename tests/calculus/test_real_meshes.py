@@ -16,7 +16,9 @@ def test_aircraft(mode):
     mesh = meshdp.read(real_mesh(AIRCRAFT), mode.dm, fields=["Pressure_Coefficient"])
     force = surface_forces(mesh, "Pressure_Coefficient").force
     mode.check(force, facts(AIRCRAFT)["force_from_Pressure_Coefficient"], 1e-6)
-    mode.check((mesh.gaussian_curvature_vertices * mesh.point_areas).sum(), 4 * math.pi, 1e-5)
+    mode.check(
+        mode.full(mesh.gaussian_curvature_vertices * mesh.point_areas).sum(), 4 * math.pi, 1e-5
+    )
     # Its trailing edges and slivers must not amplify a slope, or tip it out of the surface.
     slopes = mesh.gradient(mesh.points)
     assert slopes.norm(dim=1).max() < 1 + 1e-5

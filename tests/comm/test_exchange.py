@@ -7,8 +7,7 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 
 import meshdp
-from meshdp.comm._exchange import Pattern, exchange, start_ring_step
-from meshdp.comm._group import DEBUG_VARIABLE, TRANSPORTS, Group
+from meshdp.core.comm import DEBUG_VARIABLE, TRANSPORTS, Group, Pattern, exchange, start_ring_step
 from meshdp.errors import MeshError, RankError
 
 pytestmark = pytest.mark.ranks(2, 3)
@@ -62,7 +61,7 @@ def test_reductions_keep_nan_and_booleans(mode, n):
     x = torch.full((n,), float(mode.rank), device=mode.device)
     x[0] = torch.nan if mode.rank == 1 else 0
     for op, value in (("max", mode.ranks - 1), ("min", 0), ("sum", sum(range(mode.ranks)))):
-        mode.check(mode.group.all_reduce(x, op), [torch.nan] + [value] * (n - 1))
+        mode.check(mode.group.all_reduce(x, op), [torch.nan] + [value] * (n - 1), same_bits=False)
     flags = mode.group.all_reduce(torch.ones(n, dtype=torch.bool, device=mode.device))
     assert flags.view(torch.uint8).unique().tolist() == [1]
 

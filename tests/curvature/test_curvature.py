@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, MeshError, primitives
+from meshdp.core.tensor import total
 from tests.calculus.meshes import (
     F64,
     blob,
@@ -22,7 +23,7 @@ from tests.harness.shapes import mesh_of, shuffled, square, tetrahedron_surface
 
 
 def total_curvature(mesh):
-    return (mesh.gaussian_curvature_vertices * mesh.point_areas).sum()
+    return total(mesh.gaussian_curvature_vertices * mesh.point_areas)
 
 
 def test_curvatures_match_libigl(mode):

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, Subset
 
 import meshdp
 from meshdp import MeshError
-from meshdp.comm._group import Group
+from meshdp.core.comm import Group
 from meshdp.datapipes import (
     MeshDataset,
     MeshLoader,

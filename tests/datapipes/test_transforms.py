@@ -122,7 +122,7 @@ def test_normalize_fits_saves_and_inverts(mode, tmp_path):
     mode.check(dp.NormalizeMeshFields("c").fit(constant)(constant).point_data["c"], [0.0] * 9)
     infinite = mesh.with_data({"x": 1 / mesh.points})
     for call, words in [
-        (lambda: pooled.save(tmp_path / "statistics.json"), "already exists"),
+        (lambda: pooled.save(tmp_path / "statistics.json"), "exists; pass overwrite=True"),
         (lambda: dp.NormalizeMeshFields.load(next(dataset.paths[0].glob("*.json"))), "no saved"),
         (lambda: dp.NormalizeMeshFields("pp").fit(mesh), "no field 'pp'"),
         (lambda: dp.NormalizeMeshFields("number").fit(mesh), "not float"),

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives
-from meshdp.geometry import _simplex
+from meshdp.core.cells import simplex
 from tests.harness.shapes import (
     TETRAHEDRON_AREA,
     mesh_of,
@@ -32,7 +32,7 @@ def test_a_tetrahedron_at_any_scale(mode, dtype):
         mode.check(mesh.cell_areas / scale**2, [3, 4, 6, math.sqrt(61)])
         mode.check(mesh.cell_normals, [[0, 0, -1], [0, -1, 0], [-1, 0, 0], slope])
         mode.check(mesh.cell_centroids[3] / scale, [2 / 3, 1, 4 / 3])
-        mode.check(mesh.point_areas.sum(), TETRAHEDRON_AREA * scale**2)
+        mode.check(mode.full(mesh.point_areas).sum(), TETRAHEDRON_AREA * scale**2)
         mode.check(mesh.enclosed_volume, 4 * scale**3)
         mode.check(mesh.compute_point_normals("angle")[0], [-(3**-0.5)] * 3)
         mode.check(mesh.replace(cells=[[0, 2, 1, 3]]).cell_areas, [4 * scale**3])
@@ -112,15 +112,15 @@ def test_kernels_match_their_formulas_to_second_order(mode, shape):
     x, leaf = dense.points.requires_grad_(), mesh.points.requires_grad_()
     corners = x[dense.cells]
     cases = [
-        (lambda m: m.cell_areas, _simplex.measure(corners)),
+        (lambda m: m.cell_areas, simplex.measure(corners)),
         (lambda m: m.cell_centroids, corners.mean(1)),
-        (lambda m: m.point_areas, summed(_simplex.corner_areas(corners), dense)),
+        (lambda m: m.point_areas, summed(simplex.corner_areas(corners), dense)),
     ]
     if shape == "triangles":
-        cases.append((lambda m: m.cell_normals, _simplex.normal(corners)))
+        cases.append((lambda m: m.cell_normals, simplex.normal(corners)))
         for name, flags in WEIGHTINGS.items():
-            sums = summed(_simplex.corner_normals(corners, *flags), dense)
-            cases.append((lambda m, name=name: m.compute_point_normals(name), _simplex.unit(sums)))
+            sums = summed(simplex.corner_normals(corners, *flags), dense)
+            cases.append((lambda m, name=name: m.compute_point_normals(name), simplex.unit(sums)))
     for quantity, expected in cases:
         mode.check(quantity(single), expected)
         results = []

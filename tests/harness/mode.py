@@ -5,8 +5,9 @@ from contextlib import contextmanager
 import torch
 
 import meshdp
-from meshdp.comm._group import group_of
+from meshdp.core.comm import group_of
 from meshdp.sharded import ShardTensor, shard_tensor
+from tests.harness.bits import Bits
 
 _TOLERANCE = {torch.float64: 1e-12, torch.complex128: 1e-12, torch.float32: 1e-5}
 _THREE_WAY_SHARES = ((0.6, 0, 0.4), (0, 0.3, 0.7), (0.2, 0.5, 0.3), (0.65, 0.35, 0))
@@ -19,6 +20,7 @@ class Mode:
         self.dm, self.group = dm, group_of(dm)
         self.rank, self.ranks = self.group.rank, self.group.size
         self.device = torch.device(device) if dm is None else self.group.device
+        self.bits = Bits()
 
     def sizes(self, n, variant=0):
         """Shard sizes for n rows. On 3 ranks they are uneven, and mostly one is empty."""
@@ -53,9 +55,14 @@ class Mode:
             return (x.full_tensor() if isinstance(x, ShardTensor) else x).cpu()
         return x.gather().to("cpu")
 
-    def check(self, actual, expected, tolerance=None, scale=None):
-        """Integers must be equal, floats within `tolerance` of the field's size (or `scale`)."""
+    def check(self, actual, expected, tolerance=None, scale=None, *, same_bits=True):
+        """Integers must be equal, floats within `tolerance` of the field's size (or `scale`).
+
+        `actual` must also have the same bits in every mode, unless `same_bits` is False.
+        """
         actual = self.full(torch.as_tensor(actual)).detach()
+        if same_bits and self.device.type == "cpu":
+            self.bits.record(actual)
         if not isinstance(expected, torch.Tensor):
             wide = torch.float64 if actual.is_floating_point() else None
             expected = torch.as_tensor(expected, dtype=wide)
@@ -73,7 +80,7 @@ class Mode:
             actual.to(wide), expected.to(wide), rtol=0, atol=allowed, equal_nan=True
         )
 
-    def check_mesh(self, actual, expected, tolerance=None):
+    def check_mesh(self, actual, expected, tolerance=None, *, same_bits=True):
         """Two meshes must agree row for row, in keys, dtypes and patch names too."""
         actual, expected = self.full(actual), self.full(expected)
         assert actual.patch_names == expected.patch_names
@@ -84,7 +91,7 @@ class Mode:
             pairs += [(ours[key], theirs[key]) for key in ours.keys(True, True)]
         for a, b in pairs:
             assert a.dtype == b.dtype
-            self.check(a, b, tolerance)
+            self.check(a, b, tolerance, same_bits=same_bits)
 
     def once(self, fn):
         """Run `fn` on rank 0, as to write a file, while the others wait. All get its result."""

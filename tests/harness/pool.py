@@ -50,7 +50,7 @@ def _serve(pipe, folder, rank, ranks, device, environment):
     with open(f"{folder}/stack-{rank}", "w") as stack:
         faulthandler.enable(stack, all_threads=False)
         faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
-        mode = Mode(meshdp.init(device=device), device)
+        dm = meshdp.init(device=device)
         while True:
             try:
                 module, path, name, arguments = pipe.recv()
@@ -59,8 +59,8 @@ def _serve(pipe, folder, rank, ranks, device, environment):
             try:
                 body = getattr(_load(module, path), name)
                 torch.manual_seed(0)
-                body(mode=mode, **cloudpickle.loads(arguments))
-                pipe.send(("passed", ""))
+                body(mode=(mode := Mode(dm, device)), **cloudpickle.loads(arguments))
+                pipe.send(("passed", mode.bits))
             except pytest.skip.Exception as skip:
                 pipe.send(("skipped", str(skip)))
             except BaseException:
@@ -92,7 +92,7 @@ class Pool:
         self.processes = []
 
     def run(self, body, arguments, timeout):
-        """Run a test body on all ranks, and fail if any fails, dies or hangs."""
+        """Run a test body on all ranks, and fail if any fails, dies or hangs. Gives its `Bits`."""
         if not self.processes:
             self._start()
         path = sys.modules[body.__module__].__file__
@@ -109,10 +109,11 @@ class Pool:
         if kinds != {"passed"}:
             self.stop()
             reports = {}
-            for rank, outcome in enumerate(outcomes):
-                reports.setdefault(outcome, []).append(rank)
+            for rank, (kind, text) in enumerate(outcomes):
+                reports.setdefault((kind, "" if kind == "passed" else text), []).append(rank)
             lines = [f"ranks {ranks} {kind}\n{text}" for (kind, text), ranks in reports.items()]
             pytest.fail("\n".join(lines), pytrace=False)
+        return outcomes[0][1]
 
     def _collect(self, deadline):
         outcomes = {}

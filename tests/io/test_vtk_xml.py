@@ -118,10 +118,10 @@ def test_fields_dtype_and_describe(mode, tmp_path):
 
 @pytest.mark.parametrize("variant", [("raw", "None"), ("inline", "None"), ("base64", "ZLib")])
 def test_a_rank_reads_only_its_rows(mode, tmp_path, variant):
-    from meshdp.io import _xml_bytes, _xml_scan
+    from meshdp.io._vtk_xml import payload, scanning
 
     path = mode.once(lambda: save(surface(120), tmp_path / "a.vtp", *variant, block=4096))
-    counts, read_at = [], _xml_bytes.read_at
+    counts, read_at = [], payload.read_at
 
     def counted(file, start, n):
         counts.append(n)
@@ -133,8 +133,8 @@ def test_a_rank_reads_only_its_rows(mode, tmp_path, variant):
         return sum(counts) / path.stat().st_size
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_xml_bytes, "read_at", counted)
-        patch.setattr(_xml_scan, "read_at", counted)
+        patch.setattr(payload, "read_at", counted)
+        patch.setattr(scanning, "read_at", counted)
         whole = share(lambda: meshdp.read(path, mode.dm))
         assert 0.8 / mode.ranks < whole < 1 / mode.ranks + 0.08
         assert share(lambda: meshdp.read(path, mode.dm, fields=[])) < 0.85 * whole

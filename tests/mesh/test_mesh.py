@@ -9,6 +9,7 @@ import torch
 
 import meshdp
 from meshdp import Mesh, MeshError, ShardTensor, primitives
+from meshdp.core.cells import corner_halo, point_layout
 from tests.harness import real_mesh
 from tests.harness.shapes import TETRAHEDRON_AREA, shuffled, square, tetrahedron_surface
 
@@ -47,7 +48,7 @@ def test_fields_survive_every_move(mode):
         copy.deepcopy(mesh),
     ):
         mode.check_mesh(twin, dense)
-    assert mesh.rebalance()._point_layout.sizes == (42 // mode.ranks,) * mode.ranks
+    assert point_layout(mesh.rebalance()).sizes == (42 // mode.ranks,) * mode.ranks
     only_first = mesh.gather(dst=0)
     assert only_first.n_cells == 80 if mode.rank == 0 else only_first is None
     single = mesh.to(torch.float32)
@@ -107,7 +108,9 @@ def test_bad_input_raises_on_every_rank(mode):
 def test_building_from_pieces(mode):
     pieces = [square(point_data={"r": [r] * 4}).translate([r, 0, 0]) for r in range(mode.ranks)]
     pieces[1] = pieces[1].slice_points([])
-    mode.check_mesh(Mesh.from_local(pieces[mode.rank], mode.dm), Mesh.merge(pieces))
+    mode.check_mesh(
+        Mesh.from_local(pieces[mode.rank], mode.dm), Mesh.merge(pieces), same_bits=False
+    )
     with pytest.raises(ValueError, match=r"disagree on point_data\['0'\]"):
         Mesh.from_local(square(point_data={str(mode.rank): [0] * 4}), mode.dm)
     with pytest.raises(ValueError, match="disagree on points"):
@@ -120,7 +123,7 @@ def test_building_from_pieces(mode):
 def test_the_cache_is_never_stale(mode):
     mesh = mode.shard(tetrahedron_surface())
     assert mesh.cell_areas is mesh.cell_areas is mesh.with_data(cell_data={}).cell_areas
-    assert mesh._halo is mesh.scale(2)._halo
+    assert corner_halo(mesh) is corner_halo(mesh.scale(2))
 
     def check_area(factor):
         mode.check(mesh.cell_areas.sum(), factor * TETRAHEDRON_AREA)

@@ -2,9 +2,10 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives
+from meshdp.core.cells import point_layout
+from meshdp.core.tensor import layout_of
 from meshdp.errors import MeshIndexError, MeshMemoryError, MeshTypeError, MeshValueError
 from meshdp.neighbors import Adjacency, connected_components, k_ring
-from meshdp.sharded._placement import layout_of
 from tests.harness.shapes import shuffled, square
 from tests.neighbors.oracle import fan, neighbours, random_complex, users
 
@@ -30,7 +31,7 @@ def test_csr_layout_with_empty_ranks(mode):
     mode.check(adjacency.indices, [1, 2, 3, 0, 2, 0, 1, 3, 0, 2])
     mode.check(adjacency.counts, [3, 2, 3, 2])
     mode.check(adjacency.expand_to_pairs()[0], [0, 0, 0, 1, 1, 2, 2, 2, 3, 3])
-    sizes = mesh._point_layout.sizes
+    sizes = point_layout(mesh).sizes
     assert layout_of(adjacency.counts).sizes == sizes
     assert layout_of(adjacency.offsets).sizes == (*sizes[:-1], sizes[-1] + 1)
     assert (len(adjacency), adjacency.n_total_neighbors) == (4, 10)

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import meshdp
+from meshdp.core.cells import cell_layout, ranks_of
+from meshdp.core.rows import Layout, components
+from meshdp.core.tensor import unwrap, wrap, wrap_local
+from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError
 from meshdp.neighbors import connected_components
-from meshdp.neighbors._components import components
-from meshdp.neighbors._faces import faces_of
-from meshdp.sharded._layout import Layout
-from meshdp.sharded._placement import unwrap, wrap, wrap_local
 from tests.harness.shapes import shuffled, square, tetrahedron_surface
 from tests.neighbors.oracle import random_complex, scipy_labels, strip, users
 
@@ -22,14 +22,19 @@ def test_faces_match_brute_force(mode):
             faces, expected = faces_of(mesh, width), users(dense, width, proper=False)
             ids = {face: i for i, face in enumerate(expected)}
             mode.check(wrap(faces.vertices, faces.layout), list(expected))
-            mode.check(wrap(faces.counts, faces.layout), [len(c) for c in expected.values()])
-            mode.check(wrap(faces.is_proper, faces.layout), [len(set(f)) == width for f in ids])
+            mode.check(wrap(faces.sides.sizes, faces.layout), [len(c) for c in expected.values()])
             mode.check(
-                wrap_local(faces.star.cells.global_ids[faces.use_cells], mesh._group),
+                wrap(faces.is_proper(torch.arange(len(faces.sides))), faces.layout),
+                [len(set(f)) == width for f in ids],
+            )
+            mode.check(
+                wrap_local(
+                    faces.star.cells.global_ids[faces.cells_of(faces.sides.values)], ranks_of(mesh)
+                ),
                 [cell for cells in expected.values() for cell in cells],
             )
             mode.check(
-                wrap(faces.cell_faces, mesh._cell_layout),
+                wrap(faces.cell_faces, cell_layout(mesh)),
                 [
                     [ids[tuple(sorted(f))] for f in combinations(c, width)]
                     for c in dense.cells.tolist()
@@ -42,11 +47,11 @@ def test_faces_match_brute_force(mode):
 
 def test_consistent_cells_give_a_facet_opposite_signs(mode):
     mesh = mode.shard(square())
-    mode.check(wrap(faces_of(mesh, 2).cell_signs, mesh._cell_layout), [[1, -1, 1], [1, -1, 1]])
+    mode.check(wrap(faces_of(mesh, 2).cell_signs, cell_layout(mesh)), [[1, -1, 1], [1, -1, 1]])
     faces = faces_of(mode.shard(shuffled(tetrahedron_surface())), 2)
-    mode.check(wrap(faces.use_signs.view(-1, 2).prod(1), faces.layout), [-1] * 6)
+    mode.check(wrap(faces.signs_of(faces.sides.values).view(-1, 2).prod(1), faces.layout), [-1] * 6)
     solid = mode.shard(square().replace(cells=[[0, 1, 2, 3]]))
-    mode.check(wrap(faces_of(solid, 3).cell_signs, solid._cell_layout), [[-1, 1, -1, 1]])
+    mode.check(wrap(faces_of(solid, 3).cell_signs, cell_layout(solid)), [[-1, 1, -1, 1]])
 
 
 def test_components_and_parity_match_scipy(mode):

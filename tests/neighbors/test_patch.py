@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from meshdp import primitives
+from meshdp.core.cells import cell_layout, point_layout
+from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.sharded._placement import unwrap
 from tests.harness.shapes import random_normal, shuffled, square, tetrahedron_surface
 
 
@@ -19,7 +20,7 @@ def test_each_ring_adds_the_cells_that_touch_the_patch(mode):
     for dense in (grid, shuffled(grid)):
         dense.cell_data["a", "b"] = torch.arange(dense.n_cells)
         mesh = mode.shard(dense)
-        own_points, own_cells = mesh._point_layout.ids("cpu"), mesh._cell_layout.ids("cpu")
+        own_points, own_cells = point_layout(mesh).ids("cpu"), cell_layout(mesh).ids("cpu")
         cells = own_cells
         for rings in range(3):
             points = torch.cat([own_points, dense.cells[cells].flatten()]).unique()
@@ -49,8 +50,8 @@ def test_serial_code_gives_dense_values_and_gradients(mode):
         result = patch.owned(spread_once(local, patch.refresh(y) if rings == 1 else y))
         mode.check(result, expected)
         result.square().sum().backward()
-        mode.check(field.grad, gradients[0])
-        mode.check(shared.grad, gradients[1])
+        mode.check(field.grad, gradients[0], same_bits=False)
+        mode.check(shared.grad, gradients[1], same_bits=False)
     mode.check(patch.owned(local.point_normals), dense.point_normals)
     mode.check(patch.owned(patch.localize(mesh.cell_areas)), dense.cell_areas)
 

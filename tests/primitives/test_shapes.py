@@ -105,7 +105,7 @@ def test_exact_measures(mode):
     ]
     for call, measure, volume in cases:
         mesh = build(mode, *call)
-        mode.check(mesh.cell_areas.sum(), measure)
+        mode.check(mode.full(mesh.cell_areas).sum(), measure)
         if volume:
             mode.check(mesh.enclosed_volume, volume)
     torus = build(mode, "torus", 2, 0.5, 7, 6)
@@ -120,9 +120,9 @@ def test_exact_measures(mode):
 def test_round_shapes_converge(mode):
     sphere, ball = build(mode, "icosphere", 4, 2), build(mode, "tetrahedral_ball", 6, 2)
     mode.check(sphere.points.norm(dim=1), [2.0] * 2562)
-    mode.check(sphere.cell_areas.sum(), 16 * math.pi, 1.3e-3)
+    mode.check(mode.full(sphere.cell_areas).sum(), 16 * math.pi, 1.3e-3)
     assert sphere.cell_areas.max() / sphere.cell_areas.min() < 1.31
-    mode.check(ball.cell_areas.sum(), 32 / 3 * math.pi, 1e-2)
+    mode.check(mode.full(ball.cell_areas).sum(), 32 / 3 * math.pi, 1e-2)
 
 
 def test_ahmed_body(mode):
@@ -140,9 +140,9 @@ def test_ahmed_body(mode):
 def test_stokes_drag_is_a_third_pressure(mode):
     mesh, drag = build(mode, "stokes_sphere", 4, 0.5, 3, 2), 6 * math.pi * 3
     area = mesh.cell_areas[:, None]
-    pressure = -(mesh.cell_data["pressure"][:, None] * mesh.cell_normals * area).sum(0)
+    pressure = -mode.full(mesh.cell_data["pressure"][:, None] * mesh.cell_normals * area).sum(0)
     mode.check(pressure, [drag / 3, 0, 0], 2e-3)
-    mode.check((mesh.cell_data["shear"] * area).sum(0), [2 * drag / 3, 0, 0], 2e-3)
+    mode.check(mode.full(mesh.cell_data["shear"] * area).sum(0), [2 * drag / 3, 0, 0], 2e-3)
     mesh = build(mode, "stokes_sphere", 1, 0.5, 3, 2, data_source="points")
     traction = mesh.point_data["shear"] - mesh.point_data["pressure"][:, None] * mesh.points * 2
     mode.check(traction, [[18.0, 0, 0]] * 42)

@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from meshdp import Mesh
+from meshdp.core.cells import collapse_points, point_layout
+from meshdp.core.rows import leaders
+from meshdp.core.rows.unique import RUN
+from meshdp.core.tensor import unwrap
 from meshdp.repair import merge_points
-from meshdp.repair._equal import RUN
-from meshdp.repair._weld import collapse_points, lowest_equal
 from tests.harness.shapes import mesh_of
 
 
@@ -46,7 +48,7 @@ def test_a_seam_keeps_the_first_pieces_data(mode):
     points = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 0, 0], [1, 1, 0], [0, 1, 0]]
     data = {"a": {"p": torch.arange(6.0)}, "n": torch.arange(6).to(torch.uint16)}
     mesh = mode.shard(mesh_of(points, [[0, 1, 2], [3, 4, 5]], point_data=data))
-    welded, _ = collapse_points(mesh, lowest_equal(mesh.points))
+    welded, _ = collapse_points(mesh, leaders(unwrap(mesh.points), point_layout(mesh)))
     mode.check(welded.cells, [[0, 1, 2], [0, 2, 3]])
     mode.check(welded.point_data["a", "p"], [0, 1, 2, 5])
     mode.check(welded.point_data["n"], [0, 1, 2, 5])

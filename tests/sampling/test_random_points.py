@@ -20,7 +20,7 @@ def test_weights_sum_to_the_area(mode):
     cloud.point_data["weight"].sum().backward(retain_graph=True)
     mode.check(points.grad, dense.points.grad)
     (moved,) = torch.autograd.grad(cloud.points.sum(), points)
-    mode.check(moved.sum(0), [3.0] * 3)
+    mode.check(mode.full(moved).sum(0), [3.0] * 3)
 
 
 def test_samples_are_uniform_and_carry_the_fields(mode):
@@ -57,7 +57,7 @@ def test_more_than_2_to_the_24_cells(mode):
     data = sample_surface(mesh, 100, 0).point_data
     assert (data["source_cell"] == n - 1).sum() == 50
     mode.check(data["source_cell"][:50] * 50 // 2**24, torch.arange(50))
-    mode.check(data["weight"].sum(), 2.0**24)
+    mode.check(mode.full(data["weight"]).sum(), 2.0**24)
 
 
 def test_points_on_cells(mode):

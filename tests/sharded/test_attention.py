@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from meshdp import ShardTensor
+from meshdp.core.tensor import attention as _attention
 from meshdp.errors import UnsupportedOpError
-from meshdp.sharded import _attention
 from tests.harness.shapes import random_normal
 
 pytestmark = pytest.mark.ranks(2, 3)
@@ -37,6 +37,7 @@ def compare(
 
 
 @pytest.mark.parametrize("sharded", ["qkv", "q", "kv", "qv"])
+@pytest.mark.rounds("matrix products")
 def test_matches_dense(mode, sharded):
     budget, _attention._TILE_SCORES["cpu"] = _attention._TILE_SCORES["cpu"], 1  # several tiles
     try:

@@ -53,6 +53,7 @@ WITH_AN_EMPTY_RANK = [30, 0, 12], [25, 0, 55]
 
 @pytest.mark.ranks(0, 3)
 @pytest.mark.parametrize("name", ["message_passing", "aggregation", "geometry", "conversions"])
+@pytest.mark.rounds("compiled code")
 def test_compiled_matches_eager(mode, name):
     torch.compiler.reset()
     fn = globals()[name]
@@ -72,6 +73,7 @@ def test_inductor_keeps_the_exchanges_of_an_empty_rank(mode):
 
 
 @pytest.mark.ranks(0, 3)
+@pytest.mark.rounds("compiled code")
 def test_padded_meshes_share_one_graph(mode):
     torch.compiler.reset()
     counter = CompileCounterWithBackend("aot_eager")

@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from meshdp.sharded._bounds import bounds
-from meshdp.sharded._look_up import _CHUNK, look_up
-from meshdp.sharded._placement import layout_of, unwrap
+from meshdp.core.rows import bounds, look_up
+from meshdp.core.rows.halo import _CHUNK
+from meshdp.core.tensor import layout_of, unwrap
 from tests.harness.shapes import random_normal
 
 

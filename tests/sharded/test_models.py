@@ -31,6 +31,7 @@ def graph(mode, dtype):
 
 
 @pytest.mark.parametrize("how", ["plain", "checkpoint", "reentrant", "autocast"])
+@pytest.mark.rounds("matrix products")
 def test_parameters_get_the_dense_gradient(mode, how):
     dtype = torch.float32 if how == "autocast" else torch.float64
     x, edges = graph(mode, dtype)

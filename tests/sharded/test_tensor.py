@@ -12,8 +12,8 @@ from tensordict import TensorDict
 
 import meshdp
 from meshdp import Halo, MeshError, ShardTensor, reshard_by_destination, shard_tensor
+from meshdp.core.tensor import unwrap
 from meshdp.errors import UnsupportedOpError
-from meshdp.sharded._placement import unwrap
 from tests.harness.shapes import random_normal
 
 sharded_only = pytest.mark.ranks(2, 3)
@@ -49,7 +49,7 @@ def test_local_rows_and_back(mode):
     moved.full_tensor().square().sum().backward()
     assert torch.equal(local.grad, 2 * local)
     for twin in (copy.deepcopy(x.detach()), pickle.loads(pickle.dumps(x.detach()))):
-        mode.check(twin, expected)
+        mode.check(twin, expected, same_bits=False)
 
 
 @sharded_only
@@ -141,7 +141,7 @@ def test_plans_are_shared_by_views_and_dropped_on_a_write(mode):
         ids = cells[:, 0] + 1
         mode.check(x[ids], [3.0] * 4)
         mode.check(x[ids.add_(1)], [4.0] * 4)
-    plan = weakref.ref(next(iter(cells._token.plans.values())))
+    plan = weakref.ref(next(iter(cells._token.plans.values())).halo)
     del cells, view, column
     gc.collect()
     assert plan() is None

@@ -28,12 +28,12 @@ def test_the_tree_is_kept_refitted_and_rebuilt(mode):
     moved = mesh.rotate(0.7, (1, 2, 3))
     for result in (mesh, moved, mesh.replace(points=mesh.points.clone().requires_grad_())):
         refitted = BVH.from_mesh(result)
-        assert refitted is not bvh and refitted._structure is bvh._structure
+        assert refitted is not bvh and refitted._search.structure is bvh._search.structure
         expected, _ = igl_signed_distance(mode.full(result).detach(), queries)
         mode.check(signed_distance_field(result, mode.shard(queries)).distance, expected)
 
     scrambled = mesh.replace(points=mode.shard(random_normal(dense.n_points, 3)))
-    assert mode.group.any(BVH.from_mesh(scrambled)._structure is not bvh._structure)
+    assert mode.group.any(BVH.from_mesh(scrambled)._search.structure is not bvh._search.structure)
     expected, _ = igl_signed_distance(mode.full(scrambled), queries)
     mode.check(closest_points(scrambled, mode.shard(queries)).distance, expected.abs())
 
@@ -42,10 +42,12 @@ def test_queries_travel_in_chunks(mode):
     dense = bumpy_torus(12)
     queries = around(dense, 90)
     mesh, sharded = mode.shard(dense), mode.shard(queries)
-    with mock.patch("meshdp.spatial._ring.CHUNK_VALUES", 16 * 20):
+    with mock.patch("meshdp.core.rows.visits.CHUNK_VALUES", 16 * 20):
         distance, _ = igl_signed_distance(dense, queries)
         mode.check(signed_distance_field(mesh, sharded).distance, distance)
-        mode.check(winding_number(mesh, sharded), igl_winding(dense, queries), 1e-2)
+        mode.check(
+            winding_number(mesh, sharded), igl_winding(dense, queries), 1e-2, same_bits=False
+        )
         rays = intersect_rays(mesh, sharded, -sharded)
         neighbors = knn(mesh.points, sharded, 3)
         lists = radius_search(mesh.points, sharded, 0.4).to_list()

@@ -43,4 +43,10 @@ def test_winding_number_of_an_open_terrain_far_from_the_origin(mode):
     terrain = read_once(mode, "openfoam_terrain_utm.stl.gz")
     queries = around(terrain, 400)
     exact = mode.once(lambda: igl_winding(terrain, queries))
-    mode.check(winding_number(mode.shard(terrain), mode.shard(queries)), exact, 1e-2, scale=1)
+    mode.check(
+        winding_number(mode.shard(terrain), mode.shard(queries)),
+        exact,
+        1e-2,
+        scale=1,
+        same_bits=False,
+    )

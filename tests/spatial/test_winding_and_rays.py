@@ -11,6 +11,7 @@ from tests.spatial.reference import around, bumpy_torus, check_gradients, igl_wi
 F64 = torch.float64
 
 
+@pytest.mark.rounds("the winding number")
 def test_open_surface(mode):
     mesh = mode.shard(tetrahedron_surface().slice_cells(torch.arange(3)))
     queries = mode.shard(torch.tensor([[0.2, 0.2, 0.2], [2, 2, 2], [math.nan, 0, 0]], dtype=F64))
@@ -21,6 +22,7 @@ def test_open_surface(mode):
     mode.check(winding_number(empty, queries), [0, 0, math.nan])
 
 
+@pytest.mark.rounds("the winding number")
 def test_winding_number_keeps_its_tolerance(mode):
     closed = bumpy_torus(64).repartition()
     holed = closed.slice_cells(closed.cell_centroids[:, 0] < 0.9)
@@ -42,6 +44,7 @@ def test_sign_is_refined_near_one_half(mode):
     mode.check(found.distance < 0, inside)
 
 
+@pytest.mark.rounds("the winding number")
 def test_winding_number_of_curves(mode):
     circle, queries = primitives.circle(500, dtype=F64), random_normal(200, 2)
     arc = circle.slice_cells(torch.arange(300))
@@ -113,6 +116,7 @@ def test_ray_gradients(mode):
         check_gradients(mode, fn, mesh.points, *rays)
 
 
+@pytest.mark.rounds("the winding number")
 def test_winding_gradients(mode):
     torus, circle = bumpy_torus(8), primitives.circle(9, dtype=F64)
     for closed in (torus, circle):

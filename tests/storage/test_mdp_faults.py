@@ -6,11 +6,13 @@ import resource
 import signal
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import torch
 
 from meshdp import Mesh, launch
+from meshdp.core.files import OutputKind, Stage
 from meshdp.errors import (
     MeshFileExistsError,
     MeshFileNotFoundError,
@@ -18,7 +20,6 @@ from meshdp.errors import (
     MeshValueError,
     RankError,
 )
-from meshdp.storage._transaction import Transaction
 from tests.harness.shapes import square, tetrahedron_surface
 
 
@@ -81,8 +82,8 @@ def test_a_full_disk_loses_nothing_and_leaves_nothing(mode, tmp_path):
 
 def test_a_second_writer_is_refused(tmp_path):
     square().save(tmp_path / "a.mdp")
-    rival = Transaction(tmp_path / "a.mdp")
-    rival.begin(overwrite=True)
+    rival = Stage(tmp_path / "a.mdp", OutputKind(is_one=Path.exists))
+    rival.open(overwrite=True)
     with pytest.raises(MeshOSError, match="another process"):
         square().save(tmp_path / "a.mdp", overwrite=True)
     rival.close()

@@ -3,6 +3,7 @@
 import os
 import random
 import re
+from unittest import mock
 
 import pytest
 import pyvista
@@ -85,3 +86,10 @@ def test_mutations(tmp_path, capfd, name):
         with pytest.raises(meshdp.MeshError):
             meshdp.read(path)
     assert not [line for line in capfd.readouterr().err.splitlines() if "compiling" not in line]
+
+
+def test_a_fault_of_our_own_is_not_blamed_on_the_file(mode, tmp_path):
+    path = samples.put(mode, tmp_path / "a.obj", samples.OBJ)
+    broken = mock.patch("meshdp.io._surfaces.obj.read", side_effect=ZeroDivisionError("ours"))
+    with broken, pytest.raises(ZeroDivisionError, match="ours"):
+        meshdp.read(path, mode.dm)

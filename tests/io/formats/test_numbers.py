@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from meshdp.errors import MeshFileError
-from meshdp.io._scan import scan_numbers
-from meshdp.io._text import Text
+from meshdp.io._text.lines import Text
+from meshdp.io._text.scanning import scan_numbers
 
 
 def check_floats(words):

@@ -11,7 +11,8 @@ import trimesh
 import meshdp
 from meshdp import Mesh, primitives
 from meshdp.errors import MeshFileError
-from meshdp.io import _ply_body, describe
+from meshdp.io import describe
+from meshdp.io._surfaces import ply_body as _ply_body
 from tests.io.formats.samples import PLY, binary_ply, bytes_read, measure, put, rich_mesh
 
 

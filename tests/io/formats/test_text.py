@@ -7,7 +7,7 @@ import pytest
 
 import meshdp
 from meshdp.errors import MeshFileError
-from meshdp.io import _text
+from meshdp.io._text import lines as _text
 from tests.io.formats import samples
 from tests.io.formats.samples import measure, put
 

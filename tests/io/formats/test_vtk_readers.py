@@ -12,7 +12,7 @@ from vtkmodules.vtkIOParallelXML import vtkXMLPImageDataWriter
 import meshdp
 from meshdp import Mesh, primitives
 from meshdp.errors import MeshFileError
-from meshdp.io import _foreign
+from meshdp.io._vtk import foreign as _foreign
 from tests.io.formats.samples import VTK, measure, put, rich_mesh
 
 

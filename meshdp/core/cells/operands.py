@@ -1,0 +1,122 @@
+"""Finding and checking what a caller gives an algorithm: its mesh, fields and parameters."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.arguments import require_choice
+from meshdp.core.cells.fields import Field, find, key_name, mean_dtype, missing_key
+from meshdp.core.cells.simplex_mesh import SimplexMesh
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import (
+    check_ids,
+    full_tensor,
+    is_sharded,
+    layout_of,
+    place,
+    place_like,
+    row_ids,
+    wrap,
+)
+from meshdp.errors import MeshIndexError, MeshKeyError, MeshTypeError, MeshValueError
+
+
+def resolve_field(
+    mesh: SimplexMesh, field: Field, data_source: str | None = None
+) -> tuple[Tensor, str]:
+    """A field's values, laid out like their rows, and whether those are "points" or "cells"."""
+    require_choice(data_source, "data_source", (None, "points", "cells"))
+    rows = {"points": mesh.points, "cells": mesh.cells}
+    data = {"points": mesh.point_data, "cells": mesh.cell_data}
+    sources = [data_source] if data_source else list(rows)
+    if isinstance(field, Tensor):
+        found = {s: field for s in sources if field.ndim and len(field) == len(rows[s])}
+        if not found:
+            lengths = " or ".join(f"{len(rows[s])} ({s})" for s in sources)
+            raise MeshValueError(
+                f"the field has shape {tuple(field.shape)}, but needs {lengths} rows"
+            )
+    else:
+        found = {s: x for s in sources if (x := find(data[s], field)) is not None}
+        if not found:
+            raise missing_key(field, {f"{s[:-1]}_data": data[s] for s in sources})
+    if len(found) > 1:
+        what = "the field's length" if isinstance(field, Tensor) else f"field {key_name(field)}"
+        raise MeshValueError(f"{what} matches both points and cells: pass data_source")
+    ((source, values),) = found.items()
+    if not isinstance(values, Tensor):
+        raise MeshKeyError(f"{field!r} is a group of fields, not a field")
+    if is_sharded(values) and not mesh.is_sharded:
+        raise MeshValueError("the field is sharded, but the mesh is dense")
+    return place_like(values, rows[source]), source
+
+
+def as_parameter(mesh: SimplexMesh, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
+    """`value` as float64, with its gradient kept even inside a list."""
+    if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
+        value = torch.stack([as_parameter(mesh, x, name) for x in value])
+    if isinstance(value, Tensor):
+        value = full_tensor(value)
+    tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
+    if shapes and tuple(tensor.shape) not in shapes:
+        expected = " or ".join(map(str, shapes))
+        raise MeshValueError(f"{name} must have shape {expected}, got {tuple(tensor.shape)}")
+    return tensor
+
+
+def result_dtype(mesh: SimplexMesh, values: Tensor) -> torch.dtype:
+    """The wider of the points' and the field's dtypes. Integers count as float64."""
+    return torch.promote_types(mesh.points.dtype, mean_dtype(values.dtype))
+
+
+def require_cells(mesh: SimplexMesh, what: str) -> None:
+    if mesh.n_manifold_dims == 0:
+        raise MeshValueError(f"{what} need segments, triangles or tetrahedra, not a point cloud")
+
+
+def require_vectors(mesh: SimplexMesh, values: Tensor, what: str) -> None:
+    if values.shape[1:2] != (mesh.n_spatial_dims,):
+        raise MeshValueError(
+            f"{what} needs a field of shape (n, {mesh.n_spatial_dims}, ...), "
+            f"got {tuple(values.shape)}"
+        )
+
+
+def require_hypersurface(mesh: SimplexMesh, what: str) -> None:
+    if mesh.codimension != 1:
+        raise MeshValueError(
+            f"{what} need codimension 1, as a surface in 3D or a curve in 2D has; "
+            f"this mesh has {mesh.n_manifold_dims}D cells in {mesh.n_spatial_dims}D"
+        )
+
+
+def selected_ids(indices: Any, rows: Tensor, what: str) -> Tensor:
+    """An int, slice, mask or list of ids as a vector of ids, sharded if `rows` is."""
+    layout = layout_of(rows)
+    if indices is None or indices is Ellipsis:
+        return row_ids(rows)
+    if isinstance(indices, slice):
+        kept = range(len(rows))[indices]
+        if kept.step > 0:
+            return row_ids(rows)[kept.start : kept.stop : kept.step].contiguous()
+        even = Layout.even(layout.group, len(kept))
+        return wrap(kept.start + kept.step * even.ids(rows.device), even)
+    ids = indices if isinstance(indices, Tensor) else torch.tensor(indices, device=rows.device)
+    if is_sharded(ids) and not layout.is_sharded:
+        raise MeshValueError("the indices are sharded, but the mesh is dense")
+    if ids.ndim > 1 or (ids.is_floating_point() and ids.numel()):
+        raise MeshTypeError(
+            f"indices must be a slice, or a vector of booleans or integers; "
+            f"got {ids.dtype} of shape {tuple(ids.shape)}"
+        )
+    ids = ids.to(rows.device).reshape(-1)
+    if ids.dtype == torch.bool:
+        if len(ids) != len(rows):
+            raise MeshIndexError(f"the mask has {len(ids)} entries, for {len(rows)} {what}s")
+        return place(ids, layout).nonzero()[:, 0]
+    ids = ids.long() if is_sharded(ids) else place(ids.long(), Layout.even(layout.group, len(ids)))
+    check_ids(ids, len(rows), f"{what} id", negative=True)
+    return torch.where(ids < 0, ids + len(rows), ids)

@@ -1,0 +1,76 @@
+"""Segment reductions, in plain torch on the global view."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells.fields import mean_dtype
+from meshdp.core.comm import SIGNED
+from meshdp.core.kernels import is_float, wide_dtype
+from meshdp.core.rows import by_row, first_column
+from meshdp.core.tensor import blank_like, select_rows
+
+
+def packed(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """A contiguous copy in `dtype`."""
+    x = x.unsqueeze(0)  # torch copies a transposed matrix of the same dtype on one thread
+    return blank_like(x, dtype).copy_(x).squeeze(0)
+
+
+def to_columns(rows: Tensor, dtype: torch.dtype) -> Tensor:
+    """`(n, ...)` as `(C, n)`. torch scatters along the last dimension several times faster."""
+    flat = rows.reshape(len(rows), math.prod(rows.shape[1:]))
+    return packed(flat.T, dtype)
+
+
+def to_rows(columns: Tensor, trailing: torch.Size, dtype: torch.dtype) -> Tensor:
+    rows = packed(columns.T, dtype)
+    return rows.view(len(rows), *trailing)
+
+
+def segment_sums(columns: Tensor, targets: list[Tensor], like: Tensor) -> Tensor:
+    """Add entry i of each column into entry `index[i]`, for each index among `targets`."""
+    sums = blank_like(first_column(like).expand(len(columns), -1), columns.dtype).zero_()
+    for index in targets:
+        sums.scatter_add_(1, index.expand(len(columns), -1), columns)
+    return sums
+
+
+def segment_totals(targets: list[Tensor], like: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Each segment's total weight, as `(1, n)` float64."""
+    if weights is None:
+        weights = torch.ones_like(targets[0], dtype=torch.int32)
+    else:
+        weights = weights.double()
+    return packed(segment_sums(weights[None], targets, like), torch.float64)
+
+
+def aggregated(
+    src: Tensor, index: Tensor, like: Tensor, weights: Tensor | None = None, how: str = "mean"
+) -> Tensor:
+    """`fields.scatter_aggregate`, on arguments that are known to be right."""
+    trailing = src.shape[1:]
+    if how in ("min", "max"):
+        columns = to_columns(src, torch.int64 if src.dtype in SIGNED else src.dtype)
+        extremes = segment_sums(columns, [], like).scatter_reduce(
+            1, index.expand(len(columns), -1), columns, f"a{how}", include_self=False
+        )
+        return to_rows(extremes, trailing, src.dtype)
+    if how == "sum" and weights is None and not is_float(src):
+        return to_rows(
+            segment_sums(to_columns(src, torch.int64), [index], like), trailing, torch.int64
+        )
+    wide = wide_dtype(src.dtype)
+    terms = src if weights is None else src.to(wide) * by_row(weights.double(), src)
+    result = to_rows(segment_sums(to_columns(terms, wide), [index], like), trailing, wide)
+    if how == "mean":
+        sizes = segment_totals([index], like, weights)[0]
+        result = result / by_row(sizes.masked_fill(sizes == 0, torch.inf), result)
+    return result.to(mean_dtype(src.dtype))
+
+
+def corner_means(values: Tensor, cells: Tensor) -> Tensor:
+    """The mean of a point field over each cell."""
+    at_corners = select_rows(values, cells)
+    return at_corners.to(wide_dtype(values.dtype)).mean(1).to(mean_dtype(values.dtype))

@@ -1,0 +1,41 @@
+"""Collapsing a mesh's points onto chosen ones."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from meshdp.core.cells.base import cell_layout, point_layout
+from meshdp.core.cells.segments import aggregated
+from meshdp.core.cells.simplex_mesh import M
+from meshdp.core.cells.transfer import Transfer
+from meshdp.core.rows import Layout, Subset, is_leader, look_up
+from meshdp.core.tensor import place, unwrap, wrap
+
+
+def survivors(lowest: Tensor, layout: Layout) -> Subset:
+    """The points that name themselves, in a local part of `lowest`."""
+    return Subset(is_leader(lowest, layout.start), layout)
+
+
+def collapse_points(
+    mesh: M, lowest: Tensor, kept: Subset | None = None, *, average: bool = False
+) -> tuple[M, Tensor]:
+    """Replace each point by the lowest of its cluster, which the local `lowest` names.
+
+    The survivors keep their order, coordinates and data, but with `average` float data is the mean
+    over the merged points. All cells stay. `kept` is `survivors`, if the caller has it. Returns the
+    mesh, and the map from old ids to new, which overwrites `lowest`. Differentiable.
+    """
+    layout = point_layout(mesh)
+    kept = kept or survivors(lowest, layout)
+    if not kept.n_removed:
+        return mesh.replace(), wrap(lowest, layout)
+    new_ids, first = kept.renumber_(lowest), Transfer.of_subset(kept).copy
+    points, point_map = first(mesh.points), wrap(new_ids, layout)
+
+    def mean(x: Tensor) -> Tensor:
+        return aggregated(place(x, layout), point_map, points.detach())
+
+    cells = wrap(look_up(new_ids, layout, unwrap(mesh.cells)), cell_layout(mesh))
+    point_data = Transfer(first, mean if average else None)(mesh.point_data)
+    return mesh.replace(points=points, cells=cells, point_data=point_data), point_map

@@ -1,0 +1,21 @@
+"""Ranks: the only code that calls the collectives of `torch.distributed`."""
+
+from meshdp.core.comm.counters import Traffic, traffic
+from meshdp.core.comm.group import (
+    DEBUG_VARIABLE,
+    SOLO,
+    TRANSPORTS,
+    Group,
+    as_bytes,
+    group_of,
+    portable,
+)
+from meshdp.core.comm.transport import (
+    Pattern,
+    Pending,
+    all_gather_rows,
+    exchange,
+    start_exchange,
+    start_ring_step,
+)
+from meshdp.core.comm.unsigned import SIGNED, picklable, pickled

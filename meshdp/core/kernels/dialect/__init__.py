@@ -1,0 +1,34 @@
+"""What a `*_kernels.py` file is written with. Importing this loads Warp."""
+
+from meshdp.core.kernels.dialect.basics import (
+    HALF,
+    INF,
+    NAN,
+    ONE,
+    PI,
+    TWO,
+    ZERO,
+    Doubles,
+    Doubles2,
+    DoubleVectors,
+    Flags,
+    Ints,
+    Ints2,
+    Longs,
+    Longs2,
+    array,
+    block_size,
+    double,
+    kernel,
+    precision,
+)
+from meshdp.core.kernels.dialect.forest import find_root, unite
+from meshdp.core.kernels.dialect.sorting import (
+    Values,
+    claim,
+    count_if_within,
+    global_id,
+    insertion_pass,
+    next_gap,
+    sort_distinct,
+)

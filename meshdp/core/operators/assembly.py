@@ -1,0 +1,111 @@
+"""Assembling linear finite elements into weights on the point stencil. Nothing here is cached."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import (
+    SimplexMesh,
+    cached_topology,
+    corner_halo,
+    couplings,
+    in_3d,
+    measure,
+    measure_gradients,
+    safe_divide,
+)
+from meshdp.core.kernels import Fused, launch_scatter, lazy, load, needs_grad, zeros
+from meshdp.core.operators.corners import if_fast
+from meshdp.core.operators.stencil import Stencil, point_stencil
+from meshdp.core.rows import Halo, Layout
+from meshdp.core.tensor import unwrap
+from meshdp.core.topology import Star, star_of
+
+
+class _CornerPairs:
+    """The `Access` between the stencil's entries, and the ordered pairs of each cell's corners."""
+
+    def __init__(self, star: Star, stencil: Stencil) -> None:
+        self.star, self.stencil = star, stencil
+
+    @lazy
+    def _entries(self) -> tuple[Tensor, Halo]:
+        """Which pairs have an entry, as those of one point twice don't, and the entries."""
+        cells, columns, n_rows = self.star.vertices, self.stencil.columns, self.star.points.n_rows
+        layout = Layout.of_local(self.stencil.layout.group, len(columns.values))
+        keys = (columns.rows() + self.star.points.own.start) * n_rows + columns.values
+        keys = torch.cat([keys, keys.new_full((1,), n_rows * n_rows)])
+        wanted = cells[:, :, None] * n_rows + cells[:, None]
+        found = torch.searchsorted(keys, wanted)
+        ids = self.star.cells.collect(
+            torch.where(keys[found] == wanted, found + layout.start, -1), "amax"
+        )
+        return ids >= 0, Halo(ids[ids >= 0], layout)
+
+    def take(self, entries: Tensor) -> Tensor:
+        has_entry, halo = self._entries
+        pairs = entries.new_zeros(*has_entry.shape, *entries.shape[1:])
+        return pairs.index_put_((has_entry,), halo.take(entries))
+
+    def put(self, pairs: Tensor) -> Tensor:
+        has_entry, halo = self._entries
+        return halo.put(pairs[has_entry])
+
+
+@cached_topology
+def _corner_pairs(mesh: SimplexMesh) -> _CornerPairs:
+    return _CornerPairs(star_of(mesh), point_stencil(mesh))
+
+
+def _assembled(mesh: SimplexMesh, formula: Callable, kernel: Callable) -> Any:
+    """The formula gives a term for each pair of corners, and perhaps another for each corner."""
+    pairs, fast = (
+        _corner_pairs(mesh),
+        if_fast(mesh, partial(kernel, star_of(mesh), point_stencil(mesh))),
+    )
+    halo = corner_halo(mesh) if fast is None or needs_grad(mesh.points) else None
+    return Fused(formula, fast, reads=[halo], writes=[pairs, halo])(unwrap(mesh.points))
+
+
+def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, *sums: Tensor) -> None:
+    kernel = getattr(load("meshdp.core.operators.assembly_kernels", own.dtype), name)
+    arguments = *stencil.arguments, in_3d(star.points.gather(own)), star.vertices, *sums
+    launch_scatter(kernel, len(star.vertices), len(own), *arguments)
+
+
+def _cotangent_kernel(star: Star, stencil: Stencil, own: Tensor) -> Tensor:
+    out = zeros((len(stencil.columns.values),), torch.float64, own.device)
+    name = "triangle_couplings" if star.vertices.shape[1] == 3 else "tetrahedron_couplings"
+    _add_cells(name, star, stencil, own, out)
+    return out
+
+
+def cotangent_weights(mesh: SimplexMesh) -> Tensor:
+    """`(entries,)`: half the sum of the cotangents that face an edge, or their finite-element
+    counterpart on curves and tetrahedra."""
+    return _assembled(mesh, couplings, _cotangent_kernel)
+
+
+def _gradient_formula(corners: Tensor) -> tuple[Tensor, Tensor]:
+    width = corners.shape[1]
+    pairs = measure_gradients(corners).unsqueeze(1).expand(-1, width, -1, -1)
+    return pairs, measure(corners)[:, None].expand(-1, width)
+
+
+def _gradient_kernel(star: Star, stencil: Stencil, own: Tensor) -> tuple[Tensor, Tensor]:
+    sums = zeros((len(stencil.columns.values), 3), torch.float64, own.device)
+    measures = zeros((len(own),), torch.float64, own.device)
+    _add_cells("gradient_sums", star, stencil, own, sums, measures)
+    return sums[:, : own.shape[1]].contiguous(), measures
+
+
+def mean_gradient_weights(mesh: SimplexMesh) -> Tensor:
+    """`(entries, D)`: the mean, by measure, of the gradients on the cells at a point."""
+    columns = point_stencil(mesh).columns
+    divide = Fused(lambda sums, measures: safe_divide(sums, measures[columns.rows(), None]))
+    return divide(*_assembled(mesh, _gradient_formula, _gradient_kernel))

@@ -1,0 +1,18 @@
+"""The range of point ids in each block of cells."""
+
+import warp as wp
+
+from meshdp.core.cells.dialect import Spans
+from meshdp.core.kernels.dialect import Longs, kernel
+
+
+@kernel
+def find_spans(start: int, ids: Longs, size: int, spans: Spans) -> None:
+    """The least and the greatest of each run of `size` ids."""
+    block = start + wp.tid()
+    least = ids[block * size]
+    most = ids[block * size]
+    for i in range(block * size, wp.min(block * size + size, ids.shape[0])):
+        least = wp.min(least, ids[i])
+        most = wp.max(most, ids[i])
+    spans[block] = wp.vec2i(int(least), int(most))

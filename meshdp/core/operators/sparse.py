@@ -1,0 +1,143 @@
+"""Sparse linear operators on sharded rows, differentiable to any order in values and weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.kernels import Fused, Map, empty, launch, lazy, load, needs_grad
+from meshdp.core.operators.stencil import Stencil
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import unwrap, wrap
+
+
+def _kernels(like: Tensor) -> Any:
+    return load("meshdp.core.operators.sparse_kernels", like.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`out[i] = Σ_j weights[i, j] u[j] + diagonal[i] u[i]`, where each weight is an A x B block.
+
+    It maps this rank's `(m, B, C)` rows, float32 or float64, to `(n, A, C)`. Each sum is in float64
+    and in the order of its columns, so the bits don't depend on the split. A call sends only the
+    ghost rows of `u`.
+
+    Attributes
+    ----------
+    stencil : Stencil
+    weights : (entries, A, B) float64
+    diagonal : (n, A, B) float64, optional
+        For a square operator.
+    on_differences : bool
+        Whether the weights act on `u[j] - u[i]`. That keeps a large mean, such as the ambient
+        pressure, out of the rounding.
+    """
+
+    stencil: Stencil
+    weights: Tensor
+    diagonal: Tensor | None = None
+    on_differences: bool = False
+
+    def __call__(self, own: Tensor) -> Tensor:
+        return _Product.apply(self, self.weights, self.diagonal, own)
+
+    @property
+    def T(self) -> Operator:
+        """The transpose. Building it is a collective that sends the entries at seams."""
+        is_varied = any(needs_grad(x) for x in (self.weights, self.diagonal) if x is not None)
+        return self._transpose() if is_varied else self._kept_transpose
+
+    @lazy
+    def _kept_transpose(self) -> Operator:
+        return self._transpose()
+
+    def _transpose(self) -> Operator:
+        stencil, route = self.stencil.transposed
+        diagonal = self.diagonal
+        if self.on_differences:
+            sums = Fused(partial(self.stencil.row_sums, rows=self.stencil.columns.rows()))(
+                self.weights
+            )
+            diagonal = -sums if diagonal is None else diagonal - sums
+        return Operator(
+            stencil, route.send(self.weights).mT, None if diagonal is None else diagonal.mT
+        )
+
+    def evaluate(self, own: Tensor) -> Tensor:
+        """The product, with no gradient."""
+        n, (n_out, n_in), kernels = len(self.stencil.columns), self.weights.shape[1:], _kernels(own)
+        out = empty((n, n_out, own.shape[2]), own.dtype, own.device)
+        values, arguments = self.stencil.halo.gather(own), self.stencil.arguments
+        if (n_out, n_in) == (3, 1) and self.on_differences and self.diagonal is None:
+            launch(kernels.gradients, n, *arguments, self.weights[:, :, 0], values[:, 0], out)
+        else:
+            diagonal = self.weights[:0] if self.diagonal is None else self.diagonal
+            launch(
+                kernels.products,
+                n,
+                *arguments,
+                self.on_differences,
+                self.weights,
+                diagonal,
+                values,
+                out,
+            )
+        return out
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, operator: Operator, weights: Tensor, diagonal: Tensor | None, own: Tensor
+    ) -> Tensor:
+        ctx.operator = operator
+        ctx.save_for_backward(own if any(ctx.needs_input_grad[1:3]) else None)
+        return operator.evaluate(own)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        operator, (own,), (_, *is_wanted) = ctx.operator, ctx.saved_tensors, ctx.needs_input_grad
+        on_diagonal = Fused(lambda g, u: (g.double()[:, :, None] * u[:, None]).sum(3))
+        return (
+            None,
+            _WeightGradient.apply(operator, gradient, own) if is_wanted[0] else None,
+            on_diagonal(gradient, own) if is_wanted[1] else None,
+            operator.T(gradient) if is_wanted[2] else None,
+        )
+
+
+class _WeightGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, operator: Operator, gradient: Tensor, own: Tensor) -> Tensor:
+        ctx.operator, stencil = operator, operator.stencil
+        ctx.save_for_backward(gradient, own)
+        out = empty(tuple(operator.weights.shape), torch.float64, own.device)
+        arguments = *stencil.arguments, operator.on_differences, stencil.halo.gather(own), gradient
+        launch(_kernels(own).weight_gradients, len(stencil.columns), *arguments, out)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+        (gradient, own), operator = (
+            ctx.saved_tensors,
+            replace(ctx.operator, weights=weights, diagonal=None),
+        )
+        return None, operator(own), operator.T(gradient)
+
+
+def on_columns(
+    fn: Map, field: Tensor, source: Layout, target: Layout, dtype: torch.dtype
+) -> Tensor:
+    """`fn` from own real rows `(m, C)` to `(n, ..., C)`, on a global field of any kind."""
+    own = unwrap(field, source).to(torch.promote_types(dtype, torch.float32))
+    own = torch.view_as_real(own.resolve_conj()) if dtype.is_complex else own
+    out = fn(own.reshape(len(own), math.prod(own.shape[1:])))
+    out = out.reshape(*out.shape[:-1], *own.shape[1:])
+    out = torch.view_as_complex(out.contiguous()) if dtype.is_complex else out
+    return wrap(out.to(dtype), target)

@@ -1,0 +1,89 @@
+"""The sums of an `Operator`. Own row i is local row `first + i`."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.core.kernels.dialect import ZERO, DoubleVectors, Ints, array, kernel, precision
+
+real, _ = precision(__name__)
+Reals2: Any = array(real, 2)
+Reals3: Any = array(real, 3)
+Blocks: Any = array(wp.float64, 3)
+
+
+@wp.func
+def base_value(values: Reals3, row: int, b: int, c: int, is_used: bool) -> wp.float64:
+    if is_used:
+        return wp.float64(values[row, b, c])
+    return ZERO
+
+
+@kernel
+def gradients(
+    start: int,
+    first: int,
+    offsets: Ints,
+    columns: Ints,
+    weights: DoubleVectors,
+    values: Reals2,
+    out: Reals3,
+) -> None:
+    """`products` for 3 x 1 blocks on differences, faster."""
+    i = start + wp.tid()
+    for c in range(values.shape[1]):
+        own = wp.float64(values[first + i, c])
+        total = wp.vec3d()
+        for k in range(offsets[i], offsets[i + 1]):
+            total += weights[k] * (wp.float64(values[columns[k], c]) - own)
+        for a in range(3):
+            out[i, a, c] = real(total[a])
+
+
+@kernel
+def products(
+    start: int,
+    first: int,
+    offsets: Ints,
+    columns: Ints,
+    on_differences: bool,
+    weights: Blocks,
+    diagonal: Blocks,
+    values: Reals3,
+    out: Reals3,
+) -> None:
+    i = start + wp.tid()
+    for c in range(values.shape[2]):
+        for a in range(weights.shape[1]):
+            total = wp.float64(0.0)
+            for b in range(weights.shape[2]):
+                base = base_value(values, first + i, b, c, on_differences)
+                for k in range(offsets[i], offsets[i + 1]):
+                    total += weights[k, a, b] * (wp.float64(values[columns[k], b, c]) - base)
+                if diagonal.shape[0] > 0:
+                    total += diagonal[i, a, b] * wp.float64(values[first + i, b, c])
+            out[i, a, c] = real(total)
+
+
+@kernel
+def weight_gradients(
+    start: int,
+    first: int,
+    offsets: Ints,
+    columns: Ints,
+    on_differences: bool,
+    values: Reals3,
+    gradient: Reals3,
+    out: Blocks,
+) -> None:
+    i = start + wp.tid()
+    for k in range(offsets[i], offsets[i + 1]):
+        for a in range(out.shape[1]):
+            for b in range(out.shape[2]):
+                total = wp.float64(0.0)
+                for c in range(values.shape[2]):
+                    base = base_value(values, first + i, b, c, on_differences)
+                    total += (wp.float64(values[columns[k], b, c]) - base) * wp.float64(
+                        gradient[i, a, c]
+                    )
+                out[k, a, b] = total

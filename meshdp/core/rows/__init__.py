@@ -1,0 +1,24 @@
+"""Plain local rows with a layout, and every way in which they move between ranks."""
+
+from meshdp.core.rows.checks import check_range, index_range, require_room, tightest_memory
+from meshdp.core.rows.graphs import Components, components, number_components, roots
+from meshdp.core.rows.halo import Halo, look_up
+from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.local import (
+    by_row,
+    first_column,
+    narrowed,
+    neutral,
+    positions,
+    put_rows_,
+    reduce_rows_,
+    take_rows,
+)
+from meshdp.core.rows.ragged import Ragged, enumerate_runs, offsets_of, runs
+from meshdp.core.rows.random import random_bits, shared_seed, standard_normal, uniform
+from meshdp.core.rows.route import Route, moved
+from meshdp.core.rows.sorting import lexsort, sort_keys, sorting_route
+from meshdp.core.rows.subset import Subset, in_company
+from meshdp.core.rows.sums import bounds, exact_sums, exact_sums_at
+from meshdp.core.rows.unique import is_leader, leaders, route_by_value
+from meshdp.core.rows.visits import best_answers, circulate, listed_answers, summed_answers

@@ -1,0 +1,125 @@
+"""Rows of different lengths: a cell's points, a point's neighbours, a face's cells."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.kernels import empty, launch, lazy, load, longs
+from meshdp.core.rows.halo import Halo
+from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.route import moved
+
+_KEEP_ALL = -(1 << 31)  # as a first row id, it makes no row's id equal to any value
+
+
+def _kernels() -> Any:
+    return load("meshdp.core.rows.ragged_kernels")
+
+
+def offsets_of(sizes: Tensor) -> Tensor:
+    """`(n + 1,)` int64: where each of n consecutive runs starts, and where the last ends."""
+    offsets = longs(len(sizes) + 1, sizes)
+    offsets[0] = 0
+    torch.cumsum(sizes, 0, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Tensor, sizes: Tensor) -> Tensor:
+    """`arange(start, start + size)` for each pair, concatenated."""
+    shifts = (starts - offsets_of(sizes)[:-1]).repeat_interleave(sizes)
+    return shifts + torch.arange(len(shifts), device=starts.device)
+
+
+def enumerate_runs(sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """For each item of consecutive runs, its run and its position in that run."""
+    return torch.repeat_interleave(sizes), runs(torch.zeros_like(sizes), sizes)
+
+
+class Ragged:
+    """This rank's rows. Row i is `values[offsets[i] : offsets[i + 1]]`, of length `sizes[i]`.
+
+    Give the sizes, the offsets or both: the other is derived when it is first needed.
+    """
+
+    def __init__(self, sizes: Tensor | None, values: Tensor, offsets: Tensor | None = None) -> None:
+        self.values, self._n_rows = values, len(offsets) - 1 if sizes is None else len(sizes)  # type: ignore[arg-type]
+        vars(self).update(
+            {k: x for k, x in (("sizes", sizes), ("offsets", offsets)) if x is not None}
+        )
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    @lazy
+    def sizes(self) -> Tensor:
+        return torch.diff(self.offsets.long(), out=longs(len(self), self.values))
+
+    @lazy
+    def offsets(self) -> Tensor:
+        return offsets_of(self.sizes)
+
+    def rows(self) -> Tensor:
+        """The row of each value."""
+        return torch.repeat_interleave(self.sizes, output_size=len(self.values))
+
+    def positions(self, rows: Tensor) -> Tensor:
+        """Where the values of these rows are."""
+        return runs(self.offsets[rows], self.sizes[rows])
+
+    def with_values(self, values: Tensor) -> Ragged:
+        return Ragged(vars(self).get("sizes"), values, vars(self).get("offsets"))
+
+    def window(self, start: int, stop: int) -> Ragged:
+        return Ragged(self.sizes[start:stop], self.values[self.offsets[start] : self.offsets[stop]])
+
+    def take(self, rows: Tensor) -> Ragged:
+        return self._copy(self.offsets[rows], Ragged(self.sizes[rows], self.values))
+
+    def fronts(self, sizes: Tensor, ids: Tensor | None = None) -> Ragged:
+        """The first `sizes[i]` ids of each row. A halo's `id_table` makes int32 ids global."""
+        shape = Ragged(sizes, self.values)
+        if ids is None and int(shape.offsets[-1]) == len(self.values):
+            return shape
+        return self._copy(self.offsets, shape, ids)
+
+    def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
+        """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
+        kernels, dtype = _kernels(), self.values.dtype if ids is None else torch.int64
+        out = empty((int(shape.offsets[-1]),), dtype, self.values.device)
+        if ids is None:
+            kernel = kernels.copy_long_rows if dtype == torch.int64 else kernels.copy_int_rows
+            launch(kernel, len(shape), starts, self.values, shape.offsets, out)
+        else:
+            launch(kernels.copy_as_global, len(shape), starts, self.values, ids, shape.offsets, out)
+        return shape.with_values(out)
+
+    def distinct(self, first: int = _KEEP_ALL, ids: Tensor | None = None) -> Ragged:
+        """Each row's distinct ids in ascending order, but for `first + i` in row i.
+
+        It overwrites the values. `ids` is as for `fronts`.
+        """
+        kernels, sizes = _kernels(), longs(len(self), self.values)
+        kernel = (
+            kernels.sort_long_rows if self.values.dtype == torch.int64 else kernels.sort_int_rows
+        )
+        launch(kernel, len(self), self.offsets, self.values, first, sizes)
+        return self.fronts(sizes, ids)
+
+    def moved(self, source: Layout, target: Layout) -> Ragged:
+        """The rows in another layout. A collective."""
+        if source == target:
+            return self
+        sizes = moved(self.sizes, source, target)
+        old, new = (Layout.of_local(source.group, int(n.sum())) for n in (self.sizes, sizes))
+        return Ragged(sizes, moved(self.values, old, new))
+
+    def gathered(self, halo: Halo) -> Ragged:
+        """A row for each of the halo's local rows, from each rank's own. Sends only ghost rows."""
+        if halo.layout.group.size == 1:
+            return self
+        entries, ghosts = Layout.of_local(halo.layout.group, len(self.values)), halo.ghost_rows
+        sizes, starts = halo.gather(self.sizes), halo.gather(self.offsets[:-1] + entries.start)
+        return Ragged(sizes, Halo(runs(starts[ghosts], sizes[ghosts]), entries).gather(self.values))

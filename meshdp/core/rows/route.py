@@ -1,0 +1,91 @@
+"""Sending rows to other ranks, and back."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from meshdp.core.comm import Group, Pattern, exchange
+from meshdp.core.kernels import linear_map
+from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.local import put_rows_, take_rows
+
+
+def _unpermute(rows: Tensor, order: Tensor) -> Tensor:
+    return put_rows_(torch.empty_like(rows, memory_format=torch.contiguous_format), order, rows)
+
+
+class Route:
+    """An invertible, differentiable move of local rows: permute, exchange, permute.
+
+    Rows arrive ordered by source rank, then by their order there. With one rank nothing moves.
+    Building one is a collective.
+
+    Attributes
+    ----------
+    layout : Layout
+        That of the rows that have arrived.
+    """
+
+    def __init__(self, destination: Tensor, group: Group) -> None:
+        order, counts = None, destination.new_tensor([len(destination)])
+        if group.size > 1:
+            small = torch.uint8 if group.size <= 256 else torch.int32
+            order = destination.to(small).argsort(stable=True)
+            counts = torch.bincount(destination, minlength=group.size)
+        self._connect(order, counts, group)
+
+    @classmethod
+    def from_runs(cls, order: Tensor | None, counts: Tensor, group: Group) -> Route:
+        """Send the first `counts[0]` rows of `x[order]` to rank 0, the next to rank 1, ..."""
+        route = cls.__new__(cls)
+        route._connect(order, counts, group)
+        return route
+
+    @classmethod
+    def to_owners(cls, ids: Tensor, layout: Layout) -> Route:
+        """Send each row to the owner of a global id."""
+        return cls(layout.owner(ids), layout.group)
+
+    def _connect(self, order: Tensor | None, counts: Tensor, group: Group) -> None:
+        matrix = group.all_gather(counts.cpu())
+        self.group, self.before = group, order
+        self.after: Tensor | None = None  # a permutation of the rows that have arrived
+        self.pattern = Pattern.from_counts(matrix, group.rank)
+        self.layout = Layout(group, matrix.sum(0).tolist())
+
+    def send(self, rows: Tensor) -> Tensor:
+        """The rows that arrive here. May be `rows` itself."""
+        return linear_map(rows, self._forth, self._back)
+
+    def sort_by(self, keys: Tensor) -> Tensor:
+        """Have rows arrive in stable order of a key that each has, and return the arrived keys."""
+        keys, self.after = self.send(keys).sort(stable=True)
+        return keys
+
+    def reply(self, rows: Tensor) -> Tensor:
+        """Return one row for each that arrived, to that row's original position."""
+        return linear_map(rows, self._back, self._forth)
+
+    def _forth(self, rows: Tensor) -> Tensor:
+        rows = rows if self.before is None else take_rows(rows, self.before)
+        rows = exchange(self.group, rows, self.pattern)
+        return rows if self.after is None else take_rows(rows, self.after)
+
+    def _back(self, rows: Tensor) -> Tensor:
+        rows = rows if self.after is None else _unpermute(rows, self.after)
+        rows = exchange(self.group, rows, self.pattern.reversed())
+        return rows if self.before is None else _unpermute(rows, self.before)
+
+
+def moved(rows: Tensor, source: Layout, target: Layout) -> Tensor:
+    """Local rows in another layout, in the same order. A differentiable collective."""
+    if source == target:
+        return rows
+    pattern = source.pattern_to(target)
+    forth, back = (
+        partial(exchange, source.group, pattern=p) for p in (pattern, pattern.reversed())
+    )
+    return linear_map(rows, forth, back)

@@ -1,0 +1,90 @@
+"""Sorting rows across ranks, by sample sort."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from meshdp.core.comm import Group
+from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.route import Route
+
+_SAMPLES = 64  # from each rank; a rank's share is then within about 1/64 of all rows
+
+
+def sort_keys(x: Tensor) -> Tensor:
+    """int64 keys that order as `x` does: -0 equals 0, and NaN comes last."""
+    if not x.is_floating_point():
+        return x.view(torch.int64) ^ -(1 << 63) if x.dtype == torch.uint64 else x.long()
+    x = x.detach() + 0.0
+    integer = torch.int64 if x.dtype == torch.float64 else torch.int32
+    bits = (x if x.dtype == torch.float64 else x.float()).contiguous().view(integer)
+    top = torch.iinfo(integer).max
+    return torch.where(bits < 0, bits ^ top, bits).masked_fill_(x.isnan(), top).long()
+
+
+def lexsort(keys: Tensor) -> Tensor:
+    """The stable order of local int64 rows `(n, k)`, first column first."""
+    order = None
+    for column in _packed(keys) if len(keys) else []:
+        step = (column if order is None else column[order]).argsort(stable=True)
+        order = step if order is None else order[step]
+    return torch.arange(len(keys), device=keys.device) if order is None else order
+
+
+def _packed(keys: Tensor) -> list[Tensor]:
+    """Columns, last first, with neighbours joined where their ranges fit in one int64."""
+    columns: list[Tensor] = []
+    used = 1 << 63
+    for column in reversed(keys.unbind(1)):
+        low, high = (int(n) for n in torch.aminmax(column))
+        span = high - low + 1
+        if used * span < 1 << 63:
+            columns[-1].add_(column - low, alpha=used)
+            used *= span
+        else:
+            columns.append(column - low if span < 1 << 63 else column.contiguous())
+            used = span
+    return columns
+
+
+def _rows_before(keys: Tensor, order: Tensor, splitters: Tensor, start: int) -> list[int]:
+    """How many rows, as (keys, global position), sort before each splitter."""
+    counts = []
+    first = keys[:, 0][order]
+    for splitter in splitters:
+        low, high = 0, len(keys)
+        for j, value in enumerate(splitter):
+            run = order[low:high]
+            column = first if j == 0 else run + start if j == keys.shape[1] else keys[run, j]
+            left, right = (int(torch.searchsorted(column, value, right=r)) for r in (False, True))
+            low, high = low + left, low + right
+        counts.append(low)
+    return counts
+
+
+def sorting_route(keys: Tensor, group: Group) -> Route:
+    """The route that puts local int64 rows `(n, k)` into stable, ascending global order.
+
+    Shares are near even.
+    """
+    order = lexsort(keys)
+    n, device = len(keys), keys.device
+    if group.size == 1:
+        return Route.from_runs(order, torch.tensor([n], device="cpu"), group)
+    layout = Layout.of_local(group, n)
+    n_samples = max(_SAMPLES, 2 * group.size)
+    samples = keys.new_zeros(n_samples, keys.shape[1] + 1)
+    if n:
+        chosen = order[(torch.arange(n_samples, device=device) * 2 + 1) * n // (2 * n_samples)]
+        samples = torch.cat([keys[chosen], chosen[:, None] + layout.start], 1)
+    samples = group.all_gather(samples).flatten(0, 1)
+    ranked = lexsort(samples)
+    weight = keys.new_tensor(layout.sizes).repeat_interleave(n_samples)[ranked].cumsum(0)
+    shares = torch.arange(1, group.size, device=device) * (layout.total * n_samples) // group.size
+    at = torch.searchsorted(weight, shares, right=True).clamp_(max=len(ranked) - 1)
+    splitters = samples[ranked[at]]
+    bounds = torch.tensor([0, *_rows_before(keys, order, splitters, layout.start), n], device="cpu")
+    route = Route.from_runs(order, bounds.diff(), group)
+    route.after = lexsort(route.send(keys))
+    return route

@@ -1,0 +1,116 @@
+"""Finding equal rows by hashing, within a rank and across ranks.
+
+Of some equal rows, the one with the lowest id is their leader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.comm import Group
+from meshdp.core.kernels import (
+    KERNEL_DTYPES,
+    block_on,
+    empty,
+    full,
+    launch,
+    launch_scatter,
+    load,
+    zeros,
+)
+from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.local import positions
+from meshdp.core.rows.route import Route
+
+RUN, RECENT = 1 << 17, 1 << 13  # so many rows in a run share so many slots for recent ones
+_LEADERS = "meshdp.core.rows.leader_kernels"
+_RANK_SEED = 2  # not the table's, so that the rows that hash to one rank still spread over it
+
+
+def _block(rows: Tensor) -> int:
+    return block_on(rows.device, 512)
+
+
+def _prepared(rows: Tensor) -> tuple[Tensor, Any]:
+    wide = torch.float64 if rows.is_floating_point() else torch.int64
+    rows = rows.detach().to(rows.dtype if rows.dtype in KERNEL_DTYPES else wide).contiguous()
+    return rows, load("meshdp.core.rows.unique_kernels", rows.dtype, _block(rows))
+
+
+def _leaders_here(rows: Tensor) -> Tensor:
+    """In linear time, and at most 17 bytes a row."""
+    (rows, kernels), n, device = _prepared(rows), len(rows), rows.device
+    lowest, twins = empty((n,), torch.int64, device), empty((n,), torch.int32, device)
+    hashes, links = lowest.view(torch.int32).view(2, n)  # its memory is free until the end
+    recent = zeros((-(-n // RUN) * RECENT,), torch.int32, device)
+    flat = rows.view(-1), rows.shape[1]
+    launch(kernels.find_recent, n, *flat, recent, twins, hashes, links)
+    heads = full((int(hashes.count_nonzero()),), -1, torch.int32, device)
+    tables, n_blocks = (hashes, heads, links, twins), -(-n // _block(rows))
+    launch_scatter(kernels.insert, n_blocks, len(heads), *flat, *tables, grain=32)
+    launch(kernels.lowest_twins, n, twins, lowest)
+    return lowest
+
+
+def is_leader(lowest: Tensor, start: int = 0) -> Tensor:
+    """Which entries name themselves, in a run of ids that begins at `start`."""
+    found = empty((len(lowest),), torch.bool, lowest.device)
+    launch(load(_LEADERS).find_leaders, len(lowest), lowest, start, found)
+    return found
+
+
+def follow_(lowest: Tensor, start: int, leads: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    """Overwrite `lowest` with the value of each row's leader. `rows` lists the leaders.
+
+    A row whose leader is on a lower rank is left as it is.
+    """
+    lowest.index_copy_(0, rows, values)
+    launch(load(_LEADERS).follow_leaders, len(lowest), lowest, start, leads)
+    return lowest
+
+
+def route_by_value(rows: Tensor, group: Group) -> Route:
+    """A route that brings equal rows to one rank, and spreads distinct ones evenly."""
+    rows, kernels = _prepared(rows)
+    hashes = empty((len(rows),), torch.int32, rows.device)
+    launch(kernels.hash_rows, len(rows), rows.view(-1), rows.shape[1], _RANK_SEED, hashes)
+    is_nan = hashes == 0
+    return Route(hashes.remainder_(group.size).masked_fill_(is_nan, group.rank), group)
+
+
+def leaders(
+    rows: Tensor, layout: Layout | None = None, near: Callable[[], Tensor] | None = None
+) -> Tensor:
+    """For each of `(n, k)` rows, the id of the first equal one. -0 is 0, and NaN equals nothing.
+
+    With the rows' `layout` the ids are global, and this is a collective. Each rank sends each of
+    its distinct rows once, so a million copies cost no more than one. They meet on the rank that
+    `near()` gives for each row, which must be the same for equal ones, or else on a rank by hash.
+    """
+    lowest = _leaders_here(rows)
+    if layout is None or layout.group.size == 1:
+        return lowest
+    is_distinct, group = is_leader(lowest), layout.group
+    distinct = positions(is_distinct)
+    rows = rows.detach() if len(distinct) == len(rows) else rows.detach()[distinct]
+    route = route_by_value(rows, group) if near is None else Route(near()[distinct], group)
+    winners = _leaders_here(route.send(rows))  # rows arrive in global order
+    del rows
+    found = route.reply(route.send(distinct + layout.start)[winners])
+    return follow_(lowest, 0, is_distinct, distinct, found)
+
+
+def sorted_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.unique` of local ids, with its inverse."""
+    if len(ids):
+        low, high = (int(n) for n in torch.aminmax(ids))
+        if high - low < 4 * len(ids):  # marking a table beats sorting
+            ids = ids - low
+            seen = torch.zeros(high - low + 1, dtype=torch.bool, device=ids.device)
+            seen[ids] = True
+            return seen.nonzero()[:, 0] + low, seen.cumsum(0).sub_(1)[ids]
+    return torch.unique(ids, return_inverse=True)

@@ -1,0 +1,8 @@
+"""The torch rules of ShardTensor, a file for each family. Importing them registers them."""
+
+# isort: off
+# Rules that stay local come first: a later rule for the same op is tried before them.
+from meshdp.core.tensor.ops import pointwise, along, views, joining
+from meshdp.core.tensor.ops import reductions, indexing, scatter, ordering
+from meshdp.core.tensor.ops import products, linalg, random
+from meshdp.core.tensor.ops import layers, losses, attention

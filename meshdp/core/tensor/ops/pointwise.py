@@ -1,0 +1,182 @@
+"""Pointwise ops, casts and factories: each rank works on its rows, after broadcasting."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import internals
+from meshdp.core.tensor.rules import dispatch_rule, function_rule, map_tensors, tensors_in
+from meshdp.core.tensor.subclass import PLAIN, ShardTensor, local_rows, place, placement_of
+from meshdp.errors import UnsupportedOpError
+
+_UNTAGGED = """
+    _to_copy copy_ copy fill fill_ zero_ masked_fill_ floor_divide floor_divide_ complex polar
+    empty_like zeros_like ones_like full_like isclose where relu_ silu_ gelu_ elu_ celu_ mish_
+    leaky_relu_ hardtanh_ threshold_ hardswish hardswish_ hardsigmoid_ elu_backward mish_backward
+    leaky_relu_backward softplus_backward hardtanh_backward hardswish_backward hardshrink
+    hardsigmoid_backward hardshrink_backward softshrink_backward log_sigmoid_backward
+    _prelu_kernel _prelu_kernel_backward native_dropout_backward __and__ __or__ __xor__ __iand__
+    __ior__ __ixor__ __lshift__ __rshift__ __ilshift__ __irshift__ eq_ ne_ lt_ le_ gt_ ge_
+""".split()  # noqa: SIM905
+
+
+def _length(x: Tensor, from_right: int) -> int:
+    return x.shape[from_right] if x.ndim >= -from_right else 1
+
+
+def run_locally(op: Any, args: tuple, kwargs: dict, target: Tensor | None) -> Any:
+    """Call `op` on local operands, so that a write shows in the local version counter."""
+    if target is None:
+        return op(*args, **kwargs)
+    with internals.tracking_writes():
+        return op(*args, **kwargs)
+
+
+def refuse_plain_target(op: Any, target: Tensor | None) -> None:
+    if target is not None and not isinstance(target, ShardTensor):
+        raise UnsupportedOpError(
+            f"{op} would write a sharded result into a plain tensor, which needs a gather; "
+            "allocate the target from a sharded tensor, as with zeros_like"
+        )
+
+
+def wrap_results(result: Any, layout: Layout, dim: int) -> Any:
+    if isinstance(result, Tensor):
+        return ShardTensor(result, layout, dim)
+    return type(result)([ShardTensor(y, layout, dim) for y in result])
+
+
+@dispatch_rule(torch.Tag.pointwise, *_UNTAGGED)
+def pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
+    if op is torch.ops.aten.where.default:
+        return NotImplemented
+    if kwargs.get("device") == torch.device("meta"):  # how autograd asks for a result's shape
+        return op(
+            torch.empty(args[0].shape, dtype=args[0].dtype, device="meta"), *args[1:], **kwargs
+        )
+    tensors = list(tensors_in(args, kwargs))
+    target = internals.writes_to(op, args, kwargs)
+
+    def is_stretched(x: ShardTensor) -> bool:
+        side = x._dim - x.ndim
+        return x._layout.total == 1 and any(_length(y, side) != 1 for y in tensors)
+
+    candidates = tensors if target is None else [target, *tensors]
+    leads = [x for x in candidates if isinstance(x, ShardTensor) and not is_stretched(x)]
+    if not leads or (leads[0]._layout.total == 1 and type(target) is Tensor):
+        args, kwargs = map_tensors(lambda x: local_rows(x, PLAIN), args, kwargs)
+        return op(*args, **kwargs)
+    refuse_plain_target(op, target)
+    layout, side = leads[0]._layout, leads[0]._dim - leads[0].ndim
+
+    def localize(x: Tensor) -> Tensor:
+        if isinstance(x, ShardTensor):
+            if x._layout.total != 1 or (x._dim - x.ndim == side and layout.total == 1):
+                return local_rows(x, layout, x.ndim + side)
+            x = local_rows(x, PLAIN)  # a single row, which is broadcast
+        return x if _length(x, side) == 1 else local_rows(x, layout, x.ndim + side)
+
+    args, kwargs = map_tensors(localize, args, kwargs)
+    if kwargs.get("memory_format") is not None:
+        kwargs["memory_format"] = torch.contiguous_format
+    result = run_locally(op, args, kwargs, target)
+    if target is not None:
+        return target
+    return wrap_results(result, layout, max(x.ndim for x in tensors) + side)
+
+
+@dispatch_rule(*(name for name in internals.aten_names() if name.startswith("_foreach_")))
+def _one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Ops on lists of tensors, which TensorDict's arithmetic and optimizers use."""
+    name = internals.packet(op).__name__.removeprefix("_foreach_")
+    if not hasattr(Tensor, name) or name.startswith(("addcdiv", "addcmul")):
+        return NotImplemented
+    n = next(len(arg) for arg in args if isinstance(arg, list))
+    columns = [arg if isinstance(arg, list) else [arg] * n for arg in args]
+    with torch.no_grad():
+        results = [getattr(torch.ops.aten, name)(*row, **kwargs) for row in zip(*columns)]
+    return None if name.endswith("_") else results
+
+
+@dispatch_rule("log_sigmoid_forward")
+def _log_sigmoid(op: Any, x: ShardTensor) -> Any:
+    value, buffer = op(x._local)
+    buffer = buffer if buffer.shape == value.shape else torch.empty_like(value)
+    return wrap_results((value, buffer), *placement_of(x))
+
+
+@dispatch_rule("new_zeros", "new_ones", "new_full", "new_empty", "new_empty_strided")
+def _new(op: Any, x: ShardTensor, size: list[int], *args: Any, **kwargs: Any) -> Tensor:
+    """Sharded like `x` if as long as `x` along its sharded dimension, and otherwise plain."""
+    if len(size) <= x._dim or size[x._dim] != x._layout.total:
+        return op(x._local, size, *args, **kwargs)
+    shape = [*size[: x._dim], x._layout.n_local, *size[x._dim + 1 :]]
+    if op is not torch.ops.aten.new_empty_strided.default:
+        return ShardTensor(op(x._local, shape, *args, **kwargs), x._layout, x._dim)
+    order = sorted(range(len(size)), key=lambda d: -args[0][d])
+    rows = x._local.new_empty([shape[d] for d in order], **kwargs)
+    local = rows.permute([order.index(d) for d in range(len(size))])
+    return ShardTensor(local, x._layout, x._dim, (size, args[0], 0))
+
+
+@dispatch_rule("bucketize", "isin", "searchsorted")
+def _lookup(op: Any, first: Any, second: Any, **kwargs: Any) -> Any:
+    """Sharded values looked up in a plain table."""
+    is_search = internals.packet(op) is torch.ops.aten.searchsorted
+    values, table = (second, first) if is_search else (first, second)
+    if isinstance(table, ShardTensor) or "out" in kwargs or (is_search and table.ndim != 1):
+        return NotImplemented
+    operands = (table, values._local) if is_search else (values._local, table)
+    return ShardTensor(op(*operands, **kwargs), values._layout, values._dim)
+
+
+@dispatch_rule("_local_scalar_dense")
+def _item(op: Any, x: ShardTensor) -> Any:
+    return op(local_rows(x, PLAIN))
+
+
+@dispatch_rule("equal")
+def _equal(op: Any, a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and bool((a == b).all())
+
+
+@dispatch_rule("allclose")
+def _allclose(op: Any, *args: Any, **kwargs: Any) -> bool:
+    return bool(torch.isclose(*args, **kwargs).all())
+
+
+@dispatch_rule("is_same_size")
+def _is_same_size(op: Any, a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape
+
+
+@dispatch_rule("is_pinned")
+def _is_pinned(op: Any, x: ShardTensor, *args: Any) -> bool:
+    return op(x._local, *args)
+
+
+@dispatch_rule("_pin_memory")
+def _pin(op: Any, x: ShardTensor, *args: Any) -> Tensor:
+    return ShardTensor(op(x._local, *args), x._layout, x._dim)
+
+
+@function_rule(Tensor.data.__set__)  # type: ignore[attr-defined]
+def _set_data(x: Tensor, data: Tensor) -> None:
+    if not isinstance(x, ShardTensor):
+        raise UnsupportedOpError("a plain tensor's data can't be set to a ShardTensor")
+    new = data if isinstance(data, ShardTensor) else place(data.detach(), x._layout, x._dim)
+    x.data = new
+    x._local, x._layout, x._dim, x._token = new._local, new._layout, new._dim, new._token
+
+
+@function_rule(Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
+def _requires_grad_(x: ShardTensor, requires_grad: bool = True) -> Tensor:
+    """A leaf's gradient is laid out like the leaf, whatever ops it came through."""
+    x.requires_grad_(requires_grad)
+    if requires_grad and x.is_leaf and not x._places_gradient and not internals.is_traced(x._local):
+        layout, dim = placement_of(x)
+        x.register_hook(lambda g: g if g is None else place(g, layout, dim))
+        x._places_gradient = True
+    return x

@@ -1,0 +1,232 @@
+"""Finding the rule for a torch op on ShardTensors.
+
+There are two levels. Dispatch rules sit below autograd, and alone make every result right.
+Function rules sit above it, for ops whose stock backward remembers only the global size: they
+keep gradients sharded. An op that needs both is written once and registered with `everywhere`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from meshdp.core.tensor import internals
+from meshdp.core.tensor.placement import place_like
+from meshdp.core.tensor.subclass import ShardTensor, anchor
+from meshdp.errors import UnsupportedOpError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+aten = torch.ops.aten
+DISPATCH_RULES: dict[Any, Callable[..., Any]] = {}
+FUNCTION_RULES: dict[Any, Callable[..., Any]] = {}
+_NUMBERS: dict[Any, int] = {}  # a graph can hold a number, but not a function, as an argument
+
+# These run code (hooks, checkpointed functions, attention) that must see the function rules too.
+_REENTRANT = (
+    torch.autograd.grad,
+    torch.autograd.backward,
+    Tensor.backward,
+    torch.nn.functional.multi_head_attention_forward,
+)
+
+
+def dispatch_rule(*ops: Any) -> Callable[[F], F]:
+    """Register `rule(op, *args, **kwargs)` for aten ops, given by name or as overloads.
+
+    It may return NotImplemented, and the op's earlier rule, if any, is then tried.
+    """
+
+    def register(rule: F) -> F:
+        for op in ops:
+            key = getattr(aten, op) if isinstance(op, str) else op
+            DISPATCH_RULES[key] = _chained(rule, DISPATCH_RULES.get(key))
+        return rule
+
+    return register
+
+
+def function_rule(*functions: Any) -> Callable[[F], F]:
+    """Register `rule(*args, **kwargs)`. A name stands for `torch.name` and `Tensor.name`.
+
+    It may return NotImplemented to leave the call to torch.
+    """
+
+    def register(rule: F) -> F:
+        for function in functions:
+            keys = [function]
+            if isinstance(function, str):
+                keys = [getattr(o, function) for o in (torch, Tensor) if hasattr(o, function)]
+            for key in keys:
+                FUNCTION_RULES[key] = _chained(rule, FUNCTION_RULES.get(key))
+                _NUMBERS.setdefault(key, len(_NUMBERS))
+        return rule
+
+    return register
+
+
+def everywhere(*names: str) -> Callable[[F], F]:
+    """Register a function rule, and use it for the aten ops of the same names too."""
+
+    def register(rule: F) -> F:
+        def below_autograd(op: Any, *args: Any, **kwargs: Any) -> Any:
+            if "out" in kwargs:
+                return NotImplemented
+            with torch.no_grad():
+                return rule(*args, **kwargs)
+
+        dispatch_rule(*names)(below_autograd)
+        return function_rule(*names)(rule)
+
+    return register
+
+
+def _chained(rule: Callable[..., Any], earlier: Callable[..., Any] | None) -> Callable[..., Any]:
+    if earlier is None:
+        return rule
+
+    def either(*args: Any, **kwargs: Any) -> Any:
+        result = rule(*args, **kwargs)
+        return earlier(*args, **kwargs) if result is NotImplemented else result
+
+    return either
+
+
+def tensors_in(args: tuple, kwargs: dict) -> Iterator[Tensor]:
+    for arg in (*args, *kwargs.values()):
+        if isinstance(arg, Tensor):
+            yield arg
+        elif isinstance(arg, (list, tuple)):
+            yield from (item for item in arg if isinstance(item, Tensor))
+
+
+def map_tensors(fn: Callable[[Tensor], Any], args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    def convert(arg: Any) -> Any:
+        if isinstance(arg, Tensor):
+            return fn(arg)
+        if type(arg) in (list, tuple):
+            return type(arg)(fn(item) if isinstance(item, Tensor) else item for item in arg)
+        return arg
+
+    return tuple(map(convert, args)), {name: convert(arg) for name, arg in kwargs.items()}
+
+
+def dispatch(op: Any, args: tuple, kwargs: dict) -> Any:
+    with internals.no_torch_function():
+        target = internals.writes_to(op, args, kwargs)
+        if isinstance(target, ShardTensor):
+            if target._is_copy:
+                raise UnsupportedOpError(
+                    f"{op} can't write to this view, since making it moved rows between ranks; "
+                    "clone() it first"
+                )
+            if target._token is not None:
+                target._token.copy_(target._token + 1)  # a graph may write its inputs only so
+                if internals.is_traced(target._token):
+                    target._token.__dict__["is_temporary"] = True
+        for key in (op, internals.packet(op), *op.tags):
+            rule = DISPATCH_RULES.get(key)
+            if rule is not None and (result := rule(op, *args, **kwargs)) is not NotImplemented:
+                return result
+        result = op.decompose(*args, **kwargs)  # composite ops arrive whole when autograd is off
+        if result is NotImplemented:
+            operands = ", ".join(_describe(x) for x in tensors_in(args, kwargs))
+            raise UnsupportedOpError(
+                f"{op} has no sharded rule for operands {operands}. Apply it to to_local() if it "
+                "treats each row alone, or to full_tensor() if the whole fits on one rank"
+            )
+        return result
+
+
+def _describe(x: Tensor) -> str:
+    sharding = f" sharded along {x._dim}" if isinstance(x, ShardTensor) else ""
+    return f"{tuple(x.shape)}{sharding}"
+
+
+def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        with internals.no_torch_function():
+            if function in _NUMBERS:
+                return _call_in_graph(_NUMBERS[function], *args, **kwargs)
+            return function(*args, **kwargs)
+    if function in _REENTRANT:
+        args, kwargs = _with_seeds_placed(args, kwargs)
+        return torch.overrides.redispatch_function(function, types, args, kwargs)
+    with internals.no_torch_function():
+        return call(function, *args, **kwargs)
+
+
+@torch.compiler.allow_in_graph
+def _call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo records this call whole. The rule is traced later, where ShardTensors are real."""
+    with internals.no_torch_function():
+        return call(list(_NUMBERS)[number], *args, **kwargs)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a torch function through its function rule, from code where those are switched off."""
+    rule = FUNCTION_RULES.get(function)
+    if rule is not None and kwargs.get("out") is None:
+        named = {_NUMPY_NAMES.get(name, name): v for name, v in kwargs.items() if name != "out"}
+        result = rule(*args, **named)
+        if result is not NotImplemented:
+            return result
+    if torch.is_grad_enabled():
+        args, kwargs = _anchored(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+
+
+def _anchored(function: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    """Where operands are placed differently, send each one's gradient back to its own place."""
+    tensors = list(tensors_in(args, kwargs))
+    if len(tensors) < 2:
+        return args, kwargs
+    layouts = {x._layout for x in tensors if isinstance(x, ShardTensor)}
+    totals = {layout.total for layout in layouts}
+    name = getattr(function, "__name__", "")
+    if name == "__set__":
+        return args, kwargs
+    in_place = name.startswith("__i") or name == "__setitem__" or name[-2:].count("_") == 1
+
+    def anchored(x: Tensor) -> Tensor:
+        if not x.requires_grad or (in_place and x is tensors[0]):
+            return x
+        if isinstance(x, ShardTensor):
+            return anchor(x) if len(layouts) > 1 else x
+        return anchor(x) if any(n in totals for n in x.shape) else x
+
+    return map_tensors(anchored, args, kwargs)
+
+
+def _with_seeds_placed(args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    """Lay out the gradients given to `backward` or `grad` like their outputs."""
+
+    def placed(outputs: Any, seeds: Any) -> Any:
+        if isinstance(outputs, (list, tuple)):
+            seeds = (seeds,) if isinstance(seeds, Tensor) else seeds
+            return tuple(map(placed, outputs, seeds)) if len(seeds) == len(outputs) else seeds
+        both = isinstance(outputs, Tensor) and isinstance(seeds, Tensor)
+        return place_like(seeds, outputs) if both and seeds.ndim == outputs.ndim else seeds
+
+    for name in ("gradient", "grad_tensors", "grad_outputs"):
+        if kwargs.get(name) is not None:
+            kwargs = {**kwargs, name: placed(args[0], kwargs[name])}
+    return args, kwargs
+
+
+def _torch_function(cls: type, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+    return intercept(func, types, args, kwargs or {})
+
+
+def _torch_dispatch(cls: type, func: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+    return dispatch(func, args, kwargs or {})
+
+
+ShardTensor.__torch_function__ = classmethod(_torch_function)  # type: ignore[assignment, method-assign]
+ShardTensor.__torch_dispatch__ = classmethod(_torch_dispatch)  # type: ignore[assignment]

@@ -1,0 +1,84 @@
+"""The neighbours of this rank's points and cells. Each row is ascending and has no repeats."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.kernels import empty, launch, launch_scatter, load, longs, zeros
+from meshdp.core.rows import Ragged, Route, narrowed, offsets_of, require_room, runs
+from meshdp.core.topology.faces import Faces
+from meshdp.core.topology.star import Star
+
+
+def _kernels() -> Any:
+    return load("meshdp.core.topology.adjacency_kernels")
+
+
+def _at_points(star: Star, fill: Any, each: int) -> Ragged:
+    """A counting sort, by own point, of the `each` local ids that `fill` gives for a corner."""
+    cells, points = star.vertices, star.points
+    require_room(max(cells.numel() * each, points.n_rows), points.layout.group, "the adjacency")
+    sizes = zeros((points.layout.n_local,), torch.int64, cells.device)
+    shared = len(sizes), cells.view(-1), points.own.start
+    launch_scatter(_kernels().count_corners, cells.numel(), *shared, each, sizes)
+    offsets = offsets_of(sizes)
+    values = empty((int(offsets[-1]),), torch.int32, cells.device)
+    launch_scatter(fill, len(cells), *shared, cells.shape[1], sizes.copy_(offsets[:-1]), values)
+    return Ragged(None, values, offsets)
+
+
+def points_beside(star: Star, as_global: bool = True) -> Ragged:
+    """The other points of each own point's cells: global ids, or int32 rows of `star.points`."""
+    found = _at_points(star, _kernels().fill_points, star.vertices.shape[1] - 1)
+    return found.distinct(star.points.own.start, star.points.id_table if as_global else None)
+
+
+def cells_at_points(star: Star) -> Ragged:
+    """The global ids of each own point's cells."""
+    return _at_points(star, _kernels().fill_cells, 1).distinct(ids=star.cells.id_table)
+
+
+def cells_across(faces: Faces) -> Ragged:
+    """The global ids of the other cells that share a face with each own cell. A collective.
+
+    A face's owner pairs its cells. The pairs of a ghost cell go on to that cell's owner.
+    """
+    kernels, halo, records = _kernels(), faces.star.cells, faces.records.values
+    layout, ids, per_cell = halo.layout, halo.id_table, len(faces.corners)
+    partners = empty((halo.n_rows * per_cell,), torch.int32, records.device)
+    if len(records) < len(partners):
+        partners.fill_(-1)
+    ends = torch.empty_like(records, dtype=torch.int32)
+    buckets = faces.records.offsets, records, per_cell
+    launch(kernels.side_partners, len(faces.records), *buckets, partners, ends)
+    room = longs(halo.n_rows, records)
+    launch(kernels.count_partners, len(room), partners, per_cell, ends, room)
+    require_room(int(room.sum()), layout.group, "the cell adjacency")
+
+    def rows_from(first: int, sizes: Tensor, arrived: Tensor | None = None) -> Ragged:
+        """The rows of consecutive cells, joined by pairs from other ranks. Overwrites `sizes`."""
+        if arrived is not None:
+            sources, order = arrived[:, 0].long().sort()
+            rows, extra = (sources - layout.start).unique_consecutive(return_counts=True)
+            sizes[rows] += extra
+            require_room(int(sizes.sum()), layout.group, "the cell adjacency")
+        offsets = offsets_of(sizes)
+        out = longs(int(offsets[-1]), records)
+        if arrived is not None:
+            out[runs(offsets[rows + 1] - extra, extra)] = arrived[order, 1].long()
+        tables = partners, per_cell, ends, records, ids, first
+        launch(kernels.fill_partners, len(sizes), *tables, offsets, out, sizes)
+        return Ragged(None, out, offsets).fronts(sizes)
+
+    if layout.group.size == 1:
+        return rows_from(0, room)
+    found = []
+    for ghosts in (slice(0, halo.own.start), slice(halo.own.stop, None)):
+        rows = rows_from(ghosts.start, room[ghosts])
+        found.append(torch.stack([ids[ghosts].repeat_interleave(rows.sizes), rows.values], 1))
+    pairs = torch.cat(found)
+    arrived = Route.to_owners(pairs[:, 0], layout).send(narrowed(pairs, layout.total))
+    return rows_from(halo.own.start, room[halo.own].clone(), arrived)

@@ -1,0 +1,35 @@
+"""Splitting polygons into triangles, on one rank."""
+
+import torch
+from torch import Tensor
+
+from meshdp.core.kernels import empty, launch, load
+from meshdp.core.rows import Ragged
+from meshdp.errors import MeshValueError
+
+
+class Coordinates:
+    """Points as the splitting kernels take them: float64 in 3D, with their dtype's rounding."""
+
+    def __init__(self, points: Tensor) -> None:
+        if points.shape[1] not in (2, 3):
+            raise MeshValueError(f"only points in 2D or 3D can be split, got {points.shape[1]}D")
+        self.rounding = torch.finfo(points.dtype).eps
+        self.xyz = empty((len(points), 3), torch.float64, points.device)
+        self.xyz[:, : points.shape[1]] = points.detach()
+        self.xyz[:, points.shape[1] :] = 0
+
+
+def triangulate(points: Coordinates, polygons: Ragged, canonical: bool = False) -> Tensor:
+    """The n - 2 triangles of each polygon of n >= 3 points, in order and with its winding.
+
+    A convex polygon becomes a fan from its first point. With `canonical` the triangles depend on
+    neither its first point nor its direction, so two cells split a shared face alike.
+    """
+    ids, device = polygons.values.contiguous(), polygons.values.device
+    triangles = empty((len(ids) - 2 * len(polygons), 3), torch.int64, device)
+    links = empty((len(ids), 3), torch.int32, device)  # touched only for concave polygons
+    kernel = load("meshdp.core.topology.polygon_kernels").clip_ears
+    arguments = points.xyz, ids, polygons.offsets, points.rounding, canonical, links, triangles
+    launch(kernel, len(polygons), *arguments, grain=4096)
+    return triangles

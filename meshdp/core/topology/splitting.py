@@ -1,0 +1,179 @@
+"""Splitting cells of any type into simplices, the same way for any rank count.
+
+A solid's faces are triangulated by their point ids alone, so neighbours agree with no
+communication. The solid then becomes the cone over those triangles from one of its points, or
+from a new point inside it where none of its own sees all the faces.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import Transfer
+from meshdp.core.kernels import empty, launch, load
+from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of
+from meshdp.core.tensor import layout_of, unwrap, wrap
+from meshdp.core.topology.cell_types import (
+    CELL_TYPES,
+    POLYGON,
+    POLYHEDRON,
+    QUADRATIC_POLYGON,
+    STRIP,
+    CellType,
+)
+from meshdp.core.topology.mixed import Cells
+from meshdp.core.topology.polygons import Coordinates, triangulate
+
+_CHUNK = 1 << 17  # corners split at a time, which bounds the scratch memory
+_KERNELS = "meshdp.core.topology.split_kernels"
+
+
+class Centres(NamedTuple):
+    """Points added inside solids. Entry i gives `weight[i]` of `point[i]` to cell `owner[i]`."""
+
+    cell: Tensor
+    xyz: Tensor
+    owner: Tensor
+    point: Tensor
+    weight: Tensor
+
+
+class Splitter:
+    """Splits this rank's cells, which are all of dimension `dim`. Building one is a collective.
+
+    Attributes
+    ----------
+    simplices : Tensor
+        Global ids. Added points follow the mesh's own, in the order of their cells.
+    counts : Tensor
+        The number of simplices of each cell.
+    added : Layout
+        That of the added points.
+    n_tangled : int
+        The solids, over all ranks, that no cone fills with positive tetrahedra.
+    """
+
+    def __init__(self, cells: Cells, dim: int, points: Tensor) -> None:
+        layout = layout_of(points)
+        self._dim, self._centres, self.n_tangled = dim, list[Centres](), 0
+        self._halo = Halo(cells.ids(), layout)
+        self._n_rows = self._halo.n_rows  # a cell's centre has the local id n_rows + cell
+        if dim > 1:
+            self._points = Coordinates(self._halo.gather(unwrap(points)))
+        self.counts = torch.empty(len(cells), dtype=torch.int64, device=points.device)
+        chunks = cells.with_ids(self._halo.index).chunks(_CHUNK)
+        parts = [self._split_chunk(first, chunk) for first, chunk in chunks]
+        self.n_tangled = layout.group.sum(self.n_tangled)
+
+        none = self.counts.new_empty(0)
+        nothing = Centres(none, none.double().view(0, 3), none, none, none.double())
+        self._added = Centres(*map(torch.cat, zip(nothing, *self._centres)))
+        self._order = self._added.cell.argsort()
+        self.added = Layout.of_local(layout.group, len(self._order))
+        self._position = torch.empty_like(self.counts)
+        self._position[self._added.cell[self._order]] = self.added.ids(none.device)
+        to_global = torch.cat([self._halo.global_ids, self._position + layout.total])
+        self.simplices = empty((sum(map(len, parts)), dim + 1), torch.int64, none.device)
+        for out in reversed(self.simplices.split([len(part) for part in parts]) if parts else ()):
+            torch.index_select(to_global, 0, parts.pop().view(-1), out=out.view(-1))
+
+    def added_points(self, dtype: torch.dtype) -> Tensor:
+        return self._added.xyz[self._order].to(dtype)
+
+    def transfer(self) -> Transfer:
+        """From the points to the added ones. It is exact for a linear field."""
+        _, _, owner, point, weight = self._added
+        group, like = self.added.group, wrap(self._order, self.added)
+        entries = Layout.of_local(group, len(point))
+        order = self._position[owner].argsort(stable=True)
+        columns = self._halo.to_global(point), self._position[owner], weight
+        parents, rows, weights = (wrap(x[order], entries) for x in columns)
+        return Transfer.of_groups(parents, rows, like, weights, "sum").all_new(like)
+
+    def _split_chunk(self, first: int, cells: Cells) -> Tensor:
+        kinds, parts, parents = cells.kinds(), [], []
+        for kind in kinds:
+            rows = (cells.types == kind).nonzero()[:, 0]
+            same = cells if len(kinds) == 1 else cells.take(rows)
+            simplices, counts = self._split_kind(kind, same, rows + first)
+            self.counts[rows + first] = counts
+            parts.append(simplices.int())
+            parents += [rows.repeat_interleave(counts)] if len(kinds) > 1 else []
+        return torch.cat(parts)[torch.cat(parents).argsort(stable=True)] if parents else parts[0]
+
+    def _split_kind(self, kind: int, cells: Cells, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The simplices of cells of one type, and how many each has."""
+        known, corners = CELL_TYPES[kind], cells.corners
+        if not known.varies:
+            return self._split_fixed(known, corners.values.view(-1, known.size), rows)
+        if kind == POLYHEDRON:
+            ends = offsets_of(cells.faces.sizes - 2)[offsets_of(cells.face_counts)]
+            return self._fill(cells.faces, ends, None, rows)
+        if kind == QUADRATIC_POLYGON:  # the corners come first, and then the edges' middles
+            cell, i = enumerate_runs(corners.sizes)
+            at = corners.offsets[cell] + i // 2 + i % 2 * ((corners.sizes[cell] + 1) // 2)
+            corners = Ragged(corners.sizes, corners.values[at])
+        counts = corners.sizes - self._dim
+        if kind in (POLYGON, QUADRATIC_POLYGON):
+            return triangulate(self._points, corners), counts
+        cell, i = enumerate_runs(counts)  # strips, polylines and poly-vertices: sliding windows
+        at = (corners.offsets[cell] + i)[:, None] + torch.arange(self._dim + 1, device=i.device)
+        if kind == STRIP:
+            at[:, :2] += (i % 2)[:, None] * i.new_tensor([1, -1])
+        return corners.values[at], counts
+
+    def _split_fixed(self, known: CellType, ids: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        parts = known.simplices or known.polygons
+        flat = ids.gather(1, ids.new_tensor(sum(parts, ())).expand(len(ids), -1)).view(-1)
+        if known.simplices:
+            simplices = flat.view(-1, self._dim + 1)
+            if self._dim == 3:
+                launch(load(_KERNELS).make_positive, len(simplices), self._points.xyz, simplices)
+            return simplices, ids.new_full((len(ids),), len(parts))
+        polygons = Ragged(ids.new_tensor([len(part) for part in parts]).repeat(len(ids)), flat)
+        counts = ids.new_full((len(ids),), sum(len(part) - 2 for part in parts))
+        if self._dim == 2:
+            return triangulate(self._points, polygons), counts
+        inner = None if known.inner is None else ids[:, known.inner].contiguous()
+        return self._fill(polygons, offsets_of(counts), inner, rows)
+
+    def _fill(
+        self, faces: Ragged, ends: Tensor, inner: Tensor | None, rows: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Tetrahedra for solids, of which solid i has triangles `ends[i]:ends[i + 1]`."""
+        kernels, xyz, n = load(_KERNELS), self._points.xyz, len(rows)
+        triangles = triangulate(self._points, faces, canonical=True)
+        apexes = torch.full_like(rows, -1) if inner is None else inner
+        centres, counts = xyz.new_empty(n, 3), torch.empty_like(rows)
+        is_tangled = torch.empty(n, dtype=torch.bool, device=rows.device)
+        solids = xyz, triangles, ends, apexes, centres
+        launch(kernels.choose_apex, n, *solids, counts, is_tangled, grain=1024)
+        starts = offsets_of(counts)
+        tetrahedra = rows.new_empty(int(starts[-1]), 4)
+        launch(kernels.cone, n, *solids, rows + self._n_rows, starts, tetrahedra, grain=1024)
+        self.n_tangled += int(is_tangled.sum())
+        new = (apexes < 0).nonzero()[:, 0]
+        if len(new):
+            corners = Ragged(ends.diff() * 3, triangles.view(-1)).take(new)
+            owner, point, weight = _affine_weights(xyz, corners, centres[new])
+            self._centres.append(Centres(rows[new], centres[new], rows[new][owner], point, weight))
+        return tetrahedra, counts
+
+
+def _affine_weights(xyz: Tensor, corners: Ragged, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The most even weights on each row's distinct points that add up to its target."""
+    pairs = (torch.repeat_interleave(corners.sizes) * len(xyz) + corners.values).unique()
+    owner, point = pairs // len(xyz), pairs % len(xyz)
+
+    def total(x: Tensor) -> Tensor:
+        return x.new_zeros((len(targets), *x.shape[1:])).index_add_(0, owner, x)
+
+    share = 1 / torch.bincount(owner).double()[owner]
+    spokes = xyz[point] - targets[owner]
+    mean = total(spokes * share[:, None])
+    spokes -= mean[owner]
+    pull = torch.linalg.solve_ex(total(spokes[:, :, None] * spokes[:, None]), -mean).result
+    return owner, point, share + (spokes * pull.nan_to_num(0, 0, 0)[owner]).sum(1)

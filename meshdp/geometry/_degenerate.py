@@ -1,0 +1,40 @@
+"""Finding the cells that have no length, area or volume."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import (
+    ROUNDING,
+    SimplexMesh,
+    bare,
+    cell_layout,
+    corner_halo,
+    is_flat,
+    local_points,
+)
+from meshdp.core.rows import positions
+from meshdp.core.tensor import unwrap
+from meshdp.geometry._quantities import cell_areas
+
+_CHUNK = 1 << 16  # cells whose float64 corners are held at once
+
+
+def degenerate_cells(mesh: SimplexMesh, tolerance: float | None = None) -> Tensor:
+    """The local mask of the cells that `is_flat` finds."""
+    halo, d = corner_halo(mesh), mesh.n_manifold_dims
+    flat = torch.zeros(cell_layout(mesh).n_local, dtype=torch.bool, device=mesh.device)
+    if d == 0:
+        return flat
+    wide = bare(mesh, mesh.points.detach().double())
+    points, measures = local_points(wide), unwrap(cell_areas(wide))
+    if len(flat):
+        # No cell is wider than `span`, so only those of a small measure need the full test.
+        span = 2 * math.sqrt(points.shape[1]) * points.abs().nan_to_num_(0, 0).max()
+        height = 2 * (ROUNDING * span + (tolerance or 0))
+        for cells in positions(measures <= height * span ** (d - 1)).split(_CHUNK):
+            flat[cells] = is_flat(points[halo.index[cells]], tolerance)
+    return flat

@@ -1,0 +1,126 @@
+"""What a format module is given, and what it returns on each rank."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from meshdp.core.cells import Key, KeyPath, as_path, short_key
+from meshdp.core.comm import Group
+from meshdp.core.rows import Layout
+from meshdp.core.topology import POLYGON
+
+MOST_POLYHEDRON_CORNERS = 1 << 14  # over all its faces; splitting one takes quadratic time
+
+GHOSTS = "vtkGhostType"
+ALWAYS_READ = ((GHOSTS,), ("vtkGhostLevels",), ("patch_id",))
+
+
+@dataclass
+class Request:
+    """One call of `read`, as a format module sees it."""
+
+    group: Group  # the ranks that call the module
+    fields: tuple[tuple[str, ...], ...] | None = None
+    manifold_dim: int | None = None  # a hint: assembly drops the other cells anyway
+    offered: set[tuple[str, ...]] = field(default_factory=set)
+
+    def wants(self, key: Key) -> bool:
+        """Whether to read a point or cell field. Ask for each, so that errors can list them."""
+        path = as_path(key)
+        self.offered.add(path)
+        if self.fields is None or path in ALWAYS_READ:
+            return True
+        return any(path[: len(asked)] == asked for asked in self.fields)
+
+    def rows(self, total: int) -> tuple[int, int]:
+        """The start and stop of this rank's even share of `total` rows."""
+        layout = Layout.even(self.group, total)
+        return layout.start, layout.stop
+
+
+class Faces(NamedTuple):
+    """The faces of a piece's polyhedra."""
+
+    counts: np.ndarray  # for each cell of the piece; 0 unless it is a polyhedron
+    sizes: np.ndarray  # for each face, its number of points
+    connectivity: np.ndarray
+
+
+@dataclass
+class Piece:
+    """One rank's run of a file's points and of its cells. The runs, in rank order, are the file.
+
+    Arrays are NumPy arrays of any byte order, or CPU tensors. Runs have any lengths. A rank with
+    nothing may return None in place of a piece, so a one-rank reader returns the whole file on
+    rank 0. Assembly checks ids and lengths, and empties the piece to free its memory.
+
+    Attributes
+    ----------
+    points : (n, D) array
+    connectivity : (m, k) or flat integer array, optional
+        Point ids that count through the whole file.
+    types : int or (m,) array
+        VTK cell types. `POLYGON` serves for any mix of triangles, quads and polygons.
+    sizes : (m,) array, optional
+        Each cell's number of points, if `connectivity` is flat.
+    point_data, cell_data, global_data : dict
+        From a name, or a tuple of names if nested, to an array. Global values may be text.
+        Cells are dropped as `cell_data["vtkGhostType"]` says. A `cell_data["patch_id"]` of -1
+        means no patch: if all the cells that are kept have that, the field and names go.
+    weld : bool
+        Merge all exactly equal points, as for STL.
+    seams : tuple of int
+        The point count of each part of the file. Equal points of different parts are merged.
+    point_ids : (n,) array, optional
+        In place of `seams`: each point's final id. Copies are marked in "vtkGhostType".
+    """
+
+    points: Any
+    connectivity: Any = None
+    types: Any = POLYGON
+    sizes: Any = None
+    faces: Faces | None = None
+    point_data: dict[Any, Any] = field(default_factory=dict)
+    cell_data: dict[Any, Any] = field(default_factory=dict)
+    global_data: dict[Any, Any] = field(default_factory=dict)
+    patch_names: list[str] = field(default_factory=list)
+    weld: bool = False
+    seams: tuple[int, ...] = ()
+    point_ids: Any = None
+
+
+class FieldInfo(NamedTuple):
+    """A field's dtype (None for text) and its shape, without the rows of points or cells."""
+
+    dtype: torch.dtype | None
+    shape: tuple[int, ...]
+
+
+class FileInfo(NamedTuple):
+    """What a file holds. The counts are the file's, before welding and splitting."""
+
+    n_points: int
+    n_cells: int
+    point_data: dict[Key, FieldInfo]
+    cell_data: dict[Key, FieldInfo]
+    global_data: dict[Key, FieldInfo]
+    patch_names: list[str]
+
+
+def file_info(
+    sizes: tuple[int, int], groups: Sequence[dict[KeyPath, Any]], names: list[str]
+) -> FileInfo:
+    """From each data group's whole `(dtype, shape)`, or None for text, by key."""
+    points, cells, others = (
+        {
+            short_key(key): FieldInfo(x[0], tuple(x[1][skip:])) if x else FieldInfo(None, ())
+            for key, x in fields.items()
+        }
+        for fields, skip in zip(groups, (1, 1, 0))
+    )
+    return FileInfo(*sizes, points, cells, others, names)

@@ -1,0 +1,1 @@
+"""The meshes of SU2 and gmsh."""

@@ -1,0 +1,1 @@
+"""Folders that hold a mesh as it is: `.mdp` and `.pmsh`."""

@@ -1,0 +1,1 @@
+"""STL, OBJ and PLY."""

@@ -1,0 +1,3 @@
+"""What goes through VTK's own readers and objects, and trimesh's."""
+
+from meshdp.io._vtk.convert import from_pyvista, from_trimesh, to_pyvista, to_trimesh

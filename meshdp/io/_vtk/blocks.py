@@ -1,0 +1,117 @@
+"""One piece from VTK's data sets. The blocks of a composite one become patches."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter
+
+import numpy as np
+import torch
+
+from meshdp.core.cells import as_tensor, mean_dtype
+from meshdp.core.topology import CELL_TYPES, LAGRANGE
+from meshdp.errors import MeshFileError, MeshValueError
+from meshdp.io._pieces import GHOSTS, Faces, Piece, Request
+from meshdp.io._vtk.block import Block
+from meshdp.io._vtk.fields import restore
+
+
+def piece_of(blocks: list[Block], request: Request) -> Piece:
+    """Only the blocks with cells of the dimension to be read are joined."""
+    if not blocks:
+        raise MeshFileError("there is no data set in it")
+    dims = [_dims(block) for block in blocks]
+    present = set().union(*dims)
+    dim = max(present, default=0) if request.manifold_dim is None else request.manifold_dim
+    if dim in present:
+        blocks = [block for block, own in zip(blocks, dims) if dim in own or not len(block.points)]
+    elif dim and present:
+        held = " and ".join(map(str, sorted(present)))
+        raise MeshValueError(f"no cells of dimension {dim}; there are cells of dimension {held}")
+    names = _names(blocks)
+    full = [index for index, block in enumerate(blocks) if len(block.points)] or [0]
+    if dim == 3:  # an empty patch is one of the boundary's
+        names = [name if index in full else "" for index, name in enumerate(names)]
+    pieces = [_piece(blocks[index]) for index in full]
+    patches: dict[str, int] = {}
+    for index, name in enumerate(names):
+        if not name:
+            continue
+        piece = pieces[full.index(index)] if index in full else Piece(None)
+        inner = piece.patch_names if "patch_id" in piece.cell_data else []
+        ids = np.array([patches.setdefault(each, len(patches)) for each in inner or [name]])
+        if index in full:
+            own = piece.cell_data["patch_id"] if inner else np.zeros(len(piece.sizes), np.int64)
+            piece.cell_data["patch_id"] = ids[own]
+    joined = pieces[0] if len(pieces) == 1 else _joined(pieces)
+    joined.patch_names = list(patches) or joined.patch_names
+    return joined
+
+
+def _dims(block: Block) -> set[int]:
+    kinds = np.flatnonzero(np.bincount(block.types)).tolist()
+    kinds = [next(iter(LAGRANGE[kind].values())) if kind in LAGRANGE else kind for kind in kinds]
+    # Assembly refuses an unknown type, so its block has to get there.
+    return {CELL_TYPES[kind].dim if kind in CELL_TYPES else 3 for kind in kinds} - {-1}
+
+
+def _names(blocks: list[Block]) -> list[str]:
+    """A block's own name, or its whole path where that is ambiguous."""
+    uses = Counter(path[-1] for path in {block.path for block in blocks} if path)
+    return ["/".join(b.path[-1:] if b.path and uses[b.path[-1]] == 1 else b.path) for b in blocks]
+
+
+def _piece(block: Block) -> Piece:
+    piece = Piece(block.points, block.connectivity, block.types, block.sizes)
+    piece.faces = None if block.faces is None else Faces(*block.faces)
+    piece.point_data, piece.cell_data = block.point_data, block.cell_data
+    piece.global_data = block.global_data
+    restore(piece)
+    return piece
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    n_points, n_cells = [len(p.points) for p in pieces], [len(p.sizes) for p in pieces]
+    ids, faces = [], []
+    for piece, start, count in zip(pieces, np.cumsum([0, *n_points]), n_points):
+        none = np.empty(0, np.int64)
+        own = piece.faces or Faces(np.zeros_like(piece.sizes), none, none)
+        if any(((x < 0) | (x >= count)).any() for x in (piece.connectivity, own.connectivity)):
+            raise MeshFileError(f"a block has a point id out of range for its {count} points")
+        ids.append(piece.connectivity + start)
+        faces.append((own.counts, own.sizes, own.connectivity + start))
+    width = max(piece.points.shape[1] for piece in pieces)
+    points = [np.pad(p.points, ((0, 0), (0, width - p.points.shape[1]))) for p in pieces]
+    return Piece(
+        np.concatenate(points),
+        np.concatenate(ids),
+        np.concatenate([piece.types for piece in pieces]),
+        np.concatenate([piece.sizes for piece in pieces]),
+        Faces(*map(np.concatenate, zip(*faces))) if any(p.faces for p in pieces) else None,
+        _joined_fields([piece.point_data for piece in pieces], n_points),
+        _joined_fields([piece.cell_data for piece in pieces], n_cells),
+        {key: x for piece in reversed(pieces) for key, x in piece.global_data.items()},
+        seams=tuple(n_points),
+    )
+
+
+def _joined_fields(groups: list[dict], counts: list[int]) -> dict:
+    """A field that some blocks lack is NaN there."""
+    joined = {}
+    for key in dict.fromkeys(key for group in groups for key in group):
+        held = {i: as_tensor(each[key], repr(key)) for i, each in enumerate(groups) if key in each}
+        sample, filler = next(iter(held.values())), 0.0
+        if any(x.shape != (counts[i], *sample.shape[1:]) for i, x in held.items()):
+            raise MeshFileError(f"the shapes of field {key!r} don't fit its blocks, or each other")
+        dtypes = {x.dtype for x in held.values()}
+        is_float = any(dtype.is_floating_point for dtype in dtypes)
+        dtype = sample.dtype if len(dtypes) == 1 else torch.float64 if is_float else torch.int64
+        if key != GHOSTS and any(n and i not in held for i, n in enumerate(counts)):
+            warnings.warn(f"field {key!r} is NaN in the blocks that lack it", stacklevel=2)
+            dtype, filler = mean_dtype(dtype), math.nan
+        table = joined[key] = sample.new_full((sum(counts), *sample.shape[1:]), filler, dtype=dtype)
+        for i, rows in enumerate(table.split(counts)):
+            if i in held:
+                rows.copy_(held[i])
+    return joined

@@ -1,0 +1,165 @@
+"""Conversions to and from PyVista and trimesh. The results share no memory with their source."""
+
+from __future__ import annotations
+
+import copy
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+
+from meshdp.core.comm import group_of
+from meshdp.core.topology import TETRAHEDRON, TRIANGLE
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.io._pieces import Piece, Request, assemble, own_rows, points_in_3d
+from meshdp.io._vtk.blocks import piece_of
+from meshdp.io._vtk.fields import restore, tables_of
+from meshdp.mesh import Mesh
+
+_METADATA = "global_data"
+
+
+def from_pyvista(
+    dataset: Any, device_mesh: DeviceMesh | None = None, *, manifold_dim: int | None = None
+) -> Mesh:
+    """A mesh from any PyVista or VTK data set, by the same rules as `read`.
+
+    Parameters
+    ----------
+    dataset : DataSet or MultiBlock
+        Other cells than simplices are split, and blocks become patches. Point, cell and field
+        data are kept, but for text on points or cells.
+    device_mesh : DeviceMesh, optional
+        Deals rank 0's data set out in even shards. The other ranks may pass None.
+    manifold_dim : int, optional
+        Which cells to take where there are several dimensions; the highest by default.
+    """
+    request, piece = Request(group_of(device_mesh), None, manifold_dim), None
+    with request.group.agreed():
+        if request.group.rank == 0:
+            if dataset is None:
+                raise MeshTypeError("expected a VTK data set or MultiBlock, got None")
+            blocks = import_module("meshdp.io._vtk.objects").blocks_of(dataset)
+            piece = piece_of([copy.deepcopy(block) for block in blocks], request)
+    return _assembled(piece, request)
+
+
+def to_pyvista(mesh: Mesh) -> Any:
+    """A `PolyData`, or an `UnstructuredGrid` for tetrahedra. Gathers the mesh on every rank.
+
+    Points get 3 coordinates. Nested keys are joined by "/", and fields are flattened to
+    `(n, k)`; `from_pyvista` undoes all three. `field_data["patch_names"]` has the patch names.
+    """
+    pyvista = import_module("pyvista")
+    mesh = _dense(mesh)
+    points, cells = own_rows(points_in_3d(mesh, "VTK")).copy(), own_rows(mesh.cells).copy()
+    if mesh.n_manifold_dims == 3:
+        dataset = pyvista.UnstructuredGrid({TETRAHEDRON: cells} if len(cells) else {}, points)
+    else:
+        dataset = pyvista.PolyData()
+        dataset.points = points
+        if len(cells):
+            kind = ("verts", "lines", "faces")[mesh.n_manifold_dims]
+            setattr(dataset, kind, pyvista.CellArray.from_regular_cells(cells, deep=True))
+    targets = dataset.GetPointData(), dataset.GetCellData(), dataset.GetFieldData()
+    for target, tables in zip(targets, tables_of(mesh)):
+        for name, table in tables.items():
+            target.AddArray(_vtk_array(name, table))
+    return dataset
+
+
+def _vtk_array(name: str, table: Any) -> Any:
+    if isinstance(table, list):
+        array = import_module("vtkmodules.vtkCommonCore").vtkStringArray()
+        for text in table:
+            array.InsertNextValue(text)
+    else:
+        array = import_module("vtkmodules.util.numpy_support").numpy_to_vtk(table, deep=True)
+    array.SetName(name)
+    return array
+
+
+def from_trimesh(geometry: Any, device_mesh: DeviceMesh | None = None) -> Mesh:
+    """A mesh from a `Trimesh` or `PointCloud`, or from a `Scene`, whose nodes become patches.
+
+    Numeric vertex and face attributes become fields, except in a scene. With `device_mesh`,
+    rank 0's geometry is dealt out in even shards, and the other ranks may pass None.
+    """
+    request, piece = Request(group_of(device_mesh)), None
+    with request.group.agreed():
+        if request.group.rank == 0:
+            piece = _trimesh_piece(geometry)
+    return _assembled(piece, request)
+
+
+def _trimesh_piece(geometry: Any) -> Piece:
+    trimesh = import_module("trimesh")
+    if isinstance(geometry, trimesh.Scene):
+        return _scene_piece(geometry, trimesh)
+    if isinstance(geometry, trimesh.PointCloud):
+        return Piece(np.array(geometry.vertices))
+    if not isinstance(geometry, trimesh.Trimesh):
+        kind = type(geometry).__name__
+        raise MeshTypeError(f"expected a Trimesh, PointCloud or Scene, got {kind}")
+
+    def fields(attributes: dict, n_rows: int) -> dict:
+        arrays = {str(name): np.array(x) for name, x in attributes.items()}
+        rows = {name: x for name, x in arrays.items() if x.shape[:1] == (n_rows,)}
+        return {name: x if x.dtype.kind in "biufc" else x.tolist() for name, x in rows.items()}
+
+    points, cells = (np.array(x).reshape(-1, 3) for x in (geometry.vertices, geometry.faces))
+    piece = Piece(points, cells, TRIANGLE)
+    piece.point_data = fields(geometry.vertex_attributes, len(points))
+    piece.cell_data = fields(geometry.face_attributes, len(cells))
+    piece.global_data = copy.deepcopy(geometry.metadata.get(_METADATA, {}))
+    restore(piece)
+    return piece
+
+
+def _scene_piece(scene: Any, trimesh: Any) -> Piece:
+    names, points, cells, start = [], [np.empty((0, 3))], [np.empty((0, 3), np.int64)], 0
+    for node in scene.graph.nodes_geometry:
+        matrix, key = scene.graph[node]
+        if not isinstance(part := scene.geometry[key], trimesh.Trimesh):
+            raise MeshTypeError(f"the scene's {node!r} is a {type(part).__name__}, not a Trimesh")
+        names.append(str(node))
+        points.append(trimesh.transform_points(part.vertices, matrix))
+        cells.append(start + part.faces[:, [0, 2, 1] if np.linalg.det(matrix) < 0 else [0, 1, 2]])
+        start += len(part.vertices)
+    data = {"patch_id": np.repeat(np.arange(len(names)), [len(run) for run in cells[1:]])}
+    shape = np.concatenate(points), np.concatenate(cells), TRIANGLE
+    return Piece(*shape, cell_data=data, patch_names=names)
+
+
+def to_trimesh(mesh: Mesh) -> Any:
+    """A `Trimesh` with the same points and triangles, in float64. Gathers the mesh on every rank.
+
+    Fields become vertex and face attributes, named and flattened as by `to_pyvista`. Global data
+    and patch names go in `metadata["global_data"]`.
+    """
+    mesh = _dense(mesh)
+    if mesh.n_manifold_dims != 2:
+        raise MeshValueError(f"a Trimesh has triangles, not dimension {mesh.n_manifold_dims}")
+    point_data, cell_data, global_data = copy.deepcopy(tables_of(mesh))
+    return import_module("trimesh").Trimesh(
+        own_rows(points_in_3d(mesh, "trimesh")).astype(np.float64),
+        own_rows(mesh.cells).copy(),
+        vertex_attributes=point_data,
+        face_attributes=cell_data,
+        metadata={_METADATA: global_data} if global_data else None,
+        process=False,
+    )
+
+
+def _dense(mesh: Mesh) -> Mesh:
+    if not isinstance(mesh, Mesh):
+        raise MeshTypeError(f"expected a Mesh, got {type(mesh).__name__}")
+    with torch.no_grad():
+        return mesh.gather()
+
+
+def _assembled(piece: Piece | None, request: Request) -> Mesh:
+    mesh, device = assemble(piece, request), request.group.device
+    return mesh if device.type == "cpu" else mesh.to(device)

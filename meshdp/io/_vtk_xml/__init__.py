@@ -1,0 +1,1 @@
+"""VTK XML, which meshdp reads and writes itself, by range."""

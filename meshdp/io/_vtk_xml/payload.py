@@ -1,0 +1,232 @@
+"""Byte ranges of a VTK XML array: raw or base64, plain or in compressed blocks.
+
+Every size in a header is checked against the file before anything is allocated for it.
+"""
+
+from __future__ import annotations
+
+import binascii
+import lzma
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+
+from meshdp.core.kernels import in_threads
+from meshdp.errors import MeshFileError
+
+_STEP = 3 << 18  # bytes decoded at a time
+# The most that each method can expand its input.
+_COMPRESSORS = {
+    "vtkZLibDataCompressor": ("zlib", 1032),
+    "vtkLZMADataCompressor": ("lzma", 8192),
+    "vtkLZ4DataCompressor": ("lz4", 255),
+}
+
+
+def _truncated() -> MeshFileError:
+    return MeshFileError("its header claims more than the file holds: it is truncated or damaged")
+
+
+def read_at(file: BinaryIO, start: int, n: int) -> bytes:
+    file.seek(start)
+    data = file.read(n)
+    while len(data) < n:
+        if not (more := file.read(n - len(data))):
+            raise _truncated()
+        data += more
+    return data
+
+
+class Encoding(NamedTuple):
+    """What <VTKFile> says of all binary arrays."""
+
+    byte_order: Literal["<", ">"]
+    header: np.dtype
+    compressor: str
+
+    @staticmethod
+    def of(attributes: dict[str, str]) -> Encoding:
+        def choice(name: str, known: dict[str, Any]) -> Any:
+            value = attributes.get(name) or next(iter(known))
+            if value not in known:
+                raise MeshFileError(f"unknown {name} {value[:40]!r}")
+            return known[value]
+
+        order = choice("byte_order", {"LittleEndian": "<", "BigEndian": ">"})
+        header = choice("header_type", {"UInt32": "u4", "UInt64": "u8"})
+        compressor = choice("compressor", {"": ""} | {name: name for name in _COMPRESSORS})
+        return Encoding(order, np.dtype(order + header), compressor)
+
+
+class Raw:
+    """The bytes `start:stop` of a file, or of a buffer."""
+
+    def __init__(self, source: Path | bytes, start: int, stop: int) -> None:
+        self.source, self.start, self.stop = source, start, stop
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    def stored(self, n: int) -> int:
+        """The room that n bytes take."""
+        return n
+
+    def after(self, n: int) -> tuple[Raw, int]:
+        """The stream that follows a header of n bytes, and where in it the data starts."""
+        return self, n
+
+    def _fetch(self, at: int, n: int) -> bytes:
+        if isinstance(self.source, bytes):
+            return self.source[self.start + at : self.start + at + n]
+        with self.source.open("rb", buffering=0) as file:
+            return read_at(file, self.start + at, n)
+
+    def read(self, at: int, n: int) -> bytes:
+        if at + n > self.size:
+            raise _truncated()
+        return self._fetch(at, n)
+
+    def fill(self, out: np.ndarray, at: int) -> None:
+        for i in range(0, len(out), _STEP):
+            part = out[i : i + _STEP]
+            part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
+
+
+class Text(Raw):
+    """Unbroken base64, addressed by decoded position."""
+
+    @property
+    def size(self) -> int:
+        return (self.stop - self.start) // 4 * 3
+
+    def stored(self, n: int) -> int:
+        return (n + 2) // 3 * 4
+
+    def after(self, n: int) -> tuple[Raw, int]:
+        """Writers encode the header with the data, or apart from it and so with padding."""
+        if self._fetch(self.stored(n) - 1, 1) == b"=":
+            return Text(self.source, self.start + self.stored(n), self.stop), 0
+        return self, n
+
+    def read(self, at: int, n: int) -> bytes:
+        if at + n > self.size:
+            raise _truncated()
+        first, skip = at // 3 * 4, at % 3
+        text = self._fetch(first, self.stored(at + n) - first)
+        try:
+            data = binascii.a2b_base64(text, strict_mode=True)[skip : skip + n]
+        except binascii.Error as error:
+            raise MeshFileError(f"its base64 is damaged: {error}") from None
+        if len(data) < n:
+            raise _truncated()
+        return data
+
+
+class Plain:
+    """An uncompressed array: its byte count, then its bytes.
+
+    Attributes
+    ----------
+    size, stored_size : int
+        In memory, and in the file with the header.
+    """
+
+    def __init__(self, stream: Raw, encoding: Encoding) -> None:
+        width = encoding.header.itemsize
+        self.size = int(np.frombuffer(stream.read(0, width), encoding.header)[0])
+        self._find_data(stream, width, self.size)
+
+    def _find_data(self, stream: Raw, n_header: int, n_data: int) -> None:
+        self._data, self._start = stream.after(n_header)
+        if self._start + n_data > self._data.size:
+            raise _truncated()
+        self.stored_size = self._data.start - stream.start + stream.stored(self._start + n_data)
+
+    def fill(self, out: np.ndarray, at: int) -> None:
+        """Write the array's bytes from `at` onwards into `out`."""
+        self._data.fill(out, self._start + at)
+
+
+class Blocks(Plain):
+    """A compressed array: the block count, their size, the last one's, each stored size, data."""
+
+    def __init__(self, stream: Raw, encoding: Encoding) -> None:
+        header, width = encoding.header, encoding.header.itemsize
+        self._method, most_ratio = _COMPRESSORS[encoding.compressor]
+        n, self._block, last = np.frombuffer(stream.read(0, 3 * width), header).tolist()
+        sizes = np.frombuffer(stream.read(3 * width, n * width), header)
+        if sizes.sum(dtype=np.float64) > stream.size:
+            raise _truncated()
+        self._ends = np.concatenate([[0], sizes.astype(np.int64).cumsum()])
+        self._find_data(stream, (3 + n) * width, int(self._ends[-1]))
+        last = last or self._block
+        self.size = (n - 1) * self._block + last if n else 0
+        claims = [(last, sizes[-1:]), (self._block, sizes[:-1])]
+        if any(len(stored) and size > most_ratio * int(stored.min()) for size, stored in claims):
+            raise MeshFileError("its header claims more than its compressed blocks can hold")
+        if n and not 0 < last <= self._block:
+            raise MeshFileError(f"its last block has {last} bytes, but blocks have {self._block}")
+
+    def fill(self, out: np.ndarray, at: int) -> None:
+        if len(out):
+            first, stop = at // self._block, (at + len(out) - 1) // self._block + 1
+            step = max(_STEP // self._block, 1)
+            runs = [(i, min(i + step, stop)) for i in range(first, stop, step)]
+            in_threads([partial(self._fill_run, out, at, *run) for run in runs])
+
+    def _fill_run(self, out: np.ndarray, at: int, first: int, stop: int) -> None:
+        ends = (self._ends[first : stop + 1] - self._ends[first]).tolist()
+        packed = memoryview(self._data.read(self._start + int(self._ends[first]), ends[-1]))
+        position = first * self._block - at
+        for block, (a, b) in enumerate(pairwise(ends), first):
+            size = min(self._block, self.size - block * self._block)
+            for part in _unpacked(self._method, packed[a:b], size):
+                low, high = max(position, 0), min(position + len(part), len(out))
+                if low < high:
+                    out[low:high] = np.frombuffer(part, np.uint8)[low - position : high - position]
+                position += len(part)
+
+
+def _unpacked(method: str, packed: memoryview, size: int) -> Iterator[Any]:
+    """A block's bytes in bounded steps, as some writers make the whole array one block."""
+    if method == "lz4":
+        yield _lz4(packed, size)
+        return
+    is_zlib = method == "zlib"
+    unpacker: Any = zlib.decompressobj() if is_zlib else lzma.LZMADecompressor(memlimit=1 << 28)
+    pending: Any = b""
+    try:
+        while not unpacker.eof:
+            if not pending and getattr(unpacker, "needs_input", True):
+                pending, packed = packed[:_STEP], packed[_STEP:]
+            part = unpacker.decompress(pending, min(size + 1, _STEP))
+            if not (part or pending or packed):
+                break
+            pending, size = unpacker.unconsumed_tail if is_zlib else b"", size - len(part)
+            if size < 0:
+                raise MeshFileError("a compressed block outgrows its stated size")
+            yield part
+    except (zlib.error, lzma.LZMAError) as error:
+        raise MeshFileError(f"a compressed block is damaged: {error}") from None
+    if size or not unpacker.eof:
+        raise MeshFileError("a compressed block ends before its stated size")
+
+
+def _lz4(packed: memoryview, size: int) -> np.ndarray:
+    from vtkmodules.vtkIOCore import vtkLZ4DataCompressor
+
+    unpacker, out = vtkLZ4DataCompressor(), np.empty(size, np.uint8)
+    unpacker.AddObserver("ErrorEvent", lambda *_: None)  # or else VTK prints it
+    if size >= 1 << 31 or unpacker.Uncompress(bytes(packed), len(packed), out, size) != size:
+        raise MeshFileError("a compressed block is damaged, or outgrows its stated size")
+    return out
+
+
+def open_payload(stream: Raw, encoding: Encoding) -> Plain:
+    return (Blocks if encoding.compressor else Plain)(stream, encoding)

@@ -1,0 +1,189 @@
+"""VTK XML: .vtp, .vtu, .pvtp and .pvtu. Each rank reads only its own rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import KeyPath, key_name, short_key
+from meshdp.errors import MeshFileError
+from meshdp.io._pieces import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
+from meshdp.io._vtk_xml.arrays import Array
+from meshdp.io._vtk_xml.parts import CellRun, Dataset, Part, open_dataset
+from meshdp.io._vtk_xml.writing import OUTPUT, PATCH_NAMES, POINT_IDS, SIMPLEX_TYPES, write
+
+__all__ = ["OUTPUT", "describe", "read", "write"]
+
+
+class Span(NamedTuple):
+    """Rows `start:stop` of a part's points, or of its cells."""
+
+    part: Part
+    start: int
+    stop: int
+
+
+def _overlaps(counts: Sequence[int], request: Request) -> Iterator[tuple[int, int, int]]:
+    """This rank's share of consecutive runs, as (run, start in it, stop in it)."""
+    low, high = request.rows(sum(counts))
+    for run, (count, end) in enumerate(zip(counts, accumulate(counts))):
+        start, stop = max(low - end + count, 0), min(high - end + count, count)
+        if start < stop:
+            yield run, start, stop
+
+
+def read(path: Path, request: Request) -> Piece:
+    dataset = open_dataset(path)
+    parts, note = dataset.parts, dataset.note
+    counts = [part.n_points for part in parts]
+    spans = [Span(parts[i], a, b) for i, a, b in _overlaps(counts, request)]
+    piece = Piece(_points(dataset, spans), seams=tuple(counts))
+    schema = _schema(parts, "point_data")
+    if note.get("numbered") and schema.pop((POINT_IDS,), None):
+        piece.point_ids = _field(spans, "point_data", (POINT_IDS,), FieldInfo(torch.int64, ()))
+        piece.point_data[GHOSTS,], piece.seams = _copies(spans), ()
+    piece.point_data |= _fields(spans, "point_data", schema, request)
+
+    # VTK numbers PolyData's cells by kind first, and then by piece.
+    first_points = [0, *accumulate(counts)]
+    lists = [(i, name) for name in (parts[0].counts if parts else ()) for i in range(len(parts))]
+    runs, spans = [], []
+    for run, start, stop in _overlaps([parts[i].counts[name] for i, name in lists], request):
+        i, name = lists[run]
+        runs.append(parts[i].cells(name, start, stop, first_points[i]))
+        before = sum(list(parts[i].counts.values())[: list(parts[i].counts).index(name)])
+        spans.append(Span(parts[i], before + start, before + stop))
+    if runs:
+        piece.types, piece.sizes, piece.connectivity, piece.faces = _joined_cells(runs)
+    elif "n_manifold_dims" in note:
+        d = note["n_manifold_dims"]
+        piece.types, piece.connectivity = SIMPLEX_TYPES[d], np.empty((0, d + 1), np.int64)
+    piece.cell_data = _fields(spans, "cell_data", _schema(parts, "cell_data"), request)
+    piece.patch_names, arrays = _patch_names(dataset)
+    piece.global_data = {key: array.global_value() for key, array in arrays.items()}
+    return piece
+
+
+def describe(path: Path) -> FileInfo:
+    dataset = open_dataset(path)
+    parts, (names, arrays) = dataset.parts, _patch_names(dataset)
+    for part in parts:
+        part.check_counts()
+    hidden = {(GHOSTS,), ("vtkGhostLevels",), (POINT_IDS,) if dataset.note.get("numbered") else ()}
+    groups = [_schema(parts, "point_data"), _schema(parts, "cell_data")]
+    groups.append({key: array.global_info() for key, array in arrays.items()})
+    points, cells, others = (
+        {short_key(key): x for key, x in sorted(data.items()) if key not in hidden}
+        for data in groups
+    )
+    stored = sum(part.n_points for part in parts), sum(part.n_cells for part in parts)
+    n_points, n_cells = dataset.note.get("sizes", stored)
+    return FileInfo(n_points, n_cells, points, cells, others, names)
+
+
+def _patch_names(dataset: Dataset) -> tuple[list[str], dict[KeyPath, Array]]:
+    """And the other global arrays."""
+    arrays = dict(dataset.global_data)
+    for key, array in arrays.items():
+        if array.is_text and array.name == PATCH_NAMES:
+            del arrays[key]
+            return array.texts(), arrays
+    return [], arrays
+
+
+def _points(dataset: Dataset, spans: list[Span]) -> Tensor:
+    parts = [part for part in dataset.parts if part.n_points] or dataset.parts
+    infos = [part.points.info for part in parts if part.points is not None]
+    info = _common(("Points",), infos or [FieldInfo(torch.float32, (3,))])
+    if info.shape not in ((2,), (3,)):
+        raise MeshFileError(f"the points must have 3 components, not {info.shape}")
+    rows = []
+    for part, start, stop in spans:
+        assert part.points is not None
+        part.points.require_rows(part.n_points)
+        rows.append(part.points.rows(start, stop))
+    return _joined(rows, info)[:, : dataset.note.get("n_spatial_dims")].contiguous()
+
+
+def _copies(spans: list[Span]) -> Tensor:
+    """Marks the points that another of meshdp's pieces owns."""
+    marks = []
+    for part, start, stop in spans:
+        if "own" not in part.element.note:
+            raise MeshFileError("a piece lacks meshdp's note of which points it owns")
+        ids, (low, high) = torch.arange(start, stop, device="cpu"), part.element.note["own"]
+        marks.append((ids < low) | (ids >= high))
+    return _joined(marks, FieldInfo(torch.uint8, ()))
+
+
+def _schema(parts: list[Part], group: str) -> dict[KeyPath, FieldInfo]:
+    """The fields of the parts that have rows; empty ones often lack them."""
+    filled = [part for part in parts if _n_rows(part, group)] or parts
+    infos: dict[KeyPath, list[FieldInfo]] = {}
+    for part in filled:
+        for key, array in getattr(part, group).items():
+            infos.setdefault(key, []).append(array.info)
+    return {key: _common(key, found) for key, found in infos.items()}
+
+
+def _n_rows(part: Part, group: str) -> int:
+    return part.n_points if group == "point_data" else part.n_cells
+
+
+def _common(key: KeyPath, infos: list[FieldInfo]) -> FieldInfo:
+    if len({(info.dtype is None, info.shape) for info in infos}) > 1:
+        raise MeshFileError(f"the pieces disagree on the components of {key_name(key)}")
+    dtypes: list[Any] = sorted({info.dtype for info in infos}, key=str)
+    return FieldInfo(reduce(torch.promote_types, dtypes), infos[0].shape)
+
+
+def _fields(
+    spans: list[Span], group: str, schema: dict[KeyPath, FieldInfo], request: Request
+) -> dict[KeyPath, Tensor]:
+    wanted = {key: info for key, info in schema.items() if request.wants(key)}
+    texts = [key_name(key) for key, info in wanted.items() if info.dtype is None]
+    if texts and request.group.rank == 0:
+        warnings.warn(f"{group} can't hold text, so {', '.join(texts)} is left out", stacklevel=2)
+    return {key: _field(spans, group, key, info) for key, info in wanted.items() if info.dtype}
+
+
+def _field(spans: list[Span], group: str, key: KeyPath, info: FieldInfo) -> Tensor:
+    rows = []
+    for part, start, stop in spans:
+        array = getattr(part, group).get(key)
+        if array is not None:
+            array.require_rows(_n_rows(part, group))
+            rows.append(array.rows(start, stop))
+        elif key == (GHOSTS,):
+            rows.append(torch.zeros(stop - start, dtype=torch.uint8, device="cpu"))
+        else:
+            raise MeshFileError(
+                f"a piece in {part.document.path.name} lacks the field {key_name(key)}, which "
+                "others have; choose the rest with fields="
+            )
+    return _joined(rows, info)
+
+
+def _joined(rows: list[Tensor], info: FieldInfo) -> Tensor:
+    if not rows:
+        return torch.empty((0, *info.shape), dtype=info.dtype, device="cpu")
+    rows = [x.to(info.dtype) for x in rows]
+    return torch.cat(rows) if len(rows) > 1 else rows[0]
+
+
+def _joined_cells(runs: list[CellRun]) -> CellRun:
+    if len(runs) == 1:
+        return runs[0]
+    types, sizes, connectivity = (np.concatenate([run[i] for run in runs]) for i in range(3))
+    if all(run.faces is None for run in runs):
+        return CellRun(types, sizes, connectivity, None)
+    faces = [run.faces or (0 * run.sizes, sizes[:0], sizes[:0]) for run in runs]
+    return CellRun(types, sizes, connectivity, Faces(*map(np.concatenate, zip(*faces))))
