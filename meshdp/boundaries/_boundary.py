@@ -1,7 +1,5 @@
 """The boundary: the facets that exactly one cell has, over all ranks."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

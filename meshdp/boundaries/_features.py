@@ -1,7 +1,5 @@
 """Creases of surfaces, and corners of curves."""
 
-from __future__ import annotations
-
 import math
 from numbers import Real
 

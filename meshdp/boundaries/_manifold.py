@@ -1,7 +1,5 @@
 """Whether a mesh is a manifold, at its facets, edges and points."""
 
-from __future__ import annotations
-
 from meshdp.core import require_choice
 from meshdp.core.cells import SimplexMesh, cached_topology, ranks_of
 from meshdp.core.topology import facets_of, pinched_points

@@ -1,7 +1,5 @@
 """Gradient, divergence, curl and the Laplace-Beltrami operator."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import cast
 

@@ -10,8 +10,6 @@ factorization would. Elimination in that frame meets one direction at a time:
   Where the surface is nearly flat that slope is mostly truncation error, so it fades out.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch

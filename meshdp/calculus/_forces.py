@@ -1,7 +1,5 @@
 """Pressure and shear loads on a surface, in plain torch on the global view."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

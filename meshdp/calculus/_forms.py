@@ -1,7 +1,5 @@
 """Discrete exterior calculus. A k-form holds its integral over each k-simplex."""
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import torch

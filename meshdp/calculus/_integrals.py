@@ -1,7 +1,5 @@
 """Integrals of fields, in plain torch on the global view."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from meshdp.core import require_choice

@@ -41,12 +41,7 @@ COHERENT_IF_OPEN = double(_tangents.COHERENT_IF_OPEN)
 
 @kernel
 def normal_sums(
-    low: int,
-    high: int,
-    spans: Spans,
-    points: Vectors,
-    cells: Longs2,
-    sums: Doubles2,
+    low: int, high: int, spans: Spans, points: Vectors, cells: Longs2, sums: Doubles2
 ) -> None:
     """The weighted normals, their weights, and the opposite edges along an axis."""
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)

@@ -4,8 +4,6 @@ They are float64 normals `(n, D)` for surfaces of codimension 1, and projectors 
 otherwise. Where the mesh defines none, they are a zero normal or the identity, and project nothing.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -37,12 +37,7 @@ PointSums: Any = array(wp.types.vector(7, wp.float64))
 
 @kernel
 def surface_sums(
-    low: int,
-    high: int,
-    spans: Spans,
-    points: Vectors,
-    cells: Longs2,
-    sums: Doubles2,
+    low: int, high: int, spans: Spans, points: Vectors, cells: Longs2, sums: Doubles2
 ) -> None:
     """The area's gradient, the weighted normal, and the area."""
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
@@ -78,12 +73,7 @@ def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
 
 @kernel
 def angle_sums(
-    low: int,
-    high: int,
-    spans: Spans,
-    points: Vectors,
-    cells: Longs2,
-    sums: Doubles2,
+    low: int, high: int, spans: Spans, points: Vectors, cells: Longs2, sums: Doubles2
 ) -> None:
     """Vertices that coincide share π. A triangle that repeats a vertex has no angles."""
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))

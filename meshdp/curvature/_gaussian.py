@@ -1,7 +1,5 @@
 """Gaussian curvature, from the angle defect."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 

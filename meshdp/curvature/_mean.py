@@ -1,7 +1,5 @@
 """Mean curvature, from the gradient of the area."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

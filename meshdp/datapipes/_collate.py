@@ -1,7 +1,5 @@
 """Batching meshes of different sizes, and handing them to a model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

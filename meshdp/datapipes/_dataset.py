@@ -1,7 +1,5 @@
 """A list of mesh files, read and transformed one at a time."""
 
-from __future__ import annotations
-
 import glob
 import html
 import operator

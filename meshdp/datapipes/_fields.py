@@ -1,7 +1,5 @@
 """Transforms that add, drop and rename fields."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Transforms that move the points. They send a few numbers, and `CenterMesh` ghost points."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """Dealing samples to data-parallel groups, epoch by epoch, and reading ahead."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor

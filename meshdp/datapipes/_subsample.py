@@ -1,7 +1,5 @@
 """Keeping a random subset of cells or points, with quadrature weights."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import KW_ONLY, dataclass
 

@@ -1,7 +1,5 @@
 """What a transform is, where its random numbers come from, and how transforms chain."""
 
-from __future__ import annotations
-
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable

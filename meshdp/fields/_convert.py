@@ -1,7 +1,5 @@
 """Cell fields to points and back, in plain torch on the global view."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 
 import torch

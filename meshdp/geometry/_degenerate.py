@@ -1,7 +1,5 @@
 """Finding the cells that have no length, area or volume."""
 
-from __future__ import annotations
-
 import math
 
 import torch

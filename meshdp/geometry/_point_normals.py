@@ -1,7 +1,5 @@
 """Point normals: weighted sums of the cell normals, made unit."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch

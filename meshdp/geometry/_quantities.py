@@ -1,7 +1,5 @@
 """The geometric quantities of a mesh."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

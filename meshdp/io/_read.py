@@ -1,7 +1,5 @@
 """Reading any format: checks, gzip, agreed errors and assembly."""
 
-from __future__ import annotations
-
 import gzip
 import os
 import shutil

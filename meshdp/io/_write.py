@@ -1,7 +1,5 @@
 """Writing any format, so that a failed or killed write leaves the old output whole."""
 
-from __future__ import annotations
-
 import gzip
 import inspect
 import os

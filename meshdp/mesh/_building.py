@@ -1,7 +1,5 @@
 """Other ways to build a Mesh: from each rank's piece, and from polygons."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any

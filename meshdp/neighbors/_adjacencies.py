@@ -1,7 +1,5 @@
 """The four adjacencies of points and cells, and rings of points."""
 
-from __future__ import annotations
-
 import torch
 
 from meshdp.core import checked_count

@@ -1,7 +1,5 @@
 """Ragged lists of neighbours, dense or sharded."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import torch

@@ -1,7 +1,5 @@
 """The connected pieces of a mesh."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout

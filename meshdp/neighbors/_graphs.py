@@ -1,7 +1,5 @@
 """Meshes made of another mesh's faces, points or neighbouring cells."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

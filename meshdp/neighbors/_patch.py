@@ -1,7 +1,5 @@
 """One rank's part of a mesh, with ghost layers, for running serial code."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

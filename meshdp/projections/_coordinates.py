@@ -1,7 +1,5 @@
 """Adding and dropping coordinates. No rows are sent."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

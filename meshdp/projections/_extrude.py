@@ -1,7 +1,5 @@
 """Sweeping cells into prisms, and splitting those into simplices."""
 
-from __future__ import annotations
-
 from itertools import combinations
 from typing import Any
 

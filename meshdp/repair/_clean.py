@@ -1,7 +1,5 @@
 """Removing collapsed and duplicate cells, and unused points."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

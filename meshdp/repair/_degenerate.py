@@ -1,7 +1,5 @@
 """Removing cells with no length, area or volume."""
 
-from __future__ import annotations
-
 from meshdp.core.cells import M, ranks_of
 from meshdp.core.tensor import row_ids
 from meshdp.geometry import degenerate_cells

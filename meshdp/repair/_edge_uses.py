@@ -1,7 +1,5 @@
 """Asking about a few edges of a triangle mesh, without numbering all of them. Tensors are local."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

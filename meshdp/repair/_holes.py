@@ -1,7 +1,5 @@
 """Closing the holes in a triangle mesh."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

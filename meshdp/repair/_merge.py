@@ -1,7 +1,5 @@
 """Merging points that lie within a tolerance."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ Points meet on the rank that their grid cell hashes to. A point near a cell's wa
 on both sides, so the grid decides only who is compared, and never who merges.
 """
 
-from __future__ import annotations
-
 import math
 
 import torch

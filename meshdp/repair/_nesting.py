@@ -1,7 +1,5 @@
 """Counting the closed components that each one lies wholly inside. All tensors are local."""
 
-from __future__ import annotations
-
 import math
 
 import torch

@@ -1,7 +1,5 @@
 """Giving cells a consistent, outward or positive orientation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

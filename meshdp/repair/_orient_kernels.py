@@ -32,13 +32,7 @@ def facet_parity(cells: Longs, width: int, side: int) -> int:
 
 @kernel
 def facet_links(
-    start: int,
-    offsets: Longs,
-    sides: Ints,
-    cells: Longs,
-    width: int,
-    links: Longs,
-    disagree: Flags,
+    start: int, offsets: Longs, sides: Ints, cells: Longs, width: int, links: Longs, disagree: Flags
 ) -> None:
     """The two cells of each facet, and whether they cross it the same way. `cells` is flat.
 

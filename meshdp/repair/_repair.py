@@ -1,7 +1,5 @@
 """Every repair, in the order that lets each build on the last."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import fields
 

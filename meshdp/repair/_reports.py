@@ -1,7 +1,5 @@
 """What each repair says about its work."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields
 
 from torch import Tensor

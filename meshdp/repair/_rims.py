@@ -1,7 +1,5 @@
 """The boundary of a triangle mesh as simple loops, each whole on one rank."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

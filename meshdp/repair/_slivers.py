@@ -4,8 +4,6 @@ A flat triangle has a vertex m on its longest edge ab. Splitting the neighbour a
 the same area with two proper triangles, the second of which takes the flat one's row.
 """
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

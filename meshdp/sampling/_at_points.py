@@ -1,7 +1,5 @@
 """A mesh's fields at other points."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choosing the fields to sample, and putting those of points and cells in one place."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Random points on cells. They depend on (seed, global id) alone, and so not on the split."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

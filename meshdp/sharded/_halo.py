@@ -1,7 +1,5 @@
 """A halo on global tensors, for a user's own local code."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from torch import Tensor

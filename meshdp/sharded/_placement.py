@@ -1,7 +1,5 @@
 """Sharding a tensor that every rank holds."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Sending each row to a rank of its choice."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 import torch

@@ -1,7 +1,5 @@
 """The smoothing filters: their weights, the rows that they hold still, and their options."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from numbers import Real

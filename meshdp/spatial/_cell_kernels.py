@@ -51,8 +51,7 @@ Vectors: Any = array(vec3)
 Boxes: Any = array(vec3, 2)
 Corners: Any = wp.types.matrix((4, 3), wp.float64)
 KEY, CELL, DISTANCE, SIDE, POINT, WEIGHTS = map(
-    wp.constant,
-    (_hits.KEY, _hits.CELL, _hits.DISTANCE, _hits.SIDE, _hits.POINT, _hits.WEIGHTS),
+    wp.constant, (_hits.KEY, _hits.CELL, _hits.DISTANCE, _hits.SIDE, _hits.POINT, _hits.WEIGHTS)
 )
 NO_CELL = wp.constant(wp.int64(1 << 62))
 

@@ -1,7 +1,5 @@
 """Closest points, signed distances and containing cells."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 An entry is a float64 pair: a squared distance and a global id.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import torch

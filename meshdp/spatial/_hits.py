@@ -4,8 +4,6 @@ A hit is a float64 row. The kernels give the values. Derivatives come from a tor
 corners of the cell that was found, which are fetched only if a gradient is needed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

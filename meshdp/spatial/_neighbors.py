@@ -1,7 +1,5 @@
 """Exact nearest-neighbour and radius searches in a point cloud."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """A caller's query points as local rows, and local results laid out like those queries."""
 
-from __future__ import annotations
-
 import math
 from numbers import Real
 from typing import Any

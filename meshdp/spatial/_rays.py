@@ -1,7 +1,5 @@
 """Casting rays at a surface."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

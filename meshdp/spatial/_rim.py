@@ -4,8 +4,6 @@ Moving a closed surface leaves its winding number unchanged. Moving a piece of r
 that it sweeps, which is the Biot-Savart law.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -4,8 +4,6 @@ Items are sorted by Morton key and split at the highest bit that differs. Nodes 
 level by level, so that a level is one kernel launch and the top of the tree is its first rows.
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Any, NamedTuple
 

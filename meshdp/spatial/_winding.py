@@ -1,7 +1,5 @@
 """The generalised winding number."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

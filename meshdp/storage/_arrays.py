@@ -1,7 +1,5 @@
 """One array's `.npy` file: ranged reads and writes, and checksums over its fixed-size blocks."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Reading a `.mdp` directory, each rank its own rows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The manifest of a `.mdp` directory. docs/mdp-format.md is its specification."""
 
-from __future__ import annotations
-
 import json
 import re
 import zlib

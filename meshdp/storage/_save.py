@@ -1,7 +1,5 @@
 """Writing a mesh as a `.mdp` directory."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from contextlib import suppress

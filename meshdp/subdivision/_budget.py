@@ -1,7 +1,5 @@
 """Refusing a subdivision that can't fit, before any of it is allocated."""
 
-from __future__ import annotations
-
 import math
 
 from tensordict import TensorDict

@@ -1,7 +1,5 @@
 """Values at the new points, as linear maps of the values at the old ones."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

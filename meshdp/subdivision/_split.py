@@ -1,7 +1,5 @@
 """The topology of one level: which points there will be, and each cell's children."""
 
-from __future__ import annotations
-
 from functools import cache
 from itertools import combinations
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Splitting every cell at its edges' midpoints, level by level."""
 
-from __future__ import annotations
-
 from meshdp.core import checked_count, require_choice
 from meshdp.core.cells import M, Transfer, cell_layout, point_layout, with_source_ids
 from meshdp.core.rows import take_rows

@@ -1,7 +1,5 @@
 """Affine maps of points, and of the fields that turn with them. No rows are sent."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from typing import Any

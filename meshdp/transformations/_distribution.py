@@ -1,7 +1,5 @@
 """Changing which rank holds which rows, in the same order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

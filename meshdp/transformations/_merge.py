@@ -1,7 +1,5 @@
 """Joining meshes end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Any

@@ -1,7 +1,5 @@
 """Growing a mesh to fixed sizes, so that compiled code sees the same shapes."""
 
-from __future__ import annotations
-
 import math
 from numbers import Real
 

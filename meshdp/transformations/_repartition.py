@@ -1,7 +1,5 @@
 """Ordering rows along a Hilbert curve, so that any split into runs has small halos."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

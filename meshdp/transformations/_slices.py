@@ -1,7 +1,5 @@
 """Keeping some of a mesh's points or cells."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from meshdp.core.cells import M, Transfer, aggregated, selected_ids

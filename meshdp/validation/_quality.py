@@ -1,7 +1,5 @@
 """The shape of each cell, and statistics of the whole mesh."""
 
-from __future__ import annotations
-
 import math
 from itertools import combinations
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Counting a mesh's topological features over all ranks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from meshdp.boundaries import is_watertight

@@ -1,7 +1,5 @@
 """Counting everything that is wrong with a mesh."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 
 import torch

@@ -1,7 +1,5 @@
 """What a picture's colours stand for: a field, the patches, the partition or the halo."""
 
-from __future__ import annotations
-
 import colorsys
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Drawing a mesh."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Finding, listing and mapping a mesh's nested fields."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Finding and checking what a caller gives an algorithm: its mesh, fields and parameters."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

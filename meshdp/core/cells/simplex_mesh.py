@@ -1,7 +1,5 @@
 """A mesh whose cells are simplices: what most algorithms take."""
 
-from __future__ import annotations
-
 from typing import TypeVar
 
 from torch import Tensor

@@ -1,7 +1,5 @@
 """Collapsing a mesh's points onto chosen ones."""
 
-from __future__ import annotations
-
 from torch import Tensor
 
 from meshdp.core.cells.base import cell_layout, point_layout

@@ -6,8 +6,6 @@ next to the output. The companions move into place, then the head, which commits
 old companions go. A journal lets the next writer finish or undo what a killed one began.
 """
 
-from __future__ import annotations
-
 import ctypes
 import fcntl
 import hashlib

@@ -1,7 +1,5 @@
 """Writing one file from many ranks, each its own bytes."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Assembling linear finite elements into weights on the point stencil. Nothing here is cached."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -5,8 +5,6 @@ adjoint the gradient too. Whatever adds at the points runs on the star, where ea
 meets all its cells in global order. So no partial sum travels, and the bits are those of dense.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -3,8 +3,6 @@
 A node's link is `parent << 1 | parity relative to the parent`.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch

@@ -1,7 +1,5 @@
 """Sorting rows across ranks, by sample sort."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

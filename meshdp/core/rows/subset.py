@@ -1,7 +1,5 @@
 """Keeping some rows, in order, and renumbering what refers to them."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import torch

@@ -3,8 +3,6 @@
 Of some equal rows, the one with the lowest id is their leader.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -5,8 +5,6 @@ A query is a float64 row whose last value is its limit, the worst answer that it
 rank's answer to each row, or inf where that exceeds the limit. Every function is a collective.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any

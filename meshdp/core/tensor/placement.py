@@ -1,7 +1,5 @@
 """Layouts and moves of tensors that may be dense or sharded, so that one code serves both."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

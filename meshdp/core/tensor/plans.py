@@ -1,7 +1,5 @@
 """Keeping an index's halo with the index, so that later gathers and scatters send only rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

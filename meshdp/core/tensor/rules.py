@@ -5,8 +5,6 @@ Function rules sit above it, for ops whose stock backward remembers only the glo
 keep gradients sharded. An op that needs both is written once and registered with `everywhere`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 

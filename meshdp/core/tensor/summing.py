@@ -3,8 +3,6 @@
 torch's own `sum` has neither property. Compiled code uses it all the same, as it keeps no order.
 """
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -1,7 +1,5 @@
 """The neighbours of this rank's points and cells. Each row is ascending and has no repeats."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

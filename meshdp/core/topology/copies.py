@@ -1,7 +1,5 @@
 """Cells that have the same vertices."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 

@@ -9,8 +9,6 @@ inner triangle of a solid is one face, but two sides. To bring a face's sides to
 3. Sort each bucket. Buckets are short, so the whole takes linear time.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import torch

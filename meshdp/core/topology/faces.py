@@ -1,7 +1,5 @@
 """The distinct sub-simplices of a mesh, such as its edges or its facets."""
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import torch

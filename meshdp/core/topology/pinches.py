@@ -1,7 +1,5 @@
 """The points at which a mesh touches itself."""
 
-from __future__ import annotations
-
 from itertools import combinations
 
 import torch

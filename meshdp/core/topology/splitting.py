@@ -5,8 +5,6 @@ communication. The solid then becomes the cone over those triangles from one of 
 from a new point inside it where none of its own sees all the faces.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import torch

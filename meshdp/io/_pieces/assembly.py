@@ -1,7 +1,5 @@
 """Joining the ranks' pieces into a Mesh: choosing cells, dealing out, welding and splitting."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A piece's cells as tensors, checked."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import torch

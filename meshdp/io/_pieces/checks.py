@@ -1,7 +1,5 @@
 """Turning what a format module returned into tensors that all ranks agree on."""
 
-from __future__ import annotations
-
 import pickle
 from dataclasses import replace
 from typing import Any

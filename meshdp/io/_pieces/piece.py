@@ -1,7 +1,5 @@
 """What a format module is given, and what it returns on each rank."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

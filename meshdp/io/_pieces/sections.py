@@ -1,7 +1,5 @@
 """Writing one file from all ranks' rows, with no gather."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ meshio refuses a 4.1 file in which only some entities have physical groups, and 
 truncated files as whole ones.
 """
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import NamedTuple

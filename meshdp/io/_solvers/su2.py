@@ -1,7 +1,5 @@
 """SU2's native ASCII mesh. Its markers are the patches of the boundary, one dimension down."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 

@@ -5,8 +5,6 @@ and the type of each subfolder. A tensorclass keeps its fields one level down, i
 TensorDict's own loader maps whole files and skips missing ones, so it isn't used.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """Wavefront OBJ: points, lines and polygons, with groups as patches."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """PLY: points, polygons, strips and edges with their fields. Binary files are read by range."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

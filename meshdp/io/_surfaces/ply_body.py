@@ -1,7 +1,5 @@
 """The rows of a PLY file's elements, as a column for each property."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple

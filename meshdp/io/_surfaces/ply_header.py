@@ -1,7 +1,5 @@
 """A PLY file's header, with the comments in which meshdp keeps what PLY has no words for."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """STL. Binary files are read by range; in ASCII ones, named solids are patches."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from pathlib import Path

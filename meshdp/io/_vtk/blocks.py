@@ -1,7 +1,5 @@
 """One piece from VTK's data sets. The blocks of a composite one become patches."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections import Counter

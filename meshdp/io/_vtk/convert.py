@@ -1,7 +1,5 @@
 """Conversions to and from PyVista and trimesh. The results share no memory with their source."""
 
-from __future__ import annotations
-
 import copy
 from importlib import import_module
 from typing import Any

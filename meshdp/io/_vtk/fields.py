@@ -4,8 +4,6 @@ What the tables can't express (nested keys, shapes, dtypes, points in 2D) goes i
 of field data, which is there only if it is needed.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import warnings

@@ -1,7 +1,5 @@
 """The formats that VTK reads for us, on one rank: legacy, structured, `.vtm` and OpenFOAM."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import pickle

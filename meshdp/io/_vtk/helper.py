@@ -4,8 +4,6 @@ VTK's readers can crash, loop or allocate without bound on a damaged file, and r
 only by printing. So they run here under limits, and anything that they print is an error.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import re

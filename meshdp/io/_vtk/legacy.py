@@ -1,7 +1,5 @@
 """Legacy `.vtk`. VTK reads it on one rank; it is written in binary, by range."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote

@@ -1,7 +1,5 @@
 """The arrays of VTK's in-memory data sets. The VTK helper process runs this, so it has no torch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

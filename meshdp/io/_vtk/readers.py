@@ -1,7 +1,5 @@
 """Running VTK's own readers. Only the VTK helper process imports this, and it has no torch."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

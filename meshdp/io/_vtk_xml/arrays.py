@@ -1,7 +1,5 @@
 """A VTK XML <DataArray>, read by range in whichever way it is stored."""
 
-from __future__ import annotations
-
 import math
 import re
 from bisect import bisect_right

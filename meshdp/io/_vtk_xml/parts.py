@@ -1,7 +1,5 @@
 """The <Piece> elements of a VTK XML file, or of the files that a .pvtu or .pvtp lists."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,12 +18,7 @@ from meshdp.io._vtk_xml.scanning import Document, Element, scan
 KINDS = ("UnstructuredGrid", "PolyData")
 INDEX_KINDS = ("PUnstructuredGrid", "PPolyData")
 # PolyData's lists of cells, in the order of its cell data.
-SECTIONS = {
-    "Verts": POLY_VERTEX,
-    "Lines": POLY_LINE,
-    "Polys": POLYGON,
-    "Strips": STRIP,
-}
+SECTIONS = {"Verts": POLY_VERTEX, "Lines": POLY_LINE, "Polys": POLYGON, "Strips": STRIP}
 _MOST_FACE_USES = 4  # on average; a face lies between two cells
 
 

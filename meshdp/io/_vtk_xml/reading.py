@@ -1,7 +1,5 @@
 """VTK XML: .vtp, .vtu, .pvtp and .pvtu. Each rank reads only its own rows."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import reduce

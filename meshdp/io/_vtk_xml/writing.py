@@ -1,7 +1,5 @@
 """Writing VTK XML with no gather: one file by ranges, or a piece for each rank."""
 
-from __future__ import annotations
-
 import json
 import re
 import secrets
