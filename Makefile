@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install test lint kernels wheel demo bench
+.PHONY: install test test-torch lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -13,6 +13,16 @@ $(READY): pyproject.toml constraints.txt
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+# The suite on another torch, in an environment of its own: make test-torch TORCH=2.11.0
+test-torch: OTHER = .venv-torch-$(TORCH)
+test-torch: $(READY)
+	$(if $(TORCH),,$(error name a version, as in TORCH=2.11.0))
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OTHER)
+	grep -v '^torch==' constraints.txt > $(OTHER)/constraints.txt
+	$(BIN)/uv pip install --quiet --python $(OTHER) --constraint $(OTHER)/constraints.txt \
+		--editable ".[dev]" torch==$(TORCH)
+	$(OTHER)/bin/pytest -q $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

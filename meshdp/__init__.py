@@ -4,6 +4,7 @@ Names load on first use, since importing torch alone takes seconds.
 """
 
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import TYPE_CHECKING, Any
 
 from meshdp.errors import MeshError
@@ -37,28 +38,7 @@ _HOMES = {
     "sharded": ("Halo", "ShardTensor", "reshard_by_destination", "shard_tensor"),
 }
 
-_MODULES = (
-    "boundaries",
-    "calculus",
-    "comm",
-    "curvature",
-    "datapipes",
-    "fields",
-    "geometry",
-    "io",
-    "neighbors",
-    "primitives",
-    "projections",
-    "repair",
-    "sampling",
-    "smoothing",
-    "spatial",
-    "subdivision",
-    "testing",
-    "transformations",
-    "validation",
-    "visualization",
-)
+_MODULES = [m.name for m in iter_modules(__path__) if m.ispkg and m.name != "core"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The errors that meshdp raises. Each derives from `MeshError` and from the fitting built-in."""
 
 __all__ = [
+    "KernelCacheError",
     "MeshError",
     "MeshFileError",
     "MeshFileExistsError",
@@ -68,3 +69,7 @@ class UnsupportedOpError(MeshError, NotImplementedError):
 
 class RankError(MeshError, RuntimeError):
     """A rank died, timed out or fell out of step with the others."""
+
+
+class KernelCacheError(MeshOSError):
+    """The folder that holds compiled kernels is read-only or full."""

@@ -100,9 +100,91 @@ def test_checked_kernels_stop_at_an_index_out_of_range(tmp_path, n_items, surviv
 import resource, torch
 from meshdp.core.kernels import launch, load
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-kernel = load("meshdp.core.rows.leader_kernels").find_leaders
+kernel = load("meshdp.core.rows.link_kernels").find_leaders
 launch(kernel, {n_items}, torch.arange(8)[:4], 0, torch.zeros(8, dtype=torch.bool)[:4])
 """
     env = os.environ | {"MESHDP_CHECK_BOUNDS": "1"}
     code = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env).returncode
     assert code == 0 if survives else code < 0
+
+
+PROGRAM = """
+import threading, torch
+from meshdp import primitives
+torch.set_num_threads(2)
+sphere = primitives.uv_sphere(1, 128, 256, dtype=torch.float64)
+def check():
+    areas = sphere.clone().cell_areas
+    assert abs(areas.sum() / (4 * torch.pi) - 1) < 1e-3
+    return areas.sum().item().hex()
+"""
+
+
+def run(code, **variables):
+    env = os.environ | {name: str(value) for name, value in variables.items()}
+    command = [sys.executable, "-c", PROGRAM + code]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
+
+
+def test_portable_kernels_give_the_same_bits():
+    """They use neither meshdp's indexing header nor torch's OpenMP runtime."""
+    code = """
+print(check())
+from meshdp.core.kernels import threads
+from meshdp.core.kernels.dialect import basics
+assert threads._openmp_parallel() is None and "extra_build_options" not in basics._OPTIONS
+"""
+    result = run(code, MESHDP_PORTABLE_KERNELS=1)
+    assert result.returncode == 0, result.stderr
+    sphere = primitives.uv_sphere(1, 128, 256, **F64)
+    with threads(2):
+        assert result.stdout.strip() == sphere.cell_areas.sum().item().hex()
+
+
+def test_threads_may_load_kernels_at_once():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+jobs = [check, sphere.is_watertight, lambda: sphere.point_normals, sphere.clean] * 2
+with ThreadPoolExecutor(8) as pool:
+    assert [job.result() for job in [pool.submit(job) for job in jobs]][1] is True
+"""
+    result = run(code)
+    assert result.returncode == 0, result.stderr
+
+
+def test_a_damaged_entry_of_the_cache_is_rebuilt(tmp_path):
+    code = """
+from pathlib import Path
+import warp
+from meshdp.core.kernels import compiling, load
+from meshdp.core.rows import is_leader
+module = load("meshdp.core.rows.link_kernels").find_leaders.module
+def is_right():
+    module.unload(), compiling.compile_module.cache_clear()
+    return is_leader(torch.tensor([0, 0, 2])).tolist() == [True, False, True]
+assert is_right()
+cache = Path(warp.config.kernel_cache_dir)
+(binary,) = cache.glob("*/*.o")
+binary.write_bytes(binary.read_bytes()[:500] + bytes(len(binary.read_bytes()) - 500))
+assert is_right()
+next(cache.glob("*/meshdp.crc")).unlink()
+next(cache.glob("*/*.meta")).write_text("{")
+assert is_right()
+"""
+    result = run(code, WARP_CACHE_PATH=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("fault", ["no folder", "full"])
+def test_an_unusable_cache_is_named_and_the_mesh_is_not_blamed(tmp_path, fault):
+    (tmp_path / "file").touch()
+    (tmp_path / "a.obj").write_text("v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n")
+    code = f"""
+import meshdp, resource
+resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+meshdp.read({str(tmp_path / "a.obj")!r})
+"""
+    cache = tmp_path / ("file/cache" if fault == "no folder" else "cache")
+    message = run(code, WARP_CACHE_PATH=cache).stderr.splitlines()[-1]
+    assert "KernelCacheError" in message and "WARP_CACHE_PATH" in message
+    assert str(cache) in message and "a.obj" not in message

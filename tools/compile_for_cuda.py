@@ -27,6 +27,7 @@ def main() -> None:
             name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
             dtypes = KERNEL_DTYPES if "precision(__name__)" in source else [None]
             dtypes = [*dtypes, torch.int64] if "real is wp.int64" in source else dtypes
+            dtypes = [torch.int32, torch.int64] if "integer, _ = " in source else dtypes
             block = 1 if "block_size(__name__)" in source else None
             jobs += [(name, dtype, block) for dtype in dtypes]
     with ProcessPoolExecutor() as pool:

@@ -6,15 +6,15 @@ from torch import Tensor
 from meshdp.core.cells import (
     M,
     SimplexMesh,
-    Transfer,
     bare,
     cached_topology,
     cell_layout,
     point_layout,
     ranks_of,
-    signed_measure,
 )
+from meshdp.core.fields import Transfer
 from meshdp.core.rows import Layout
+from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap, wrap, wrap_local
 from meshdp.core.topology import Faces, faces_of, facets_of
 from meshdp.errors import MeshValueError

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from meshdp.boundaries._boundary import get_boundary_mesh, no_rows
-from meshdp.core.cells import SimplexMesh, bare, hinge_angle, point_layout, ranks_of
+from meshdp.core.cells import SimplexMesh, bare, point_layout, ranks_of
+from meshdp.core.simplices import hinge_angle
 from meshdp.core.tensor import unwrap, wrap, wrap_local
 from meshdp.core.topology import Faces, facets_of
 from meshdp.errors import MeshValueError

@@ -11,26 +11,17 @@ from meshdp.calculus._fit import fit_weights
 from meshdp.calculus._tangents import cell_tangents, point_tangents, projected
 from meshdp.core import require_choice
 from meshdp.core.cells import (
-    ID_KEYS,
-    Field,
-    Key,
-    KeyPath,
     M,
     SimplexMesh,
     cached_geometry,
     corner_halo,
-    expand_keys,
-    find,
-    key_name,
-    leaves,
     point_layout,
     require_cells,
     require_vectors,
     resolve_field,
     result_dtype,
-    safe_divide,
-    shape_gradients,
 )
+from meshdp.core.fields import ID_KEYS, Field, Key, KeyPath, expand_keys, find, leaves, with_fields
 from meshdp.core.kernels import Fused
 from meshdp.core.operators import (
     Operator,
@@ -40,6 +31,7 @@ from meshdp.core.operators import (
     on_columns,
     point_stencil,
 )
+from meshdp.core.simplices import safe_divide, shape_gradients
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_centroids, point_areas
@@ -219,7 +211,7 @@ def _with_gradients(
 ) -> TensorDict:
     _check_options(mesh, method, gradient_type)
     name = f"{source[:-1]}_data"
-    data = getattr(mesh, name).copy()
+    data = getattr(mesh, name)
     if keys is None:
         paths = [path for path, x in leaves(data) if x.is_floating_point() and path not in ID_KEYS]
     else:
@@ -229,13 +221,9 @@ def _with_gradients(
             data, [path] if is_path and find(data, path) is not None else keys, name
         )
     targets = [(*path[:-1], f"{path[-1]}_gradient") for path in paths]
-    for target in targets:
-        if find(data, target) is not None and not overwrite:
-            raise MeshValueError(f"{name} already has {key_name(target)}: pass overwrite_keys=True")
     fields = [resolve_field(mesh, path, source)[0] for path in paths]
-    for target, slopes in zip(targets, _gradients(mesh, fields, source, method, gradient_type)):
-        data.set(target, slopes)
-    return data
+    slopes = _gradients(mesh, fields, source, method, gradient_type)
+    return with_fields(data, name, dict(zip(targets, slopes)), overwrite)
 
 
 def compute_point_derivatives(

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
-from meshdp.core.cells import SimplexMesh, dot, in_3d, safe_divide, unit
+from meshdp.core.cells import SimplexMesh
 from meshdp.core.kernels import Fused, block_on, empty, launch, load
 from meshdp.core.operators import Stencil, if_fast
+from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 
 # All are ratios. A stencil's spread along a direction is the norm of its unit offsets' components.
 COINCIDENT = 2e-15  # a neighbour this near, relative to the coordinates, says nothing
@@ -117,13 +118,8 @@ def _kernel(
     out = empty((len(stencil.columns.values), 3), torch.float64, positions.device)
     n_dims = positions.shape[1]
     options = n_tangents, intrinsic or n_dims == 2, torch.finfo(positions.dtype).eps
-    arguments = (
-        *stencil.arguments,
-        in_3d(stencil.halo.gather(positions)),
-        in_3d(normals),
-        *options,
-        out,
-    )
+    vectors = in_3d(stencil.halo.gather(positions)), in_3d(normals)
+    arguments = *stencil.arguments, *vectors, *options, out
     block = block_on(positions.device, 32)
     kernel = load("meshdp.calculus._fit_kernels", positions.dtype, block).fit_weights
     launch(kernel, -(-len(positions) // block), *arguments, grain=128)

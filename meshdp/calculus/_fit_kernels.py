@@ -5,7 +5,6 @@ from typing import Any
 import warp as wp
 
 from meshdp.calculus import _fit
-from meshdp.core.cells.dialect import larger, point, put_vector, scratch
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
@@ -17,8 +16,10 @@ from meshdp.core.kernels.dialect import (
     block_size,
     double,
     kernel,
+    larger,
     precision,
 )
+from meshdp.core.simplices.dialect import point, put_vector, scratch
 
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)

@@ -8,7 +8,14 @@ from torch import Tensor
 
 from meshdp.calculus._integrals import area_vectors, at_corners
 from meshdp.core import require_choice
-from meshdp.core.cells import Field, SimplexMesh, require_hypersurface, resolve_field, result_dtype
+from meshdp.core.cells import (
+    SimplexMesh,
+    as_parameter,
+    require_hypersurface,
+    resolve_field,
+    result_dtype,
+)
+from meshdp.core.fields import Field
 from meshdp.core.tensor import for_each_row, total, totals
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.geometry import cell_areas
@@ -55,13 +62,7 @@ def _load(
 
 def _constant(mesh: SimplexMesh, value: object, name: str, shape: tuple[int, ...]) -> Tensor:
     """A caller's number or vector, shaped to broadcast over the corners of all cells."""
-    try:
-        tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
-    except (TypeError, ValueError) as error:
-        raise MeshTypeError(f"{name} must be numeric, got {value!r}") from error
-    if tensor.shape != shape:
-        raise MeshValueError(f"{name} must have shape {shape}, got {tuple(tensor.shape)}")
-    return for_each_row(tensor.reshape(1, -1), mesh.cells)
+    return for_each_row(as_parameter(mesh, value, name, shape).reshape(1, -1), mesh.cells)
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:

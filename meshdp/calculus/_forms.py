@@ -13,16 +13,13 @@ from meshdp.core.cells import (
     cached_topology,
     cell_layout,
     corner_halo,
-    couplings,
-    mean_dtype,
-    measure,
     point_layout,
     require_cells,
-    safe_divide,
-    shape_gradients,
 )
+from meshdp.core.fields import mean_dtype
 from meshdp.core.kernels import Fused, wide_dtype
 from meshdp.core.rows import Halo, Layout, by_row
+from meshdp.core.simplices import couplings, measure, safe_divide, shape_gradients
 from meshdp.core.tensor import is_sharded, map_rows, place, row_ids, unwrap, wrap
 from meshdp.core.topology import faces_of
 from meshdp.errors import MeshTypeError, MeshValueError

@@ -4,7 +4,6 @@ from torch import Tensor
 
 from meshdp.core import require_choice
 from meshdp.core.cells import (
-    Field,
     SimplexMesh,
     bare,
     cached_geometry,
@@ -14,6 +13,7 @@ from meshdp.core.cells import (
     resolve_field,
     result_dtype,
 )
+from meshdp.core.fields import Field
 from meshdp.core.kernels import wide_dtype
 from meshdp.core.rows import by_row
 from meshdp.core.tensor import select_rows, total

@@ -5,17 +5,6 @@ from typing import Any
 import warp as wp
 
 from meshdp.calculus import _tangents
-from meshdp.core.cells.dialect import (
-    Spans,
-    add_block,
-    angle,
-    corner_dots,
-    corner_in,
-    fill_block,
-    is_flat_triangle,
-    put_vector,
-    scratch,
-)
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
@@ -28,6 +17,17 @@ from meshdp.core.kernels.dialect import (
     double,
     kernel,
     precision,
+)
+from meshdp.core.simplices.dialect import (
+    Spans,
+    add_block,
+    angle,
+    corner_dots,
+    corner_in,
+    fill_block,
+    is_flat_triangle,
+    put_vector,
+    scratch,
 )
 
 real, vec3 = precision(__name__)

@@ -10,18 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import (
-    SimplexMesh,
-    cell_layout,
-    corner_halo,
-    corner_normals,
-    dot,
-    is_flat,
-    length,
-    point_layout,
-    shape_gradients,
-    unit,
-)
+from meshdp.core.cells import SimplexMesh, cell_layout, corner_halo, point_layout
 from meshdp.core.kernels import Fused, empty, launch, zeros
 from meshdp.core.operators import (
     Stencil,
@@ -32,6 +21,7 @@ from meshdp.core.operators import (
     triangle_sums,
 )
 from meshdp.core.rows import enumerate_runs
+from meshdp.core.simplices import corner_normals, dot, is_flat, length, shape_gradients, unit
 from meshdp.core.tensor import unwrap
 from meshdp.geometry import cell_normals
 

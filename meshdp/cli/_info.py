@@ -10,8 +10,9 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io, validation
 from meshdp.cli._steps import FileName, name_of, progress, read, sizes
-from meshdp.core.cells import GROUPS, find, ranks_of
+from meshdp.core.cells import ranks_of
 from meshdp.core.comm import Group, group_of
+from meshdp.core.fields import GROUPS, find
 from meshdp.core.files import dtype_name
 from meshdp.core.rows import bounds
 from meshdp.core.tensor import unwrap

@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.cli._steps import FileName, keys_in, name_of, progress, read_to_rewrite, sizes, write
-from meshdp.core.cells import ID_KEYS, Key, KeyPath, expand_keys, leaves
+from meshdp.core.fields import ID_KEYS, Key, KeyPath, expand_keys, leaves
 from meshdp.mesh import Mesh
 
 

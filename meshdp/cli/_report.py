@@ -8,27 +8,18 @@ from typing import Any
 _INLINE_WIDTH = 76
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+def _plain(value: Any, finite: bool = False) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
-        return {key: _plain(x) for key, x in value.items()}
+        return {key: _plain(x, finite) for key, x in value.items()}
     if isinstance(value, (list, tuple)):
-        return [_plain(x) for x in value]
-    return value
+        return [_plain(x, finite) for x in value]
+    return None if finite and isinstance(value, float) and not math.isfinite(value) else value
 
 
 def as_json(result: dict[str, Any]) -> str:
     """JSON has no NaN or infinity, so they become null."""
-
-    def finite(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: finite(x) for key, x in value.items()}
-        if isinstance(value, list):
-            return [finite(x) for x in value]
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(finite(_plain(result)))
+    return json.dumps(_plain(result, finite=True))
 
 
 def _shown(value: Any) -> str:

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
-from meshdp.core.cells import Key, as_path, find, resolve_field
+from meshdp.core.cells import resolve_field
 from meshdp.core.comm import group_of
+from meshdp.core.fields import Key, as_path, find
 from meshdp.mesh import Mesh
 
 FileName = str | os.PathLike

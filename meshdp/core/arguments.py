@@ -1,8 +1,10 @@
 """Checks of a caller's plain arguments. They don't communicate."""
 
+import math
 import operator
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +31,21 @@ def require_choice(value: Any, name: str, choices: Iterable[str | None]) -> None
 
 
 def checked_path(path: Any) -> Path:
+    with suppress(TypeError, RuntimeError):
+        if "\0" not in (name := os.fsdecode(path)):
+            return Path(name).expanduser()
+    raise MeshTypeError(f"expected a path, got {path!r:.80}")
+
+
+def checked_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
     try:
-        return Path(os.fsdecode(path)).expanduser()
-    except (TypeError, RuntimeError):
-        raise MeshTypeError(f"expected a path, got {path!r:.80}") from None
+        number = float(value)
+    except (TypeError, ValueError):
+        raise MeshTypeError(f"{name} must be a number, got {value!r}") from None
+    if not (math.isfinite(number) and low <= number <= high):
+        ends = f" and at least {low}" * (low > -math.inf) + f" and at most {high}" * (
+            high < math.inf
+        )
+        raise MeshValueError(f"{name} must be finite{ends}, got {number}")
+    return number

@@ -4,18 +4,6 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.dialect import (
-    Spans,
-    add_block,
-    angle,
-    corner_dots,
-    corner_in,
-    fill_block,
-    is_flat_triangle,
-    put_vector,
-    reciprocal,
-    scratch,
-)
 from meshdp.core.kernels.dialect import (
     HALF,
     PI,
@@ -26,6 +14,18 @@ from meshdp.core.kernels.dialect import (
     block_size,
     kernel,
     precision,
+)
+from meshdp.core.simplices.dialect import (
+    Spans,
+    add_block,
+    angle,
+    corner_dots,
+    corner_in,
+    fill_block,
+    is_flat_triangle,
+    put_vector,
+    reciprocal,
+    scratch,
 )
 
 real, vec3 = precision(__name__)

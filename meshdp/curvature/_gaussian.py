@@ -7,24 +7,20 @@ import torch
 from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
-from meshdp.core.cells import (
-    SimplexMesh,
-    atan2,
-    cached_geometry,
-    cell_layout,
-    corner_angles,
-    corner_areas,
-    corner_halo,
-    has_repeat,
-    in_3d,
-    length,
-    point_layout,
-    safe_divide,
-    unit,
-)
+from meshdp.core.cells import SimplexMesh, cached_geometry, cell_layout, corner_halo, point_layout
 from meshdp.core.kernels import Fused
 from meshdp.core.operators import Stencil, if_fast, per_point, point_stencil, triangle_sums
 from meshdp.core.rows import enumerate_runs
+from meshdp.core.simplices import (
+    atan2,
+    corner_angles,
+    corner_areas,
+    has_repeat,
+    in_3d,
+    length,
+    safe_divide,
+    unit,
+)
 from meshdp.core.tensor import unwrap, wrap
 from meshdp.curvature._mean import curvature_kernels
 from meshdp.errors import MeshValueError

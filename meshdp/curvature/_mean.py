@@ -7,19 +7,17 @@ import torch
 from torch import Tensor
 
 from meshdp.boundaries import get_boundary_vertices
-from meshdp.core.cells import (
-    SimplexMesh,
-    cached_geometry,
+from meshdp.core.cells import SimplexMesh, cached_geometry, require_cells
+from meshdp.core.kernels import Fused, empty, launch
+from meshdp.core.operators import block_kernels, if_fast, per_point, triangle_sums
+from meshdp.core.simplices import (
     corner_areas,
     corner_normals,
     length,
     measure_gradients,
-    require_cells,
     safe_divide,
     unit,
 )
-from meshdp.core.kernels import Fused, empty, launch
-from meshdp.core.operators import block_kernels, if_fast, per_point, triangle_sums
 from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
 

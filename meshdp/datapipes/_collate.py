@@ -9,7 +9,7 @@ from tensordict import NonTensorData, TensorDict, TensorDictBase, is_non_tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from meshdp.core.cells import find
+from meshdp.core.fields import find
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh

@@ -14,8 +14,8 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
 from meshdp.core import checked_count, checked_path
-from meshdp.core.cells import Key
 from meshdp.core.comm import group_of
+from meshdp.core.fields import Key
 from meshdp.core.files import naming
 from meshdp.datapipes._transform import Compose, Sample
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError

@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from meshdp.core import require_choice
-from meshdp.core.cells import GROUPS, Key, as_paths, find, missing_key, unit, with_fields
+from meshdp.core.fields import GROUPS, Key, as_paths, find, missing_key, with_fields
+from meshdp.core.simplices import unit
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh

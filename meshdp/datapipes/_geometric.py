@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from meshdp.core.cells import GROUPS, Turning, as_parameter
+from meshdp.core.cells import Turning, as_parameter
+from meshdp.core.fields import GROUPS
 from meshdp.core.tensor import total
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError

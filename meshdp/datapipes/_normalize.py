@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_path, require_choice
-from meshdp.core.cells import (
+from meshdp.core.comm import Group, group_of
+from meshdp.core.fields import (
     Key,
     KeyPath,
     as_path,
@@ -23,7 +24,6 @@ from meshdp.core.cells import (
     missing_key,
     short_key,
 )
-from meshdp.core.comm import Group, group_of
 from meshdp.core.files import naming, write_whole
 from meshdp.core.tensor import total
 from meshdp.datapipes._dataset import MeshDataset

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import Key, Transfer, find, key_name, resolve_field, with_source_ids
+from meshdp.core.cells import resolve_field
+from meshdp.core.fields import Key, Transfer, find, key_name, with_source_ids
 from meshdp.core.rows import random_bits
 from meshdp.core.tensor import evenly, layout_of, row_ids, select_rows, wrap
 from meshdp.datapipes._transform import MeshTransform, Sample

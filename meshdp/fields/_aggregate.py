@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import aggregated
+from meshdp.core.fields import aggregated
 from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshTypeError, MeshValueError
 

@@ -7,13 +7,12 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import (
+from meshdp.core.cells import M, SimplexMesh, cached_topology
+from meshdp.core.comm import SIGNED
+from meshdp.core.fields import (
     ID_KEYS,
     Key,
-    M,
-    SimplexMesh,
     aggregated,
-    cached_topology,
     corner_means,
     expand_keys,
     leaves,
@@ -25,7 +24,6 @@ from meshdp.core.cells import (
     to_rows,
     with_fields,
 )
-from meshdp.core.comm import SIGNED
 from meshdp.core.kernels import wide_dtype
 from meshdp.core.rows import by_row
 from meshdp.core.tensor import select_rows
@@ -46,11 +44,9 @@ def _cells_per_point(mesh: SimplexMesh) -> Tensor:
 
 
 def _mean_at_points(mesh: SimplexMesh, values: Tensor, weighting: str) -> Tensor:
-    corners, wide, trailing = (
-        list(_corners(mesh).unbind(0)),
-        wide_dtype(values.dtype),
-        values.shape[1:],
-    )
+    corners = list(_corners(mesh).unbind(0))
+    wide = wide_dtype(values.dtype)
+    trailing = values.shape[1:]
     means = segment_sums(to_columns(values, wide), corners, mesh.points).div_(
         _cells_per_point(mesh)
     )

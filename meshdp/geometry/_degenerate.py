@@ -5,16 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import (
-    ROUNDING,
-    SimplexMesh,
-    bare,
-    cell_layout,
-    corner_halo,
-    is_flat,
-    local_points,
-)
+from meshdp.core.cells import SimplexMesh, bare, cell_layout, corner_halo, local_points
 from meshdp.core.rows import positions
+from meshdp.core.simplices import ROUNDING, is_flat
 from meshdp.core.tensor import unwrap
 from meshdp.geometry._quantities import cell_areas
 

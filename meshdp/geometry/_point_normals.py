@@ -6,15 +6,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import (
-    SimplexMesh,
-    cached_geometry,
-    corner_normals,
-    require_hypersurface,
-    unit,
-)
+from meshdp.core.cells import SimplexMesh, cached_geometry, require_hypersurface
 from meshdp.core.kernels import Fused, empty, launch, launch_scatter, zeros
 from meshdp.core.operators import if_fast, per_point, triangle_sums
+from meshdp.core.simplices import corner_normals, unit
 from meshdp.core.tensor import map_rows
 from meshdp.geometry._quantities import triangle_kernels
 

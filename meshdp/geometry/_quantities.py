@@ -7,19 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import (
-    SimplexMesh,
-    area_vector,
-    bare,
-    cached_geometry,
-    centroid,
-    corner_areas,
-    measure,
-    normal,
-    require_hypersurface,
-)
+from meshdp.core.cells import SimplexMesh, bare, cached_geometry, require_hypersurface
 from meshdp.core.kernels import KERNEL_DTYPES, empty, launch, launch_scatter, load, zeros
 from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_values
+from meshdp.core.simplices import area_vector, centroid, corner_areas, measure, normal
 from meshdp.core.tensor import for_each_row, select_rows, total
 
 

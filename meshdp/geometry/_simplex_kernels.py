@@ -5,7 +5,6 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.dialect import add_at, corner, corner_dots, pull_back, reciprocal, touches
 from meshdp.core.kernels.dialect import (
     HALF,
     ZERO,
@@ -15,6 +14,14 @@ from meshdp.core.kernels.dialect import (
     array,
     kernel,
     precision,
+)
+from meshdp.core.simplices.dialect import (
+    add_at,
+    corner,
+    corner_dots,
+    pull_back,
+    reciprocal,
+    touches,
 )
 
 real, vec3 = precision(__name__)

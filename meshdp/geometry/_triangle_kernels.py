@@ -4,7 +4,20 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.dialect import (
+from meshdp.core.kernels.dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    Doubles,
+    Doubles2,
+    DoubleVectors,
+    Longs2,
+    array,
+    block_size,
+    kernel,
+    precision,
+)
+from meshdp.core.simplices.dialect import (
     Spans,
     add_at,
     add_block,
@@ -19,19 +32,6 @@ from meshdp.core.cells.dialect import (
     reciprocal,
     scratch,
     touches,
-)
-from meshdp.core.kernels.dialect import (
-    HALF,
-    ONE,
-    ZERO,
-    Doubles,
-    Doubles2,
-    DoubleVectors,
-    Longs2,
-    array,
-    block_size,
-    kernel,
-    precision,
 )
 
 real, vec3 = precision(__name__)

@@ -2,14 +2,16 @@
 
 from meshdp.core import released_as
 from meshdp.io._pieces import FieldInfo, FileInfo
-from meshdp.io._read import describe, read
-from meshdp.io._read import describe_mesh as describe_mesh
-from meshdp.io._read import header_of as header_of
-from meshdp.io._read import is_readable as is_readable
-from meshdp.io._read import start_read as start_read
+from meshdp.io._read import (
+    describe,
+    describe_mesh as describe_mesh,
+    header_of as header_of,
+    is_readable as is_readable,
+    read,
+    start_read as start_read,
+)
 from meshdp.io._vtk import from_pyvista, from_trimesh, to_pyvista, to_trimesh
-from meshdp.io._write import check_writable as check_writable
-from meshdp.io._write import write
+from meshdp.io._write import check_writable as check_writable, write
 
 __all__ = [
     "FieldInfo",

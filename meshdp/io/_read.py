@@ -11,13 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tensordict import TensorDict, is_non_tensor
-from torch import Tensor
+from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_count, checked_path
-from meshdp.core.cells import Key, as_paths, find, key_name, leaves
-from meshdp.core.comm import SOLO, group_of
+from meshdp.core.comm import SOLO, group_of, on_device
+from meshdp.core.fields import GROUPS, Key, as_paths, entries, find, key_name, leaves
 from meshdp.core.files import agreed_on, naming
 from meshdp.errors import (
     MeshFileError,
@@ -27,7 +26,7 @@ from meshdp.errors import (
     MeshValueError,
 )
 from meshdp.io._formats import Format, format_of
-from meshdp.io._pieces import FieldInfo, FileInfo, Request, assemble, nested
+from meshdp.io._pieces import FileInfo, Request, assemble, file_info, nested
 from meshdp.mesh import Mesh
 
 
@@ -104,7 +103,7 @@ def start_read(
             mesh = _filtered(found, request) if is_mesh else assemble(found, request)
             _check_found(mesh, request)
         mesh = mesh if dtype is None else mesh.to(dtype)
-        return mesh if group.device.type == "cpu" else mesh.to(group.device)
+        return on_device(mesh, group)
 
     return finish
 
@@ -131,16 +130,8 @@ def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> 
         which map each key to a `FieldInfo(dtype, shape)`. Counts from a header are those before
         welding and splitting.
     """
-    group, file, info = group_of(device_mesh), checked_path(path), None
-    with agreed_on(file, group):
-        if group.rank == 0:
-            kind = existing_format(file)
-            if hasattr(kind.module, "describe"):
-                with _unpacked(file, kind) as plain:
-                    info = kind.module.describe(plain)
-            info = info or describe_mesh(read(file))
-    found: Any = group.broadcast_object(info)
-    return found
+    file = checked_path(path)
+    return group_of(device_mesh).once(lambda: header_of(file) or describe_mesh(read(file)))
 
 
 def _checked_keys(fields: Any) -> tuple[tuple[str, ...], ...] | None:
@@ -182,7 +173,7 @@ def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
 def _read_own_part(path: Path, request: Request) -> Any:
     kind = existing_format(path)
     if kind.ranged and not kind.gzipped:
-        return getattr(kind.module, "start", kind.module.read)(path, request)
+        return (getattr(kind.module, "start", None) or kind.module.read)(path, request)
     if request.group.rank:
         return None
     alone = Request(SOLO, request.fields, request.manifold_dim, request.offered)
@@ -220,28 +211,14 @@ def _check_found(mesh: Mesh, request: Request) -> None:
 
 
 def describe_mesh(mesh: Mesh) -> FileInfo:
-    def listed(data: TensorDict, skip: int, path: tuple[str, ...] = ()) -> dict[Key, FieldInfo]:
-        found: dict[Key, FieldInfo] = {}
-        for name in sorted(data.keys()):
-            x, key = data.get(name), (*path, name) if path else name
-            if isinstance(x, Tensor):
-                found[key] = FieldInfo(x.dtype, tuple(x.shape[skip:]))
-            elif is_non_tensor(x):
-                found[key] = FieldInfo(None, ())
-            else:
-                found |= listed(x, skip, (*path, name))
-        return found
-
-    data = listed(mesh.point_data, 1), listed(mesh.cell_data, 1), listed(mesh.global_data, 0)
-    return FileInfo(mesh.n_points, mesh.n_cells, *data, mesh.patch_names)
+    groups = [dict(entries(getattr(mesh, name))) for name in GROUPS]
+    return file_info((mesh.n_points, mesh.n_cells), groups, mesh.patch_names)
 
 
 def header_of(path: Path) -> FileInfo | None:
     """The file's contents, if they can be told without reading it."""
     with naming(path):
-        kind = existing_format(path)
-        return (
-            kind.module.describe(path)
-            if hasattr(kind.module, "describe") and not kind.gzipped
-            else None
-        )
+        if not hasattr((kind := existing_format(path)).module, "describe"):
+            return None
+        with _unpacked(path, kind) as plain:
+            return kind.module.describe(plain)

@@ -9,16 +9,9 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.cells import (
-    M,
-    Transfer,
-    as_tensor,
-    checked_data,
-    checked_points,
-    map_fields,
-    signature_of,
-)
-from meshdp.core.comm import group_of
+from meshdp.core.cells import M, as_tensor, checked_data, checked_points, signature_of
+from meshdp.core.comm import group_of, on_device
+from meshdp.core.fields import Transfer, map_fields
 from meshdp.core.rows import Halo, Layout, Ragged, check_range, index_range
 from meshdp.core.tensor import common_group, layout_of, on_one_group, unwrap, wrap
 from meshdp.core.topology import Coordinates, triangulate
@@ -36,7 +29,7 @@ def from_local(cls: type[M], piece: M, dm: DeviceMesh) -> M:
         if not isinstance(piece, cls) or piece.is_sharded:
             raise MeshTypeError("each rank must pass a dense Mesh")
     group.require_same_entries(signature_of(piece, by_row=True))
-    piece = piece if group.device.type == "cpu" else piece.to(group.device)
+    piece = on_device(piece, group)
     points, cells = (Layout.of_local(group, n) for n in (piece.n_points, piece.n_cells))
     return piece.replace(
         points=wrap(piece.points, points),

@@ -7,8 +7,7 @@ from meshdp.neighbors._adjacencies import (
     get_point_to_points_adjacency,
     k_ring,
 )
-from meshdp.neighbors._adjacency import Adjacency
-from meshdp.neighbors._adjacency import adjacency_of as adjacency_of
+from meshdp.neighbors._adjacency import Adjacency, adjacency_of as adjacency_of
 from meshdp.neighbors._components import connected_components
 from meshdp.neighbors._graphs import get_facet_mesh, to_dual_graph, to_edge_graph, to_point_cloud
 from meshdp.neighbors._patch import LocalPatch, local_patch

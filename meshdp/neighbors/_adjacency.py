@@ -82,10 +82,8 @@ class Adjacency(HandedOut):
 
 def adjacency_of(rows: Ragged, layout: Layout) -> Adjacency:
     """From this rank's int64 rows, which have `layout`. A collective."""
-    adjacency, entries = (
-        Adjacency.__new__(Adjacency),
-        Layout.of_local(layout.group, len(rows.values)),
-    )
+    adjacency = Adjacency.__new__(Adjacency)
+    entries = Layout.of_local(layout.group, len(rows.values))
     ends = Layout(layout.group, (*layout.sizes[:-1], layout.sizes[-1] + 1))
     offsets = rows.offsets[: ends.n_local]
     adjacency.offsets = wrap(offsets + entries.start if entries.start else offsets, ends)

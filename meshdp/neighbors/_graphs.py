@@ -4,16 +4,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import (
-    ID_KEYS,
-    M,
-    SimplexMesh,
-    Transfer,
-    aggregated,
-    corner_means,
-    map_items,
-    ranks_of,
-)
+from meshdp.core.cells import M, SimplexMesh, ranks_of
+from meshdp.core.fields import ID_KEYS, Transfer, aggregated, corner_means, map_items
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import select_rows, unwrap, wrap, wrap_local
 from meshdp.core.topology import Faces, faces_of

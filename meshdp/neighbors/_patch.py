@@ -12,10 +12,10 @@ from meshdp.core.cells import (
     cached_topology,
     cell_layout,
     check_cells,
-    map_fields,
     point_layout,
     ranks_of,
 )
+from meshdp.core.fields import map_fields
 from meshdp.core.rows import Halo
 from meshdp.core.tensor import is_sharded, replicated, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError

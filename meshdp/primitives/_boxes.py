@@ -8,19 +8,10 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import checked_count
+from meshdp.core import checked_count, checked_number
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import (
-    Blocks,
-    Device,
-    Target,
-    columns,
-    finite,
-    length,
-    per_axis,
-    strips,
-)
+from meshdp.primitives._build import Blocks, Device, Target, columns, length, per_axis, strips
 
 _AHMED_LENGTH, _AHMED_WIDTH, _AHMED_HEIGHT = 1.044, 0.389, 0.288
 _AHMED_NOSE_RADIUS, _AHMED_SLANT_LENGTH, _AHMED_CLEARANCE = 0.1, 0.222, 0.05
@@ -77,10 +68,8 @@ def box_surface(
 
     `n` and `size` are one number or three. The default is the unit cube, in 12 triangles.
     """
-    (nx, ny, nz), extent = (
-        per_axis(partial(checked_count, low=1), "n", n, 3),
-        per_axis(length, "size", size, 3),
-    )
+    (nx, ny, nz) = per_axis(partial(checked_count, low=1), "n", n, 3)
+    extent = per_axis(length, "size", size, 3)
     target = Target(dtype, device, device_mesh)
     high = target.floats(extent[1:]).expand(nx + 1, 2)
     return _loft(target, extent[0] * target.steps(nx), torch.zeros_like(high), high, ny, nz)
@@ -107,7 +96,7 @@ def ahmed_body(
     slant_angle : float
         In radians, from 0 up to π/2.
     """
-    nz, angle = checked_count(n, "n", 1), finite(slant_angle, "slant_angle")
+    nz, angle = checked_count(n, "n", 1), checked_number(slant_angle, "slant_angle")
     if not 0 <= angle < math.pi / 2:
         raise MeshValueError(f"slant_angle must be in radians, from 0 up to π/2; got {angle}")
     target, nose = Target(dtype, device, device_mesh), _AHMED_NOSE_RADIUS

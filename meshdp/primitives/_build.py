@@ -1,6 +1,5 @@
 """Building a mesh from formulas for its rows, so that a rank evaluates only the rows it owns."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp.core import checked_number
 from meshdp.core.comm import group_of
 from meshdp.core.kernels import empty
 from meshdp.core.rows import Layout
@@ -99,18 +99,8 @@ def strips(left: Tensor, right: Tensor) -> Tensor:
     return columns(a, b, c, a, c, d)
 
 
-def finite(value: float, name: str) -> float:
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        raise MeshTypeError(f"{name} must be a number, got {value!r}") from None
-    if not math.isfinite(number):
-        raise MeshValueError(f"{name} must be finite, got {number}")
-    return number
-
-
 def length(value: float, name: str) -> float:
-    number = finite(value, name)
+    number = checked_number(value, name)
     if number <= 0:
         raise MeshValueError(f"{name} must be positive, got {number}")
     return number

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import checked_count
+from meshdp.core import checked_count, checked_number
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import Blocks, Device, Target, columns, finite, length, per_axis
+from meshdp.primitives._build import Blocks, Device, Target, columns, length, per_axis
 
 
 def _curve(
@@ -36,7 +36,7 @@ def line(
     """`n` equal segments from `start` to `end`, which may have any number of coordinates."""
     target = Target(dtype, device, device_mesh)
     a, b = (
-        target.floats(per_axis(finite, name, ends, len(start)))
+        target.floats(per_axis(checked_number, name, ends, len(start)))
         for name, ends in (("start", start), ("end", end))
     )
     if not len(a):
@@ -72,7 +72,11 @@ def helix(
     device_mesh: DeviceMesh | None = None,
 ) -> Mesh:
     """`n` segments that wind anticlockwise round the z axis, rising by `pitch` in each turn."""
-    radius, pitch, turns = length(radius, "radius"), finite(pitch, "pitch"), length(turns, "turns")
+    radius, pitch, turns = (
+        length(radius, "radius"),
+        checked_number(pitch, "pitch"),
+        length(turns, "turns"),
+    )
 
     def at(t: Tensor) -> Tensor:
         angle = math.tau * turns * t

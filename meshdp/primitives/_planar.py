@@ -77,10 +77,8 @@ def disk(
 
     def points(i: Tensor) -> Tensor:
         k = torch.bucketize(i, first_point, right=True) - 1
-        r, angle = (
-            radius * (k.double() / n),
-            math.tau * (i - first_point[k]).double() / ring_size[k],
-        )
+        r = radius * (k.double() / n)
+        angle = math.tau * (i - first_point[k]).double() / ring_size[k]
         return columns(*(r * angle.cos(), r * angle.sin(), 0 * r)[:n_spatial_dims])
 
     def cells(i: Tensor) -> Tensor:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import checked_count, require_choice
+from meshdp.core import checked_count, checked_number, require_choice
 from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
-from meshdp.primitives._build import Blocks, Device, Target, columns, finite, length
+from meshdp.primitives._build import Blocks, Device, Target, columns, length
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -139,7 +139,7 @@ def stokes_sphere(
     given = {
         "radius": length(radius, "radius"),
         "viscosity": length(viscosity, "viscosity"),
-        "speed": finite(speed, "speed"),
+        "speed": checked_number(speed, "speed"),
     }
     target = Target(dtype, device, device_mesh)
     stress = 1.5 * given["viscosity"] * given["speed"] / given["radius"]

@@ -9,16 +9,14 @@ from torch import Tensor
 from meshdp.core.cells import (
     M,
     SimplexMesh,
-    Transfer,
     as_parameter,
     cell_layout,
     corner_halo,
-    edges_of,
-    map_fields,
     point_layout,
     resolve_field,
-    wedge,
 )
+from meshdp.core.fields import Transfer, map_fields
+from meshdp.core.simplices import edges_of, wedge
 from meshdp.core.tensor import for_each_row, is_sharded, place, row_ids, unwrap, wrap
 from meshdp.errors import MeshValueError
 from meshdp.projections._coordinates import embed

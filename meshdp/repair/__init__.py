@@ -3,8 +3,12 @@
 Each function returns `(mesh, report)`, and gives the same rows for any rank count.
 """
 
-from meshdp.repair._clean import clean as clean
-from meshdp.repair._clean import clean_mesh, remove_duplicate_cells, remove_isolated_points
+from meshdp.repair._clean import (
+    clean as clean,
+    clean_mesh,
+    remove_duplicate_cells,
+    remove_isolated_points,
+)
 from meshdp.repair._degenerate import remove_degenerate_cells
 from meshdp.repair._holes import fill_holes
 from meshdp.repair._merge import merge_points

@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import M, SimplexMesh, Transfer, cell_layout, point_layout, ranks_of
+from meshdp.core.cells import M, SimplexMesh, cell_layout, point_layout, ranks_of
 from meshdp.core.comm import Group
+from meshdp.core.fields import Transfer
 from meshdp.core.rows import Halo, Layout, Subset, is_leader, leaders, look_up, positions
 from meshdp.core.tensor import layout_of, row_ids, unwrap, wrap
 from meshdp.core.topology import cell_leaders

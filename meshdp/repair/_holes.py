@@ -9,21 +9,11 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import (
-    KeyPath,
-    M,
-    SimplexMesh,
-    Transfer,
-    area_vector,
-    cell_layout,
-    is_flat,
-    map_items,
-    point_layout,
-    ranks_of,
-    unit,
-)
+from meshdp.core.cells import M, SimplexMesh, cell_layout, point_layout, ranks_of
 from meshdp.core.comm import Group
+from meshdp.core.fields import KeyPath, Transfer, map_items
 from meshdp.core.rows import Layout, Ragged, look_up
+from meshdp.core.simplices import area_vector, is_flat, unit
 from meshdp.core.tensor import layout_of, place, row_ids, select_rows, unwrap, wrap, wrap_local
 from meshdp.core.topology import Coordinates, triangulate
 from meshdp.errors import MeshValueError

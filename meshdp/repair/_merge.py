@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core import checked_number
 from meshdp.core.cells import M, SimplexMesh, collapse_points, point_layout, ranks_of, survivors
 from meshdp.core.comm import Group
 from meshdp.core.rows import Layout, Subset, bounds, in_company, leaders, look_up, take_rows
 from meshdp.core.tensor import row_ids, unwrap
-from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.repair._near import near_clusters
 from meshdp.repair._reports import MergeReport
 
@@ -20,12 +20,7 @@ _DEFAULT_SHARE = 1e-12  # of the bounding diagonal
 def checked_tolerance(tolerance: Any, group: Group) -> float | None:
     """A caller's length, which must be valid and the same on all ranks."""
     with group.agreed():
-        try:
-            length = None if tolerance is None else float(tolerance)
-        except (TypeError, ValueError):
-            raise MeshTypeError(f"tolerance must be a number or None, got {tolerance!r}") from None
-        if length is not None and not 0 <= length < math.inf:
-            raise MeshValueError(f"tolerance must be finite and not negative, got {length}")
+        length = None if tolerance is None else checked_number(tolerance, "tolerance", 0)
     group.require_same(repr(length), "the tolerance")
     return length
 

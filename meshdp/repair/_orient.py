@@ -1,22 +1,10 @@
 """Giving cells a consistent, outward or positive orientation."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import (
-    M,
-    SimplexMesh,
-    bare,
-    cell_layout,
-    corner_halo,
-    has_repeat,
-    local_points,
-    ranks_of,
-    wedge,
-)
-from meshdp.core.kernels import converted, empty, launch, load
+from meshdp.core.cells import M, SimplexMesh, bare, cell_layout, corner_halo, local_points, ranks_of
+from meshdp.core.kernels import Kernels, converted, empty, launch
 from meshdp.core.rows import (
     Components,
     Halo,
@@ -26,18 +14,16 @@ from meshdp.core.rows import (
     number_components,
     positions,
 )
+from meshdp.core.simplices import has_repeat, wedge
 from meshdp.core.tensor import row_ids, unwrap, wrap
 from meshdp.core.topology import Faces, facets_of
 from meshdp.geometry import cell_areas
 from meshdp.repair._nesting import nesting_depths
 from meshdp.repair._reports import OrientationReport
 
+_KERNELS = Kernels("meshdp.repair._orient_kernels")
 # Sums this small beside a component's area are ties, which rounding mustn't decide.
 _AREA_TIE, _VOLUME_TIE = 1e-9, 1e-12
-
-
-def _kernels() -> Any:
-    return load("meshdp.repair._orient_kernels")
 
 
 def _cone_determinants(points: Tensor, bases: Tensor, apexes: Tensor, apex_ids: Tensor) -> Tensor:
@@ -46,7 +32,7 @@ def _cone_determinants(points: Tensor, bases: Tensor, apexes: Tensor, apex_ids: 
         return wedge(points[bases] - apexes[apex_ids, None])[:, 0]
     out = empty((len(bases),), torch.float64, points.device)
     arrays = points.contiguous(), bases, apexes.contiguous(), apex_ids
-    launch(_kernels().cone_determinants, len(out), *arrays, out)
+    launch(_KERNELS.cone_determinants, len(out), *arrays, out)
     return out
 
 
@@ -58,12 +44,10 @@ def _inverted_cells(mesh: SimplexMesh) -> Tensor:
 def _sheets(faces: Faces, layout: Layout) -> Components:
     """The cells that facets of exactly two join. Parity is winding, against the lowest cell."""
     n, cells = faces.layout.n_local, faces.star.vertices
-    links, disagree = (
-        empty((n, 2), torch.int64, cells.device),
-        empty((n,), torch.bool, cells.device),
-    )
+    links = empty((n, 2), torch.int64, cells.device)
+    disagree = empty((n,), torch.bool, cells.device)
     tables = faces.sides.offsets, faces.sides.values, cells.reshape(-1), cells.shape[1]
-    launch(_kernels().facet_links, n, *tables, links.view(-1), disagree)
+    launch(_KERNELS.facet_links, n, *tables, links.view(-1), disagree)
     if has_repeat(cells).any():  # a collapsed cell has no winding
         is_proper = ~has_repeat(cells)[links].any(1)
         links, disagree = links[is_proper], disagree[is_proper]

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, point_layout, unit
+from meshdp.core.cells import SimplexMesh, point_layout
 from meshdp.core.kernels import launch, load
 from meshdp.core.rows import Route, components, look_up, offsets_of
+from meshdp.core.simplices import unit
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import faces_of
 

@@ -7,8 +7,10 @@ the same area with two proper triangles, the second of which takes the flat one'
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import M, SimplexMesh, Transfer, cell_layout, is_flat, point_layout, ranks_of
+from meshdp.core.cells import M, SimplexMesh, cell_layout, point_layout, ranks_of
+from meshdp.core.fields import Transfer
 from meshdp.core.rows import Halo, Route, look_up
+from meshdp.core.simplices import is_flat
 from meshdp.core.tensor import unwrap, wrap
 from meshdp.repair._edge_uses import are_new_edges, edge_uses
 

@@ -9,12 +9,11 @@ from torch import Tensor
 
 from meshdp import spatial
 from meshdp.core import require_choice
-from meshdp.core.cells import (
+from meshdp.core.cells import M, SimplexMesh
+from meshdp.core.fields import (
     ID_KEYS,
     Key,
     KeyPath,
-    M,
-    SimplexMesh,
     Transfer,
     as_paths,
     expand_keys,

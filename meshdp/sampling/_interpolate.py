@@ -4,16 +4,8 @@ from collections.abc import Collection, Iterable
 
 from torch import Tensor
 
-from meshdp.core.cells import (
-    Key,
-    KeyPath,
-    SimplexMesh,
-    Transfer,
-    expand_keys,
-    key_name,
-    leaves,
-    resolve_field,
-)
+from meshdp.core.cells import SimplexMesh, resolve_field
+from meshdp.core.fields import Key, KeyPath, Transfer, expand_keys, key_name, leaves
 from meshdp.errors import MeshValueError
 
 

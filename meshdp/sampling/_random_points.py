@@ -8,7 +8,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import Key, M, SimplexMesh, Transfer, ranks_of, selected_ids, with_fields
+from meshdp.core.cells import M, SimplexMesh, ranks_of, selected_ids
+from meshdp.core.fields import Key, Transfer, with_fields
 from meshdp.core.rows import Layout, Route, shared_seed, uniform
 from meshdp.core.tensor import for_each_row, layout_of, total, unwrap, wrap
 from meshdp.errors import MeshValueError

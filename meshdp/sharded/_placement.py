@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.comm import group_of
+from meshdp.core.comm import group_of, on_device
 from meshdp.core.tensor import ShardTensor, agree_on_tensor, agreed_layout, place
 
 
@@ -28,4 +28,4 @@ def shard_tensor(
     dim = agree_on_tensor(full, group, dim, skip_dim=False)
     layout = agreed_layout(group, full.shape[dim], sizes)
     sharded = place(full, layout, dim)
-    return sharded if group.device.type == "cpu" else sharded.to(group.device)
+    return on_device(sharded, group)

@@ -7,9 +7,9 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import safe_divide
 from meshdp.core.kernels import Fused, launch, load, needs_grad, zeros
 from meshdp.core.operators import Operator, Stencil
+from meshdp.core.simplices import safe_divide
 
 
 def _shares(stencil: Stencil, weights: Tensor, held: Tensor) -> Tensor:

@@ -2,38 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 
 import torch
 from torch import Tensor
 
 from meshdp.boundaries import feature_vertices, get_boundary_cells, get_boundary_vertices
-from meshdp.core import checked_count, require_choice
+from meshdp.core import checked_count, checked_number, require_choice
 from meshdp.core.cells import (
-    Field,
     M,
     SimplexMesh,
     cached_geometry,
-    length,
-    mean_dtype,
     require_cells,
     require_hypersurface,
     resolve_field,
 )
+from meshdp.core.fields import Field, mean_dtype
 from meshdp.core.kernels import Fused, converted
 from meshdp.core.operators import cell_stencil, cotangent_weights, on_columns, point_stencil
+from meshdp.core.simplices import length
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_normals
 from meshdp.smoothing._relax import relaxation
 
 _LARGEST_COTANGENT_WEIGHT = 10.0
-
-
-def _require_between(name: str, value: float, low: float, high: float = math.inf) -> None:
-    if not (isinstance(value, Real) and math.isfinite(value) and low <= value <= high):
-        allowed = f"from {low} to {high}" if math.isfinite(high) else f"of at least {low}"
-        raise MeshValueError(f"{name} must be a finite number {allowed}, got {value!r}")
 
 
 @cached_geometry
@@ -72,9 +64,9 @@ def _smoothed(
 ) -> Tensor:
     require_cells(mesh, "smoothing filters")
     n_iter = checked_count(n_iter, "n_iter")
-    _require_between("relaxation_factor", factors[0], 0)
-    _require_between("convergence", convergence, 0)
-    _require_between("feature_angle", feature_angle, 0, 180)
+    checked_number(factors[0], "relaxation_factor", 0)
+    checked_number(convergence, "convergence", 0)
+    checked_number(feature_angle, "feature_angle", 0, 180)
     weightings = ("cotangent", "uniform") if source == "points" else ("uniform",)
     require_choice(weighting, f"weighting on {source}", weightings)
     dtype, on_points = mean_dtype(values.dtype), source == "points"
@@ -152,8 +144,8 @@ def smooth_taubin(
     below `pass_band` are kept, and rougher ones fade. The other options are those of
     `smooth_laplacian`. Each of an iteration's two steps sends the ghost points once.
     """
-    _require_between("relaxation_factor", relaxation_factor, 0)
-    _require_between("pass_band", pass_band, 0, 2)
+    checked_number(relaxation_factor, "relaxation_factor", 0)
+    checked_number(pass_band, "pass_band", 0, 2)
     if pass_band * relaxation_factor >= 1:
         raise MeshValueError(
             f"pass_band × relaxation_factor must be under 1, got {pass_band} × {relaxation_factor}"

@@ -11,8 +11,7 @@ from meshdp.spatial._closest import (
 from meshdp.spatial._hits import Hits
 from meshdp.spatial._neighbors import Neighbors, knn, radius_search
 from meshdp.spatial._rays import intersect_rays
-from meshdp.spatial._winding import encloses as encloses
-from meshdp.spatial._winding import winding_number
+from meshdp.spatial._winding import encloses as encloses, winding_number
 
 __all__ = [
     "BVH",

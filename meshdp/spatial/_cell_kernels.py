@@ -17,7 +17,9 @@ from meshdp.core.kernels.dialect import (
     Longs,
     array,
     kernel,
+    larger,
     precision,
+    smaller,
 )
 from meshdp.spatial import _hits
 from meshdp.spatial._shape_kernels import (
@@ -33,13 +35,11 @@ from meshdp.spatial._shape_kernels import (
     disc_gap,
     is_finite,
     is_left_first,
-    larger,
     lower,
     on_segment,
     on_tetrahedron,
     on_triangle,
     slowness_of,
-    smaller,
     span_gap,
     unit,
     upper,

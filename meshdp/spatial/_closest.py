@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, dot, length, normal
+from meshdp.core.cells import SimplexMesh
 from meshdp.core.rows import positions, summed_answers
+from meshdp.core.simplices import dot, length, normal
 from meshdp.errors import MeshValueError
 from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._hits import (

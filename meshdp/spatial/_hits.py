@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, dot
+from meshdp.core.cells import SimplexMesh
 from meshdp.core.kernels import Fused, empty, needs_grad
 from meshdp.core.rows import best_answers
+from meshdp.core.simplices import dot
 from meshdp.core.tensor import select_rows, unwrap, wrap
 from meshdp.spatial._bvh import CellTree
 from meshdp.spatial._queries import Queries

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import length
 from meshdp.core.comm import Group
 from meshdp.core.kernels import converted
 from meshdp.core.rows import Layout, Ragged
+from meshdp.core.simplices import length
 from meshdp.core.tensor import collective_op, common_group, layout_of, select_rows, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.neighbors import adjacency_of

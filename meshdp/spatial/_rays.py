@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, dot, length, normal
+from meshdp.core.cells import SimplexMesh
+from meshdp.core.simplices import dot, length, normal
 from meshdp.core.tensor import is_sharded, layout_of, place
 from meshdp.errors import MeshValueError
 from meshdp.spatial._bvh import cell_tree, check_mesh

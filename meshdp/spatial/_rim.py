@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from meshdp.core.cells import SimplexMesh, dot, ranks_of
+from meshdp.core.cells import SimplexMesh, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.kernels import needs_grad
 from meshdp.core.rows import Halo, positions, summed_answers
+from meshdp.core.simplices import dot
 from meshdp.core.tensor import replicated, unwrap
 from meshdp.core.topology import facets_of
 

@@ -8,7 +8,18 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import HALF, INF, ONE, ZERO, Doubles2, Ints2, array, double
+from meshdp.core.kernels.dialect import (
+    HALF,
+    INF,
+    ONE,
+    ZERO,
+    Doubles2,
+    Ints2,
+    array,
+    double,
+    larger,
+    smaller,
+)
 from meshdp.spatial import _tree
 
 Links: Any = array(wp.vec2i)
@@ -20,17 +31,6 @@ INNER, REMOTE = wp.constant(_tree.INNER), wp.constant(_tree.REMOTE)
 SLACK = double(1e-9)  # relative; keeps a bound safe from rounding
 THIN = double(1e-6)  # squared ratios of a cell's height to its length
 FLAT = double(1e-28)
-
-
-@wp.func
-def larger(a: wp.float64, b: wp.float64) -> wp.float64:
-    """One instruction, where `wp.max` also looks for NaN. Gives b if either is NaN."""
-    return wp.where(a > b, a, b)
-
-
-@wp.func
-def smaller(a: wp.float64, b: wp.float64) -> wp.float64:
-    return wp.where(a < b, a, b)
 
 
 @wp.func

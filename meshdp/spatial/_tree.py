@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import in_3d
 from meshdp.core.comm import Group
 from meshdp.core.kernels import empty, launch, load
+from meshdp.core.simplices import in_3d
 
 # A link is (first item, count) for a leaf, (first of two children, INNER), or (_, REMOTE) for a
 # node of another rank's top whose content is not here.

@@ -16,7 +16,9 @@ from meshdp.core.kernels.dialect import (
     array,
     double,
     kernel,
+    larger,
     precision,
+    smaller,
 )
 from meshdp.spatial._shape_kernels import (
     INNER,
@@ -29,10 +31,8 @@ from meshdp.spatial._shape_kernels import (
     box_gap,
     corner,
     is_finite,
-    larger,
     lower,
     slowness_of,
-    smaller,
     unit,
     upper,
     vector_at,

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_path
-from meshdp.core.cells import Key, KeyPath, M, as_paths, key_name
+from meshdp.core.cells import M
 from meshdp.core.comm import Group, group_of
+from meshdp.core.fields import Key, KeyPath, as_paths, key_name
 from meshdp.core.files import naming
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import wrap
@@ -147,16 +148,10 @@ def _place(node: Any, layout: Layout | None, group: Group) -> Any:
 
 
 def listed_contents(folder: Path) -> tuple[tuple[int, int], list[dict[KeyPath, Any]], list[str]]:
-    """The sizes, each group's dtypes and shapes by key (None for text), and the patch names."""
+    """The sizes, each group's arrays and texts by key, and the patch names."""
     manifest = read_manifest(folder)
     for what, array in manifest.arrays():
         check_size(folder, array, what)
-    groups = [
-        {
-            key: (x.dtype, x.shape) if isinstance(x, Array) else None
-            for key, x in walk(tree)
-            if not isinstance(x, dict)
-        }
-        for tree in manifest.data.values()
-    ]
+    trees = manifest.data.values()
+    groups = [{key: x for key, x in walk(tree) if not isinstance(x, dict)} for tree in trees]
     return (manifest.points.shape[0], manifest.cells.shape[0]), groups, manifest.patch_names

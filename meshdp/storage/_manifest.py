@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from meshdp.core.cells import GROUPS, key_name
+from meshdp.core.fields import GROUPS, key_name
 from meshdp.core.files import NPY_TYPES, dtype_name
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.storage._arrays import Array
@@ -121,11 +121,9 @@ def _decode(content: dict, checksum: int) -> Manifest:
         _require(rows is None or array.shape[:1] == (rows,), f"{key!r} doesn't have {rows} rows")
         return array
 
-    points, cells, names = (
-        _array(content["points"]),
-        _array(content["cells"]),
-        content["patch_names"],
-    )
+    points = _array(content["points"])
+    cells = _array(content["cells"])
+    names = content["patch_names"]
     _require(len(points.shape) == len(cells.shape) == 2, "points and cells must be 2-D")
     _require(points.dtype.is_floating_point, "points must be floating point")
     _require(cells.dtype in (torch.int32, torch.int64), "cells must be int32 or int64")

@@ -11,8 +11,9 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
 from meshdp.core import checked_path
-from meshdp.core.cells import GROUPS, SimplexMesh, key_name, ranks_of, signature_of
+from meshdp.core.cells import SimplexMesh, ranks_of, signature_of
 from meshdp.core.comm import Group
+from meshdp.core.fields import GROUPS, key_name
 from meshdp.core.files import NPY_TYPES, OutputKind, dtype_name, json_value, staged
 from meshdp.core.tensor import is_sharded, layout_of, unwrap
 from meshdp.errors import MeshTypeError, MeshValueError

@@ -5,7 +5,8 @@ import math
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cell_layout, leaves, ranks_of
+from meshdp.core.cells import SimplexMesh, cell_layout, ranks_of
+from meshdp.core.fields import leaves
 from meshdp.core.rows import Layout, tightest_memory
 from meshdp.errors import MeshMemoryError
 

@@ -2,16 +2,17 @@
 
 from functools import cache
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, point_layout, ranks_of
-from meshdp.core.kernels import empty, launch, load, longs
+from meshdp.core.kernels import Kernels, empty, launch, longs
 from meshdp.core.rows import Halo, Layout, offsets_of
 from meshdp.core.topology import faces_of
 
+SPLIT_KERNELS = Kernels("meshdp.subdivision._split_kernels")
 CREASE = -1
 
 
@@ -42,10 +43,6 @@ class Split(NamedTuple):
     children: Tensor
 
 
-def split_kernels() -> Any:
-    return load("meshdp.subdivision._split_kernels")
-
-
 @cache
 def child_pattern(d: int) -> tuple[int, ...]:
     """Freudenthal's 2^d children, as indices into a cell's vertices and then its midpoints.
@@ -73,7 +70,7 @@ def _children(cells: Tensor, new_ids: Tensor, midpoints: Tensor) -> Tensor:
     d = cells.shape[1] - 1
     pattern = torch.tensor(child_pattern(d), dtype=torch.int32, device=cells.device)
     children = longs(len(cells) * len(pattern), cells)
-    launch(split_kernels().fill_children, len(cells), cells, new_ids, midpoints, pattern, children)
+    launch(SPLIT_KERNELS.fill_children, len(cells), cells, new_ids, midpoints, pattern, children)
     return children.view(len(cells) << d, d + 1)
 
 
@@ -93,7 +90,7 @@ def _children_by_order(cells: Tensor, new_ids: Tensor, midpoints: Tensor) -> Ten
 def split(mesh: SimplexMesh, with_wings: bool) -> Split:
     """Number the new points and cut the cells. Only the ids at shared points and edges are sent."""
     edges = faces_of(mesh, 2)
-    star, kernels = edges.star, split_kernels()
+    star, kernels = edges.star, SPLIT_KERNELS
     cells, n_own = star.vertices, point_layout(mesh).n_local
     corners, sides = edges.corners, edges.sides
     tables = cells, corners, edges.point_offsets, sides.offsets, sides.values, star.points.own.start

@@ -1,7 +1,8 @@
 """Splitting every cell at its edges' midpoints, level by level."""
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import M, Transfer, cell_layout, point_layout, with_source_ids
+from meshdp.core.cells import M, cell_layout, point_layout
+from meshdp.core.fields import Transfer, with_source_ids
 from meshdp.core.rows import take_rows
 from meshdp.core.tensor import evenly, unwrap, wrap
 from meshdp.errors import MeshValueError

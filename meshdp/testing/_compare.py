@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm import launch
-from meshdp.core.cells import leaves
 from meshdp.core.comm import Group, group_of
+from meshdp.core.fields import leaves
 from meshdp.core.tensor import placement_of, unwrap
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh

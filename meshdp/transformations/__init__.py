@@ -1,12 +1,13 @@
 """Moving, slicing, merging and reordering meshes."""
 
 from meshdp.transformations._affine import displace, rotate, scale, transform, translate
-from meshdp.transformations._distribution import gather as gather
-from meshdp.transformations._distribution import rebalance as rebalance
-from meshdp.transformations._distribution import shard as shard
+from meshdp.transformations._distribution import (
+    gather as gather,
+    rebalance as rebalance,
+    shard as shard,
+)
 from meshdp.transformations._merge import merge
-from meshdp.transformations._pad import pad as pad
-from meshdp.transformations._pad import pad_to_next_power as pad_to_next_power
+from meshdp.transformations._pad import pad as pad, pad_to_next_power as pad_to_next_power
 from meshdp.transformations._repartition import repartition
 from meshdp.transformations._slices import slice_cells, slice_points
 

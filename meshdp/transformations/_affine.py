@@ -9,19 +9,16 @@ from torch import Tensor
 
 from meshdp.core import require_choice
 from meshdp.core.cells import (
-    GROUPS,
-    Field,
     M,
     SimplexMesh,
     Turning,
     as_parameter,
     is_directed,
-    key_name,
-    leaves,
     resolve_field,
     times_matrix,
     turned_fields,
 )
+from meshdp.core.fields import GROUPS, Field, key_name, leaves
 from meshdp.core.tensor import for_each_row
 from meshdp.errors import MeshValueError
 
@@ -52,13 +49,8 @@ def _mapped(
     else:
         center = for_each_row(as_parameter(mesh, center, "center", (mesh.n_spatial_dims,)), points)
         points = times_matrix(points - center, matrix) + center
-    d = mesh.n_manifold_dims
-    if (
-        may_mirror
-        and d
-        and len(matrix) == matrix.shape[1]
-        and torch.linalg.slogdet(matrix).sign < 0
-    ):
+    d, is_square = mesh.n_manifold_dims, len(matrix) == matrix.shape[1]
+    if may_mirror and d and is_square and torch.linalg.slogdet(matrix).sign < 0:
         cells = torch.cat([cells[:, : d - 1], cells[:, d - 1 :].flip(1)], 1)
     data = turned_fields(mesh, matrix, turning)
     return mesh.replace(points=points.to(mesh.points.dtype), cells=cells, **data)

@@ -5,8 +5,9 @@ from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.cells import M, SimplexMesh, cell_layout, map_fields, point_layout, signature_of
-from meshdp.core.comm import group_of
+from meshdp.core.cells import M, SimplexMesh, cell_layout, point_layout, signature_of
+from meshdp.core.comm import group_of, on_device
+from meshdp.core.fields import map_fields
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import full_tensor, place
 from meshdp.errors import MeshValueError
@@ -38,7 +39,7 @@ def shard(
     sizes = {"point_sizes": points.sizes, "cell_sizes": cells.sizes}
     group.require_same_entries(signature_of(mesh) | sizes)
     sharded = with_layouts(mesh, points, cells)
-    return sharded if group.device.type == "cpu" else sharded.to(group.device)
+    return on_device(sharded, group)
 
 
 def gather(mesh: SimplexMesh, *, dst: int | None = None) -> Any:

@@ -9,7 +9,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import ID_KEYS, M, SimplexMesh, key_name, leaves, map_items
+from meshdp.core.cells import M, SimplexMesh
+from meshdp.core.fields import ID_KEYS, key_name, leaves, map_items
 from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshKeyError, MeshValueError
 

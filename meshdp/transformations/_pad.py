@@ -8,7 +8,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import ID_KEYS, KeyPath, M, map_items, point_layout, ranks_of
+from meshdp.core.cells import M, point_layout, ranks_of
+from meshdp.core.fields import ID_KEYS, KeyPath, map_items
 from meshdp.core.kernels import Fused
 from meshdp.core.rows import Layout, look_up
 from meshdp.core.tensor import unwrap, wrap

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import M, Transfer, cell_layout, point_layout, ranks_of, with_source_ids
+from meshdp.core.cells import M, cell_layout, point_layout, ranks_of
 from meshdp.core.comm import Group
+from meshdp.core.fields import Transfer, with_source_ids
 from meshdp.core.kernels import converted, launch, load
 from meshdp.core.rows import Layout, Route, bounds, look_up, sorting_route
 from meshdp.core.tensor import evenly, unwrap, wrap

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from meshdp.core.cells import M, Transfer, aggregated, selected_ids
+from meshdp.core.cells import M, selected_ids
+from meshdp.core.fields import Transfer, aggregated
 from meshdp.core.tensor import row_ids, select_rows
 
 

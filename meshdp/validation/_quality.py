@@ -8,18 +8,11 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells import (
-    SimplexMesh,
-    cached_geometry,
-    hinge_angle,
-    length,
-    measure,
-    ranks_of,
-    safe_divide,
-)
+from meshdp.core.cells import SimplexMesh, cached_geometry, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.operators import per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums
+from meshdp.core.simplices import hinge_angle, length, measure, safe_divide
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError

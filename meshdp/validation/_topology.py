@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from meshdp.boundaries import is_watertight
-from meshdp.core.cells import SimplexMesh, bare, cell_layout, has_repeat, ranks_of
+from meshdp.core.cells import SimplexMesh, bare, cell_layout, ranks_of
 from meshdp.core.rows import is_leader
+from meshdp.core.simplices import has_repeat
 from meshdp.core.tensor import map_rows, unwrap
 from meshdp.core.topology import cell_leaders, faces_of, facets_of, star_of
 from meshdp.neighbors import connected_components

@@ -4,15 +4,9 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from meshdp.core.cells import (
-    SimplexMesh,
-    corner_halo,
-    local_points,
-    point_layout,
-    ranks_of,
-    signed_measure,
-)
+from meshdp.core.cells import SimplexMesh, corner_halo, local_points, point_layout, ranks_of
 from meshdp.core.rows import is_leader, leaders
+from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import pinched_points
 from meshdp.geometry import degenerate_cells

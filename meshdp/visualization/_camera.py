@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import in_3d
 from meshdp.core.comm import Group
 from meshdp.core.rows import bounds
+from meshdp.core.simplices import in_3d
 from meshdp.errors import MeshValueError
 
 Direction = str | Sequence[float] | Tensor

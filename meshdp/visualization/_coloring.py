@@ -9,9 +9,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import (
-    Field,
     SimplexMesh,
-    as_path,
     cell_layout,
     corner_halo,
     point_layout,
@@ -19,6 +17,7 @@ from meshdp.core.cells import (
     resolve_field,
 )
 from meshdp.core.comm import Group
+from meshdp.core.fields import Field, as_path
 from meshdp.core.rows import bounds
 from meshdp.core.tensor import unwrap, wrap_local
 from meshdp.errors import MeshIndexError, MeshValueError

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import Field, SimplexMesh, corner_halo, in_3d, ranks_of
+from meshdp.core.cells import SimplexMesh, corner_halo, ranks_of
+from meshdp.core.fields import Field
 from meshdp.core.rows import bounds
+from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.visualization import _coloring

@@ -3,8 +3,7 @@ import math
 import pytest
 import torch
 
-from meshdp import Mesh, MeshError, primitives
-from meshdp import datapipes as dp
+from meshdp import Mesh, MeshError, datapipes as dp, primitives
 from tests.datapipes.samples import sample, write_samples
 from tests.harness.shapes import mesh_of, square, tetrahedron_surface
 from tests.projections.meshes import grid, with_fields

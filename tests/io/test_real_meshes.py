@@ -20,7 +20,7 @@ su2_rae2822_hybrid2d.su2 skfem_gmsh_v41_tets.msh"""
 def test_measure_and_counts(mode, name):
     known = facts(name)
     mesh = meshdp.read(real_mesh(name), mode.dm, dtype=torch.float64)
-    mode.check(mode.full(mesh.cell_areas).sum(), known["measure"], 1e-9)
+    mode.check(mesh.integrate(torch.ones_like(mesh.cell_areas), "cells"), known["measure"], 1e-9)
     if "enclosed_volume" in known:
         mode.check(mesh.enclosed_volume, known["enclosed_volume"], 1e-9)
     if "n_points" in known:

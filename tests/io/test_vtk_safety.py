@@ -3,6 +3,7 @@
 import gzip
 import random
 import re
+import time
 import tracemalloc
 import warnings
 import zlib
@@ -84,6 +85,7 @@ def test_bad_files_are_refused_by_name_with_little_memory(mode, tmp_path):
             assert str(path) in str(caught.value)
         assert tracemalloc.get_traced_memory()[1] < 1 << 23
     finally:
+        time.sleep(0.2)  # Python 3.11 crashes if a backend thread frees a tensor during `stop`
         tracemalloc.stop()
 
 

@@ -14,8 +14,8 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core.cells.cache import Cache
 from meshdp.core.cells.checks import checked_data, checked_patch_names, checked_points, signature
-from meshdp.core.cells.fields import key_name, leaves, map_fields
 from meshdp.core.comm import Group, picklable
+from meshdp.core.fields import key_name, leaves, map_fields
 from meshdp.core.rows import Halo, Layout, check_range, index_range
 from meshdp.core.tensor import common_group, index_halo, is_sharded, layout_of, on_one_group, unwrap
 from meshdp.errors import MeshTypeError

@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
-from meshdp.core.cells.fields import key_name
+from meshdp.core.fields import key_name
 from meshdp.core.tensor import is_sharded, place_like
 from meshdp.errors import MeshTypeError, MeshValueError
 

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core.arguments import require_choice
-from meshdp.core.cells.fields import Field, find, key_name, mean_dtype, missing_key
 from meshdp.core.cells.simplex_mesh import SimplexMesh
+from meshdp.core.fields import Field, find, key_name, mean_dtype, missing_key
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import (
     check_ids,
@@ -58,7 +58,10 @@ def as_parameter(mesh: SimplexMesh, value: Any, name: str, *shapes: tuple[int, .
         value = torch.stack([as_parameter(mesh, x, name) for x in value])
     if isinstance(value, Tensor):
         value = full_tensor(value)
-    tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
+    try:
+        tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
+    except (TypeError, ValueError) as error:
+        raise MeshTypeError(f"{name} must be numeric, got {value!r:.80}") from error
     if shapes and tuple(tensor.shape) not in shapes:
         expected = " or ".join(map(str, shapes))
         raise MeshValueError(f"{name} must have shape {expected}, got {tuple(tensor.shape)}")

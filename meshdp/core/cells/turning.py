@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells.base import MeshBase
-from meshdp.core.cells.fields import GROUPS, Key, expand_keys, key_name, map_items
+from meshdp.core.fields import GROUPS, Key, expand_keys, key_name, map_items
 from meshdp.core.kernels import wide_dtype
 from meshdp.core.tensor import for_each_row
 from meshdp.errors import MeshValueError

@@ -3,9 +3,8 @@
 from torch import Tensor
 
 from meshdp.core.cells.base import cell_layout, point_layout
-from meshdp.core.cells.segments import aggregated
 from meshdp.core.cells.simplex_mesh import M
-from meshdp.core.cells.transfer import Transfer
+from meshdp.core.fields import Transfer, aggregated
 from meshdp.core.rows import Layout, Subset, is_leader, look_up
 from meshdp.core.tensor import place, unwrap, wrap
 

@@ -8,6 +8,7 @@ from meshdp.core.comm.group import (
     Group,
     as_bytes,
     group_of,
+    on_device,
     portable,
 )
 from meshdp.core.comm.transport import (

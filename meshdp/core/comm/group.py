@@ -269,3 +269,8 @@ def group_of(device_mesh: DeviceMesh | None) -> Group:
     if known is not None and known.process_group is process_group:
         return known
     return Group(device_mesh)
+
+
+def on_device(x: Any, group: Group) -> Any:
+    """A tensor or mesh on the ranks' GPU, if they have one."""
+    return x if group.device.type == "cpu" else x.to(group.device)

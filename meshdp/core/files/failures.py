@@ -6,12 +6,14 @@ from pathlib import Path
 
 from meshdp.core.comm import Group
 from meshdp.errors import (
+    KernelCacheError,
     MeshError,
     MeshFileError,
     MeshFileExistsError,
     MeshFileNotFoundError,
     MeshMemoryError,
     MeshOSError,
+    MeshValueError,
     RankError,
 )
 
@@ -24,7 +26,7 @@ def naming(path: Path | str) -> Iterator[None]:
     """
     try:
         yield
-    except RankError:
+    except (RankError, KernelCacheError):
         raise
     except MeshError as error:
         if str(path) not in str(error):
@@ -34,6 +36,8 @@ def naming(path: Path | str) -> Iterator[None]:
             else:
                 error.args = (text,)
         raise
+    except UnicodeEncodeError as error:
+        raise MeshValueError(f"{path}: can't store the text {error.object!r:.80}") from error
     except MemoryError as error:
         raise MeshMemoryError(f"{path}: out of memory. {error}") from error
     except OSError as error:

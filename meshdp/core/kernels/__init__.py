@@ -1,7 +1,14 @@
 """Local computation on plain tensors: Warp launches, and their derivatives. It has no ranks."""
 
 from meshdp.core.kernels.fused import Fused
-from meshdp.core.kernels.launching import KERNEL_DTYPES, block_on, launch, launch_scatter, load
+from meshdp.core.kernels.launching import (
+    KERNEL_DTYPES,
+    Kernels,
+    block_on,
+    launch,
+    launch_scatter,
+    load,
+)
 from meshdp.core.kernels.linear import Map, is_float, linear_map, needs_grad, wide_dtype
 from meshdp.core.kernels.memory import (
     arange,

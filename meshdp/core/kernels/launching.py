@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels.compiling import compile_module
+from meshdp.core.kernels.compiling import WARP_LOCK, compile_module
 from meshdp.core.kernels.threads import in_threads
 from meshdp.errors import MeshValueError
 
@@ -24,12 +24,17 @@ _GRAIN = 16384  # the fewest cheap items that pay for waking a thread
 _MOST_SCATTER_THREADS = 8  # each of them scans every item
 
 
-@cache
 def load(name: str, dtype: torch.dtype | None = None, block: int | None = None) -> Any:
     """The kernel module `name`. With a dtype, a copy of it for that precision and block size.
 
     Each copy is its own Warp module, so only the precision in use is compiled.
     """
+    with WARP_LOCK:
+        return _imported(name, dtype, block)
+
+
+@cache
+def _imported(name: str, dtype: torch.dtype | None, block: int | None) -> Any:
     if dtype is None:
         return import_module(name)
     original = importlib.util.find_spec(name)
@@ -41,6 +46,19 @@ def load(name: str, dtype: torch.dtype | None = None, block: int | None = None) 
     module = sys.modules[alias] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
+
+
+class Kernels:
+    """A kernel module that is loaded on first use: `kernels.name`, or `kernels[dtype].name`."""
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(load(self._module), name)
+
+    def __getitem__(self, dtype: torch.dtype) -> Any:
+        return load(self._module, dtype)
 
 
 def block_on(device: torch.device, size: int) -> int:
@@ -103,15 +121,17 @@ def _run(
     if not calls:
         return
     wp = sys.modules["warp"]
-    compile_module(kernel.module, str(device))
     slots = kernel.adj.args[len(calls[0][1]) :]
     args = [arg.detach().contiguous() if isinstance(arg, Tensor) else arg for arg in args]
-    values = [_to_warp(wp, arg, slot.type) for arg, slot in zip(args, slots, strict=True)]
-    stream = wp.stream_from_torch(device) if device.type == "cuda" else None
     n, first = calls[0]
-    command = wp.launch(
-        kernel, n, [*first, *values], device=str(device), stream=stream, record_cmd=True
-    )
+    with WARP_LOCK:
+        compile_module(kernel.module, str(device))
+        values = [
+            *first,
+            *(_to_warp(wp, x, slot.type) for x, slot in zip(args, slots, strict=True)),
+        ]
+        stream = wp.stream_from_torch(device) if device.type == "cuda" else None
+        command = wp.launch(kernel, n, values, device=str(device), stream=stream, record_cmd=True)
     if len(calls) == 1:
         command.launch(stream)
     else:

@@ -1,6 +1,7 @@
 """Running jobs that release the GIL on torch's CPU threads."""
 
 import ctypes
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -8,16 +9,22 @@ from typing import Any
 
 import torch
 
+from meshdp.core.kernels.compiling import PORTABLE_VARIABLE, is_switched_on
+
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 @cache
 def _openmp_parallel() -> Any:
-    """The entry point of torch's OpenMP runtime, or None if it has none.
+    """The entry point of torch's OpenMP runtime, or None where that is not known to work.
 
     After each torch op its workers spin for some milliseconds, and threads of our own would have
     to compete with them for the cores.
     """
+    if sys.platform != "linux" or is_switched_on(PORTABLE_VARIABLE):
+        return None
+    if "parallel backend: OpenMP" not in torch.__config__.parallel_info():
+        return None
     try:
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
     except (AttributeError, OSError):

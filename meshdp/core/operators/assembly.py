@@ -7,20 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import (
-    SimplexMesh,
-    cached_topology,
-    corner_halo,
-    couplings,
-    in_3d,
-    measure,
-    measure_gradients,
-    safe_divide,
-)
+from meshdp.core.cells import SimplexMesh, cached_topology, corner_halo
 from meshdp.core.kernels import Fused, launch_scatter, lazy, load, needs_grad, zeros
 from meshdp.core.operators.corners import if_fast
 from meshdp.core.operators.stencil import Stencil, point_stencil
 from meshdp.core.rows import Halo, Layout
+from meshdp.core.simplices import couplings, in_3d, measure, measure_gradients, safe_divide
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import Star, star_of
 
@@ -62,10 +54,8 @@ def _corner_pairs(mesh: SimplexMesh) -> _CornerPairs:
 
 def _assembled(mesh: SimplexMesh, formula: Callable, kernel: Callable) -> Any:
     """The formula gives a term for each pair of corners, and perhaps another for each corner."""
-    pairs, fast = (
-        _corner_pairs(mesh),
-        if_fast(mesh, partial(kernel, star_of(mesh), point_stencil(mesh))),
-    )
+    pairs = _corner_pairs(mesh)
+    fast = if_fast(mesh, partial(kernel, star_of(mesh), point_stencil(mesh)))
     halo = corner_halo(mesh) if fast is None or needs_grad(mesh.points) else None
     return Fused(formula, fast, reads=[halo], writes=[pairs, halo])(unwrap(mesh.points))
 
@@ -78,8 +68,10 @@ def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, *sums: Tens
 
 def _cotangent_kernel(star: Star, stencil: Stencil, own: Tensor) -> Tensor:
     out = zeros((len(stencil.columns.values),), torch.float64, own.device)
-    name = "triangle_couplings" if star.vertices.shape[1] == 3 else "tetrahedron_couplings"
-    _add_cells(name, star, stencil, own, out)
+    if star.vertices.shape[1] == 3:
+        _add_cells("triangle_couplings", star, stencil, own, out)
+    else:
+        _add_cells("cell_terms", star, stencil, own, out[:, None], out[:0])
     return out
 
 
@@ -98,7 +90,7 @@ def _gradient_formula(corners: Tensor) -> tuple[Tensor, Tensor]:
 def _gradient_kernel(star: Star, stencil: Stencil, own: Tensor) -> tuple[Tensor, Tensor]:
     sums = zeros((len(stencil.columns.values), 3), torch.float64, own.device)
     measures = zeros((len(own),), torch.float64, own.device)
-    _add_cells("gradient_sums", star, stencil, own, sums, measures)
+    _add_cells("cell_terms", star, stencil, own, sums, measures)
     return sums[:, : own.shape[1]].contiguous(), measures
 
 

@@ -4,7 +4,18 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.dialect import (
+from meshdp.core.kernels.dialect import (
+    ONE,
+    ZERO,
+    Doubles,
+    Doubles2,
+    Ints,
+    Longs2,
+    array,
+    kernel,
+    precision,
+)
+from meshdp.core.simplices.dialect import (
     corner,
     corner_dots,
     is_flat_tetrahedron,
@@ -13,15 +24,6 @@ from meshdp.core.cells.dialect import (
     point,
     touches,
     triangle,
-)
-from meshdp.core.kernels.dialect import (
-    Doubles,
-    DoubleVectors,
-    Ints,
-    Longs2,
-    array,
-    kernel,
-    precision,
 )
 
 real, vec3 = precision(__name__)
@@ -127,7 +129,7 @@ def triangle_couplings(
 
 
 @kernel
-def tetrahedron_couplings(
+def cell_terms(
     low: int,
     high: int,
     first: int,
@@ -135,36 +137,10 @@ def tetrahedron_couplings(
     neighbors: Ints,
     points: Vectors,
     cells: Longs2,
-    sums: Doubles,
-) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 4, first + low, first + high):
-        return
-    found = rises(points, cells, cell)
-    if found[0, 3] == wp.float64(0.0):
-        return
-    scale = wp.float64(-1.0) / found[0, 3]
-    for i in range(cells.shape[1]):
-        row = int(cells[cell, i]) - first
-        if row >= low and row < high:
-            for j in range(cells.shape[1]):
-                if cells[cell, j] != cells[cell, i]:
-                    slot = entry(offsets, neighbors, row, int(cells[cell, j]))
-                    wp.atomic_add(sums, slot, wp.dot(rise(found, i), rise(found, j)) * scale)
-
-
-@kernel
-def gradient_sums(
-    low: int,
-    high: int,
-    first: int,
-    offsets: Ints,
-    neighbors: Ints,
-    points: Vectors,
-    cells: Longs2,
-    sums: DoubleVectors,
+    sums: Doubles2,
     totals: Doubles,
 ) -> None:
+    """Gradients of the measure, and the measure itself. With no `totals`, the couplings."""
     cell = wp.tid()
     if not touches(cells, cell, cells.shape[1], first + low, first + high):
         return
@@ -172,8 +148,14 @@ def gradient_sums(
     for i in range(cells.shape[1]):
         row = int(cells[cell, i]) - first
         if row >= low and row < high:
-            wp.atomic_add(totals, row, found[0, 3])
+            if totals.shape[0] > 0:
+                wp.atomic_add(totals, row, found[0, 3])
             for j in range(cells.shape[1]):
                 if cells[cell, j] != cells[cell, i]:
                     slot = entry(offsets, neighbors, row, int(cells[cell, j]))
-                    wp.atomic_add(sums, slot, rise(found, j))
+                    if totals.shape[0] > 0:
+                        for axis in range(3):
+                            wp.atomic_add(sums, slot, axis, found[j, axis])
+                    elif found[0, 3] != ZERO:
+                        product = wp.dot(rise(found, i), rise(found, j))
+                        wp.atomic_add(sums, slot, 0, product * (-ONE / found[0, 3]))

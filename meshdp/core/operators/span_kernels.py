@@ -2,8 +2,8 @@
 
 import warp as wp
 
-from meshdp.core.cells.dialect import Spans
 from meshdp.core.kernels.dialect import Longs, kernel
+from meshdp.core.simplices.dialect import Spans
 
 
 @kernel

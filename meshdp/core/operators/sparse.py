@@ -10,14 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Fused, Map, empty, launch, lazy, load, needs_grad
+from meshdp.core.kernels import Fused, Kernels, Map, empty, launch, lazy, needs_grad
 from meshdp.core.operators.stencil import Stencil
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import unwrap, wrap
 
-
-def _kernels(like: Tensor) -> Any:
-    return load("meshdp.core.operators.sparse_kernels", like.dtype)
+_KERNELS = Kernels("meshdp.core.operators.sparse_kernels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,23 +69,19 @@ class Operator:
 
     def evaluate(self, own: Tensor) -> Tensor:
         """The product, with no gradient."""
-        n, (n_out, n_in), kernels = len(self.stencil.columns), self.weights.shape[1:], _kernels(own)
+        n, (n_out, n_in), kernels = (
+            len(self.stencil.columns),
+            self.weights.shape[1:],
+            _KERNELS[own.dtype],
+        )
         out = empty((n, n_out, own.shape[2]), own.dtype, own.device)
         values, arguments = self.stencil.halo.gather(own), self.stencil.arguments
         if (n_out, n_in) == (3, 1) and self.on_differences and self.diagonal is None:
             launch(kernels.gradients, n, *arguments, self.weights[:, :, 0], values[:, 0], out)
         else:
             diagonal = self.weights[:0] if self.diagonal is None else self.diagonal
-            launch(
-                kernels.products,
-                n,
-                *arguments,
-                self.on_differences,
-                self.weights,
-                diagonal,
-                values,
-                out,
-            )
+            factors = self.on_differences, self.weights, diagonal, values
+            launch(kernels.products, n, *arguments, *factors, out)
         return out
 
 
@@ -104,12 +98,9 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         operator, (own,), (_, *is_wanted) = ctx.operator, ctx.saved_tensors, ctx.needs_input_grad
         on_diagonal = Fused(lambda g, u: (g.double()[:, :, None] * u[:, None]).sum(3))
-        return (
-            None,
-            _WeightGradient.apply(operator, gradient, own) if is_wanted[0] else None,
-            on_diagonal(gradient, own) if is_wanted[1] else None,
-            operator.T(gradient) if is_wanted[2] else None,
-        )
+        at_weights = _WeightGradient.apply(operator, gradient, own) if is_wanted[0] else None
+        at_diagonal = on_diagonal(gradient, own) if is_wanted[1] else None
+        return None, at_weights, at_diagonal, operator.T(gradient) if is_wanted[2] else None
 
 
 class _WeightGradient(torch.autograd.Function):
@@ -119,15 +110,13 @@ class _WeightGradient(torch.autograd.Function):
         ctx.save_for_backward(gradient, own)
         out = empty(tuple(operator.weights.shape), torch.float64, own.device)
         arguments = *stencil.arguments, operator.on_differences, stencil.halo.gather(own), gradient
-        launch(_kernels(own).weight_gradients, len(stencil.columns), *arguments, out)
+        launch(_KERNELS[own.dtype].weight_gradients, len(stencil.columns), *arguments, out)
         return out
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        (gradient, own), operator = (
-            ctx.saved_tensors,
-            replace(ctx.operator, weights=weights, diagonal=None),
-        )
+        (gradient, own) = ctx.saved_tensors
+        operator = replace(ctx.operator, weights=weights, diagonal=None)
         return None, operator(own), operator.T(gradient)
 
 

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import launch, load, longs
+from meshdp.core.kernels import Kernels, launch, longs
 from meshdp.core.rows.halo import Halo, look_up
 from meshdp.core.rows.layout import Layout
+
+_KERNELS = Kernels("meshdp.core.rows.link_kernels")
 
 
 class Components(NamedTuple):
@@ -21,22 +23,18 @@ class Components(NamedTuple):
     is_consistent: Tensor  # False in a component that has a cycle of odd parity
 
 
-def _kernels() -> Any:
-    return load("meshdp.core.rows.component_kernels")
-
-
 def _forest(n_nodes: int, like: Tensor, kernel: Any, n_items: int, *args: Any) -> Tensor:
     """Each local node's link relative to its lowest local root, after a kernel's unions."""
     links = torch.arange(0, 2 * n_nodes, 2, out=longs(n_nodes, like), device=like.device)
     launch(kernel, n_items, *args, links, grain=n_items)
     flat = longs(n_nodes, like)
-    launch(_kernels().flatten, n_nodes, links, flat, grain=n_nodes)
+    launch(_KERNELS.flatten, n_nodes, links, flat, grain=n_nodes)
     return flat
 
 
 def _local_links(n_nodes: int, edges: Tensor, parity: Tensor | None) -> Tensor:
     bits = edges.new_empty(0, dtype=torch.bool) if parity is None else parity
-    return _forest(n_nodes, edges, _kernels().unite_edges, len(edges), edges, bits)
+    return _forest(n_nodes, edges, _KERNELS.unite_edges, len(edges), edges, bits)
 
 
 def _jump(links: Tensor, rows: Tensor, layout: Layout) -> None:

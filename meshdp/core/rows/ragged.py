@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import empty, launch, lazy, load, longs
+from meshdp.core.kernels import Kernels, empty, launch, lazy, longs
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.route import moved
 
+_KERNELS = Kernels("meshdp.core.rows.ragged_kernels")
 _KEEP_ALL = -(1 << 31)  # as a first row id, it makes no row's id equal to any value
-
-
-def _kernels() -> Any:
-    return load("meshdp.core.rows.ragged_kernels")
 
 
 def offsets_of(sizes: Tensor) -> Tensor:
@@ -87,13 +82,10 @@ class Ragged:
 
     def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
         """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
-        kernels, dtype = _kernels(), self.values.dtype if ids is None else torch.int64
-        out = empty((int(shape.offsets[-1]),), dtype, self.values.device)
-        if ids is None:
-            kernel = kernels.copy_long_rows if dtype == torch.int64 else kernels.copy_int_rows
-            launch(kernel, len(shape), starts, self.values, shape.offsets, out)
-        else:
-            launch(kernels.copy_as_global, len(shape), starts, self.values, ids, shape.offsets, out)
+        kernels, dtype = _KERNELS[self.values.dtype], self.values.dtype
+        kernel, table = (kernels.copy_rows, []) if ids is None else (kernels.copy_as_global, [ids])
+        out = empty((int(shape.offsets[-1]),), torch.int64 if table else dtype, starts.device)
+        launch(kernel, len(shape), starts, self.values, *table, shape.offsets, out)
         return shape.with_values(out)
 
     def distinct(self, first: int = _KEEP_ALL, ids: Tensor | None = None) -> Ragged:
@@ -101,10 +93,7 @@ class Ragged:
 
         It overwrites the values. `ids` is as for `fronts`.
         """
-        kernels, sizes = _kernels(), longs(len(self), self.values)
-        kernel = (
-            kernels.sort_long_rows if self.values.dtype == torch.int64 else kernels.sort_int_rows
-        )
+        kernel, sizes = _KERNELS[self.values.dtype].sort_rows, longs(len(self), self.values)
         launch(kernel, len(self), self.offsets, self.values, first, sizes)
         return self.fronts(sizes, ids)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from meshdp.core.comm import Group
 from meshdp.core.kernels import (
     KERNEL_DTYPES,
+    Kernels,
     block_on,
     empty,
     full,
@@ -25,7 +26,7 @@ from meshdp.core.rows.local import positions
 from meshdp.core.rows.route import Route
 
 RUN, RECENT = 1 << 17, 1 << 13  # so many rows in a run share so many slots for recent ones
-_LEADERS = "meshdp.core.rows.leader_kernels"
+_LEADERS = Kernels("meshdp.core.rows.link_kernels")
 _RANK_SEED = 2  # not the table's, so that the rows that hash to one rank still spread over it
 
 
@@ -57,7 +58,7 @@ def _leaders_here(rows: Tensor) -> Tensor:
 def is_leader(lowest: Tensor, start: int = 0) -> Tensor:
     """Which entries name themselves, in a run of ids that begins at `start`."""
     found = empty((len(lowest),), torch.bool, lowest.device)
-    launch(load(_LEADERS).find_leaders, len(lowest), lowest, start, found)
+    launch(_LEADERS.find_leaders, len(lowest), lowest, start, found)
     return found
 
 
@@ -67,7 +68,7 @@ def follow_(lowest: Tensor, start: int, leads: Tensor, rows: Tensor, values: Ten
     A row whose leader is on a lower rank is left as it is.
     """
     lowest.index_copy_(0, rows, values)
-    launch(load(_LEADERS).follow_leaders, len(lowest), lowest, start, leads)
+    launch(_LEADERS.follow_leaders, len(lowest), lowest, start, leads)
     return lowest
 
 

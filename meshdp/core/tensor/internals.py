@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, wraps
+from types import FunctionType
 from typing import Any, TypeVar
 
 import torch
@@ -113,3 +114,14 @@ def collective_op(fake: Callable[..., Any]) -> Callable[[F], F]:
         return call  # type: ignore[return-value]
 
     return decorate
+
+
+def past_the_check(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
+    """Run the body of a Python torch function, whose own calls are intercepted as usual."""
+    if hasattr(torch.overrides, "redispatch_function"):
+        return torch.overrides.redispatch_function(function, types, args, kwargs)
+    checks = dict.fromkeys(("has_torch_function", "has_torch_function_unary"), lambda _: False)
+    body = FunctionType(
+        function.__code__, function.__globals__ | checks, None, function.__defaults__
+    )
+    return body(*args, **kwargs)

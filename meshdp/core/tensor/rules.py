@@ -6,6 +6,7 @@ keep gradients sharded. An op that needs both is written once and registered wit
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -35,12 +36,13 @@ _REENTRANT = (
 def dispatch_rule(*ops: Any) -> Callable[[F], F]:
     """Register `rule(op, *args, **kwargs)` for aten ops, given by name or as overloads.
 
-    It may return NotImplemented, and the op's earlier rule, if any, is then tried.
+    It may return NotImplemented, and the op's earlier rule, if any, is then tried. A name that this
+    version of torch lacks does no harm.
     """
 
     def register(rule: F) -> F:
         for op in ops:
-            key = getattr(aten, op) if isinstance(op, str) else op
+            key = getattr(aten, op, None) if isinstance(op, str) else op
             DISPATCH_RULES[key] = _chained(rule, DISPATCH_RULES.get(key))
         return rule
 
@@ -80,6 +82,16 @@ def everywhere(*names: str) -> Callable[[F], F]:
         return function_rule(*names)(rule)
 
     return register
+
+
+def by_name(register: Callable, *names: str) -> Callable[[Callable], None]:
+    """Register `rule(name, *args, **kwargs)` for each name."""
+
+    def for_each(rule: Callable) -> None:
+        for name in names:
+            register(name)(partial(rule, name))
+
+    return for_each
 
 
 def _chained(rule: Callable[..., Any], earlier: Callable[..., Any] | None) -> Callable[..., Any]:
@@ -152,7 +164,7 @@ def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
             return function(*args, **kwargs)
     if function in _REENTRANT:
         args, kwargs = _with_seeds_placed(args, kwargs)
-        return torch.overrides.redispatch_function(function, types, args, kwargs)
+        return internals.past_the_check(function, types, args, kwargs)
     with internals.no_torch_function():
         return call(function, *args, **kwargs)
 

@@ -5,14 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import empty, launch, launch_scatter, load, longs, zeros
+from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, longs, zeros
 from meshdp.core.rows import Ragged, Route, narrowed, offsets_of, require_room, runs
 from meshdp.core.topology.faces import Faces
 from meshdp.core.topology.star import Star
 
-
-def _kernels() -> Any:
-    return load("meshdp.core.topology.adjacency_kernels")
+_KERNELS = Kernels("meshdp.core.topology.adjacency_kernels")
 
 
 def _at_points(star: Star, fill: Any, each: int) -> Ragged:
@@ -21,7 +19,7 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
     require_room(max(cells.numel() * each, points.n_rows), points.layout.group, "the adjacency")
     sizes = zeros((points.layout.n_local,), torch.int64, cells.device)
     shared = len(sizes), cells.view(-1), points.own.start
-    launch_scatter(_kernels().count_corners, cells.numel(), *shared, each, sizes)
+    launch_scatter(_KERNELS.count_corners, cells.numel(), *shared, each, sizes)
     offsets = offsets_of(sizes)
     values = empty((int(offsets[-1]),), torch.int32, cells.device)
     launch_scatter(fill, len(cells), *shared, cells.shape[1], sizes.copy_(offsets[:-1]), values)
@@ -30,13 +28,13 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
 
 def points_beside(star: Star, as_global: bool = True) -> Ragged:
     """The other points of each own point's cells: global ids, or int32 rows of `star.points`."""
-    found = _at_points(star, _kernels().fill_points, star.vertices.shape[1] - 1)
+    found = _at_points(star, _KERNELS.fill_points, star.vertices.shape[1] - 1)
     return found.distinct(star.points.own.start, star.points.id_table if as_global else None)
 
 
 def cells_at_points(star: Star) -> Ragged:
     """The global ids of each own point's cells."""
-    return _at_points(star, _kernels().fill_cells, 1).distinct(ids=star.cells.id_table)
+    return _at_points(star, _KERNELS.fill_cells, 1).distinct(ids=star.cells.id_table)
 
 
 def cells_across(faces: Faces) -> Ragged:
@@ -44,7 +42,7 @@ def cells_across(faces: Faces) -> Ragged:
 
     A face's owner pairs its cells. The pairs of a ghost cell go on to that cell's owner.
     """
-    kernels, halo, records = _kernels(), faces.star.cells, faces.records.values
+    kernels, halo, records = _KERNELS, faces.star.cells, faces.records.values
     layout, ids, per_cell = halo.layout, halo.id_table, len(faces.corners)
     partners = empty((halo.n_rows * per_cell,), torch.int32, records.device)
     if len(records) < len(partners):

@@ -16,9 +16,7 @@ def cell_leaders(mesh: SimplexMesh) -> tuple[Tensor, Tensor]:
     cells of an ordered mesh travel.
     """
     cells = unwrap(mesh.cells)
-    keys, signs = (
-        empty(tuple(cells.shape), torch.int64, mesh.device),
-        torch.empty_like(cells[:, 0], dtype=torch.int8),
-    )
+    keys = empty(tuple(cells.shape), torch.int64, mesh.device)
+    signs = torch.empty_like(cells[:, 0], dtype=torch.int8)
     launch(load("meshdp.core.topology.copy_kernels").sort_cells, len(cells), cells, keys, signs)
     return leaders(keys, cell_layout(mesh), lambda: point_layout(mesh).owner(keys[:, 0])), signs

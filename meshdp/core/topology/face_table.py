@@ -9,15 +9,17 @@ inner triangle of a solid is one face, but two sides. To bring a face's sides to
 3. Sort each bucket. Buckets are short, so the whole takes linear time.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import has_repeat
-from meshdp.core.kernels import empty, launch, launch_scatter, load, longs, zeros
+from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, longs, zeros
 from meshdp.core.rows import Ragged, lexsort, offsets_of, positions
+from meshdp.core.simplices import has_repeat
 from meshdp.core.topology.star import Star
+
+FACE_KERNELS = Kernels("meshdp.core.topology.face_kernels")
 
 
 class FaceTable(NamedTuple):
@@ -26,13 +28,9 @@ class FaceTable(NamedTuple):
     n_unpaired: int  # the faces, with no repeated vertex, that don't have exactly two sides
 
 
-def face_kernels() -> Any:
-    return load("meshdp.core.topology.face_kernels")
-
-
 def face_table(star: Star, corners: Tensor) -> FaceTable:
     """`corners` is `(S, k)` int32: the positions in a cell of each side's vertices."""
-    width, kernels = corners.shape[1], face_kernels()
+    width, kernels = corners.shape[1], FACE_KERNELS
     if width > 3:
         records, sort = _file_wide_sides(star, corners), kernels.sort_records
         tables = [records.values]
@@ -52,7 +50,7 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     A triangle's two higher vertices fill its record, so its side number waits in a second array
     until the sort. The facets of triangles and tetrahedra have faster kernels of their own.
     """
-    kernels, cells, first = face_kernels(), star.vertices, star.points.own.start
+    kernels, cells, first = FACE_KERNELS, star.vertices, star.points.own.start
     n_buckets, width, d = star.points.layout.n_local, corners.shape[1], cells.shape[1] - 1
 
     sizes = zeros((n_buckets,), torch.int64, cells.device)
@@ -68,10 +66,8 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     if width == d == 2:
         fill, arguments = kernels.fill_triangle_facets, [cells.view(-1), first, cursors, records]
     elif width == d == 3:
-        fill, arguments = (
-            kernels.fill_tetrahedron_facets,
-            [cells.view(-1), first, cursors, records, sides],
-        )
+        fill = kernels.fill_tetrahedron_facets
+        arguments = [cells.view(-1), first, cursors, records, sides]
     else:
         fill, arguments = kernels.fill_faces, [cells, corners, first, cursors, records, sides]
     launch_scatter(fill, len(cells), n_buckets, *arguments)

@@ -5,10 +5,11 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology, permutation_signs
+from meshdp.core.cells import SimplexMesh, cached_topology
 from meshdp.core.kernels import arange, empty, launch, lazy, longs
 from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, positions, require_room, roots
-from meshdp.core.topology.face_table import face_kernels, face_table
+from meshdp.core.simplices import permutation_signs
+from meshdp.core.topology.face_table import FACE_KERNELS, face_table
 from meshdp.core.topology.star import Star, star_of
 from meshdp.errors import MeshValueError
 
@@ -57,7 +58,7 @@ class Faces:
         starts[-1] = len(records.values)
         sides = empty((len(records.values),), torch.int32, starts.device)
         tables = records.offsets, records.values, self.point_offsets
-        launch(face_kernels().list_sides, len(records), *tables, starts, sides)
+        launch(FACE_KERNELS.list_sides, len(records), *tables, starts, sides)
         return Ragged(None, sides, starts)
 
     def is_proper(self, faces: Tensor) -> Tensor:
@@ -101,7 +102,7 @@ class Faces:
         n, width, device = self.layout.n_local, self.corners.shape[1], self.corners.device
         if width not in (2, 3):
             return self.vertices_of(self.nth_sides(torch.arange(n, device=device))).sort(1).values
-        kernels, tables = face_kernels(), (self.sides.offsets, self.records.values)
+        kernels, tables = FACE_KERNELS, (self.sides.offsets, self.records.values)
         out = empty((n, width), torch.int64, device)
         if width == 2:
             first = self.star.points.own.start
@@ -125,7 +126,7 @@ class Faces:
         if len(sides.values) < out.numel():  # other ranks number the rest
             out.fill_(-1)
         tables = sides.offsets, sides.values, self.layout.start
-        launch(face_kernels().number_sides, len(sides), *tables, out.view(-1))
+        launch(FACE_KERNELS.number_sides, len(sides), *tables, out.view(-1))
         return cells.collect(out, "amax")
 
     @lazy
@@ -143,7 +144,7 @@ class Faces:
     def cell_roots(self) -> Tensor:
         """For each own cell, the lowest cell that shared proper faces lead to. A collective."""
         tables = self.records.offsets, self.records.values, len(self.corners)
-        return roots(self.star.cells, face_kernels().unite_cells, len(self.records), *tables)
+        return roots(self.star.cells, FACE_KERNELS.unite_cells, len(self.records), *tables)
 
 
 @cached_topology

@@ -35,10 +35,8 @@ class Cells:
 
     def with_ids(self, ids: Tensor) -> Cells:
         corners, faces = ids.tensor_split([len(self.corners.values)])
-        corner_rows, face_rows = (
-            Ragged(self.corners.sizes, corners),
-            Ragged(self.faces.sizes, faces),
-        )
+        corner_rows = Ragged(self.corners.sizes, corners)
+        face_rows = Ragged(self.faces.sizes, faces)
         return Cells(self.types, corner_rows, self.face_counts, face_rows)
 
     def take(self, rows: Tensor) -> Cells:

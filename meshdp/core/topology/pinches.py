@@ -5,8 +5,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, has_repeat, ranks_of
+from meshdp.core.cells import SimplexMesh, ranks_of
 from meshdp.core.rows import Layout, components, positions
+from meshdp.core.simplices import has_repeat
 from meshdp.core.topology.faces import Faces
 from meshdp.core.topology.star import Star, star_of
 

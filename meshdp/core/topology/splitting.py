@@ -10,8 +10,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import Transfer
-from meshdp.core.kernels import empty, launch, load
+from meshdp.core.fields import Transfer
+from meshdp.core.kernels import Kernels, empty, launch
 from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of
 from meshdp.core.tensor import layout_of, unwrap, wrap
 from meshdp.core.topology.cell_types import (
@@ -26,7 +26,7 @@ from meshdp.core.topology.mixed import Cells
 from meshdp.core.topology.polygons import Coordinates, triangulate
 
 _CHUNK = 1 << 17  # corners split at a time, which bounds the scratch memory
-_KERNELS = "meshdp.core.topology.split_kernels"
+_KERNELS = Kernels("meshdp.core.topology.split_kernels")
 
 
 class Centres(NamedTuple):
@@ -129,7 +129,7 @@ class Splitter:
         if known.simplices:
             simplices = flat.view(-1, self._dim + 1)
             if self._dim == 3:
-                launch(load(_KERNELS).make_positive, len(simplices), self._points.xyz, simplices)
+                launch(_KERNELS.make_positive, len(simplices), self._points.xyz, simplices)
             return simplices, ids.new_full((len(ids),), len(parts))
         polygons = Ragged(ids.new_tensor([len(part) for part in parts]).repeat(len(ids)), flat)
         counts = ids.new_full((len(ids),), sum(len(part) - 2 for part in parts))
@@ -142,7 +142,7 @@ class Splitter:
         self, faces: Ragged, ends: Tensor, inner: Tensor | None, rows: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Tetrahedra for solids, of which solid i has triangles `ends[i]:ends[i + 1]`."""
-        kernels, xyz, n = load(_KERNELS), self._points.xyz, len(rows)
+        kernels, xyz, n = _KERNELS, self._points.xyz, len(rows)
         triangles = triangulate(self._points, faces, canonical=True)
         apexes = torch.full_like(rows, -1) if inner is None else inner
         centres, counts = xyz.new_empty(n, 3), torch.empty_like(rows)

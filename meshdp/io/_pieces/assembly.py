@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import as_path, as_tensor, collapse_points, leaves, point_layout
+from meshdp.core.cells import as_tensor, collapse_points, point_layout
 from meshdp.core.comm import Group
+from meshdp.core.fields import as_path, leaves
 from meshdp.core.rows import Layout, leaders, look_up, moved, take_rows
 from meshdp.core.tensor import layout_of, place, unwrap, wrap
 from meshdp.core.topology import Cells, Splitter

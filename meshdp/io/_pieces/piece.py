@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from meshdp.core.cells import Key, KeyPath, as_path, short_key
 from meshdp.core.comm import Group
+from meshdp.core.fields import Key, as_path, short_key
 from meshdp.core.rows import Layout
 from meshdp.core.topology import POLYGON
 
@@ -110,15 +110,15 @@ class FileInfo(NamedTuple):
     patch_names: list[str]
 
 
-def file_info(
-    sizes: tuple[int, int], groups: Sequence[dict[KeyPath, Any]], names: list[str]
-) -> FileInfo:
-    """From each data group's whole `(dtype, shape)`, or None for text, by key."""
+def file_info(sizes: tuple[int, int], groups: Sequence[dict], names: list[str]) -> FileInfo:
+    """From each data group's flat entries. One with no `dtype` and `shape` is text."""
+
+    def info(x: Any, skip: int) -> FieldInfo:
+        is_array = isinstance(getattr(x, "dtype", None), torch.dtype)
+        return FieldInfo(x.dtype, tuple(x.shape[skip:])) if is_array else FieldInfo(None, ())
+
     points, cells, others = (
-        {
-            short_key(key): FieldInfo(x[0], tuple(x[1][skip:])) if x else FieldInfo(None, ())
-            for key, x in fields.items()
-        }
+        {short_key(key): info(x, skip) for key, x in fields.items()}
         for fields, skip in zip(groups, (1, 1, 0))
     )
     return FileInfo(*sizes, points, cells, others, names)

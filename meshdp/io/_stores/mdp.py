@@ -13,10 +13,6 @@ def start(path: Path, request: Request) -> Callable[[], Mesh]:
     return start_load(Mesh, path, request.group.device_mesh, fields=request.fields)
 
 
-def read(path: Path, request: Request) -> Mesh:
-    return start(path, request)()
-
-
 def write(mesh: Mesh, path: Path, *, overwrite: bool = False) -> None:
     mesh.save(path, overwrite=overwrite)
 

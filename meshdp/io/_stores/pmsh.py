@@ -18,13 +18,15 @@ import torch
 from tensordict import NonTensorData, is_non_tensor
 from torch import Tensor
 
-from meshdp.core.cells import GROUPS, ranks_of
+from meshdp.core.cells import ranks_of
 from meshdp.core.comm import as_bytes
+from meshdp.core.fields import GROUPS
 from meshdp.core.files import NPY_TYPES, OutputKind, agreed_on, json_value
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import is_sharded, unwrap, wrap
 from meshdp.errors import MeshFileError, MeshValueError
-from meshdp.io._pieces import FileInfo, Request, Rows, file_info, nested, write_sections
+from meshdp.io._pieces import FileInfo, Request, file_info, nested
+from meshdp.io._sections import Rows, write_sections
 from meshdp.mesh import Mesh
 
 _META, _INNER, _PATCH_NAMES = "meta.json", "_tensordict", "patch_names"
@@ -151,16 +153,9 @@ def start(path: Path, request: Request) -> Callable[[], Mesh]:
     return partial(Mesh, *shape, *map(nested, fields), patch_names=names)
 
 
-def read(path: Path, request: Request) -> Mesh:
-    return start(path, request)()
-
-
 def describe(path: Path) -> FileInfo:
     points, cells, data, names = _contents(path)
-    groups = [
-        {key: x[1:] if isinstance(x, _Stored) else None for key, x in each.items()} for each in data
-    ]
-    return file_info((points.shape[0], cells.shape[0]), groups, names)
+    return file_info((points.shape[0], cells.shape[0]), data, names)
 
 
 def write(mesh: Mesh, path: Path) -> None:

@@ -8,9 +8,8 @@ import numpy as np
 from meshdp.core.cells import ranks_of
 from meshdp.core.topology import POLY_LINE, POLY_VERTEX, POLYGON
 from meshdp.errors import MeshFileError, MeshValueError
-from meshdp.io._pieces import (
-    Piece,
-    Request,
+from meshdp.io._pieces import Piece, Request
+from meshdp.io._sections import (
     Rows,
     batches,
     own_patch_ids,

@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from meshdp.core.cells import key_name, leaves, ranks_of
+from meshdp.core.cells import ranks_of
 from meshdp.core.comm import SOLO, Group
+from meshdp.core.fields import key_name, leaves
 from meshdp.core.files import dtype_name
 from meshdp.core.topology import LINE, POLYGON, STRIP, TRIANGLE
 from meshdp.errors import MeshFileError, MeshTypeError, MeshValueError
-from meshdp.io._pieces import (
-    FieldInfo,
-    FileInfo,
-    Piece,
-    Request,
+from meshdp.io._pieces import FieldInfo, FileInfo, Piece, Request
+from meshdp.io._sections import (
     Rows,
     binary_rows,
     constant,

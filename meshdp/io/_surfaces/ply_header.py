@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from meshdp.core import decoded
-from meshdp.core.cells import as_path
+from meshdp.core.fields import as_path
 from meshdp.core.files import NPY_TYPES
 from meshdp.errors import MeshFileError
 

@@ -11,10 +11,8 @@ from meshdp.core.cells import corner_halo, ranks_of
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import TRIANGLE
 from meshdp.errors import MeshFileError, MeshValueError
-from meshdp.io._pieces import (
-    FileInfo,
-    Piece,
-    Request,
+from meshdp.io._pieces import FileInfo, Piece, Request
+from meshdp.io._sections import (
     Rows,
     batches,
     own_patch_ids,

@@ -7,7 +7,8 @@ from collections import Counter
 import numpy as np
 import torch
 
-from meshdp.core.cells import as_tensor, mean_dtype
+from meshdp.core.cells import as_tensor
+from meshdp.core.fields import mean_dtype
 from meshdp.core.topology import CELL_TYPES, LAGRANGE
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import GHOSTS, Faces, Piece, Request

@@ -1,6 +1,7 @@
 """Conversions to and from PyVista and trimesh. The results share no memory with their source."""
 
 import copy
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.comm import group_of
+from meshdp.core.comm import group_of, on_device
 from meshdp.core.topology import TETRAHEDRON, TRIANGLE
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.io._pieces import Piece, Request, assemble, own_rows, points_in_3d
+from meshdp.io._pieces import Piece, Request, assemble
+from meshdp.io._sections import own_rows, points_in_3d
 from meshdp.io._vtk.blocks import piece_of
 from meshdp.io._vtk.fields import restore, tables_of
 from meshdp.mesh import Mesh
@@ -34,14 +36,15 @@ def from_pyvista(
     manifold_dim : int, optional
         Which cells to take where there are several dimensions; the highest by default.
     """
-    request, piece = Request(group_of(device_mesh), None, manifold_dim), None
-    with request.group.agreed():
-        if request.group.rank == 0:
-            if dataset is None:
-                raise MeshTypeError("expected a VTK data set or MultiBlock, got None")
-            blocks = import_module("meshdp.io._vtk.objects").blocks_of(dataset)
-            piece = piece_of([copy.deepcopy(block) for block in blocks], request)
-    return _assembled(piece, request)
+    request = Request(group_of(device_mesh), None, manifold_dim)
+    return _assembled(lambda: _vtk_piece(dataset, request), request)
+
+
+def _vtk_piece(dataset: Any, request: Request) -> Piece:
+    if dataset is None:
+        raise MeshTypeError("expected a VTK data set or MultiBlock, got None")
+    blocks = import_module("meshdp.io._vtk.objects").blocks_of(dataset)
+    return piece_of([copy.deepcopy(block) for block in blocks], request)
 
 
 def to_pyvista(mesh: Mesh) -> Any:
@@ -85,11 +88,7 @@ def from_trimesh(geometry: Any, device_mesh: DeviceMesh | None = None) -> Mesh:
     Numeric vertex and face attributes become fields, except in a scene. With `device_mesh`,
     rank 0's geometry is dealt out in even shards, and the other ranks may pass None.
     """
-    request, piece = Request(group_of(device_mesh)), None
-    with request.group.agreed():
-        if request.group.rank == 0:
-            piece = _trimesh_piece(geometry)
-    return _assembled(piece, request)
+    return _assembled(lambda: _trimesh_piece(geometry), Request(group_of(device_mesh)))
 
 
 def _trimesh_piece(geometry: Any) -> Piece:
@@ -158,6 +157,7 @@ def _dense(mesh: Mesh) -> Mesh:
         return mesh.gather()
 
 
-def _assembled(piece: Piece | None, request: Request) -> Mesh:
-    mesh, device = assemble(piece, request), request.group.device
-    return mesh if device.type == "cpu" else mesh.to(device)
+def _assembled(make: Callable[[], Piece], request: Request) -> Mesh:
+    with request.group.agreed():
+        piece = make() if request.group.rank == 0 else None
+    return on_device(assemble(piece, request), request.group)

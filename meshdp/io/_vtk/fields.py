@@ -11,25 +11,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict, is_non_tensor
-from torch import Tensor
+from tensordict import is_non_tensor
 
-from meshdp.core.cells import GROUPS, key_name
+from meshdp.core.fields import GROUPS, entries, key_name
 from meshdp.core.files import NPY_TYPES, dtype_name
 from meshdp.errors import MeshTypeError
-from meshdp.io._pieces import Piece, own_rows, parsed_note
+from meshdp.io._pieces import Piece
+from meshdp.io._sections import own_rows, parsed_note
 from meshdp.mesh import Mesh
 
 _NOTES, _PATCH_NAMES = "meshdp_notes", "patch_names"
-
-
-def _items(data: TensorDict, path: tuple[str, ...] = ()) -> list[tuple[tuple[str, ...], Any]]:
-    found: list = []
-    for key in sorted(data.keys()):
-        x = data.get(key)
-        is_leaf = isinstance(x, Tensor) or is_non_tensor(x)
-        found += [((*path, key), x)] if is_leaf else _items(x, (*path, key))
-    return found
 
 
 def tables_of(mesh: Mesh) -> list[dict[str, Any]]:
@@ -41,7 +32,7 @@ def tables_of(mesh: Mesh) -> list[dict[str, Any]]:
         tables: dict[str, Any] = {}
         if is_global and mesh.patch_names:
             tables[_PATCH_NAMES] = list(mesh.patch_names)
-        for key, x in _items(getattr(mesh, group)):
+        for key, x in entries(getattr(mesh, group)):
             name = "/".join(key) or "_"
             while name in tables or name == _NOTES:
                 name += "_"

@@ -8,7 +8,7 @@ import numpy as np
 
 from meshdp.core.cells import cell_layout, ranks_of
 from meshdp.core.topology import TETRAHEDRON
-from meshdp.io._pieces import Rows, binary_rows, constant, own_rows, points_in_3d, write_sections
+from meshdp.io._sections import Rows, binary_rows, constant, own_rows, points_in_3d, write_sections
 from meshdp.io._vtk.fields import tables_of
 from meshdp.io._vtk.foreign import read
 from meshdp.mesh import Mesh

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from vtkmodules import vtkCommonCore as core
-from vtkmodules import vtkCommonDataModel as model
+from vtkmodules import vtkCommonCore as core, vtkCommonDataModel as model
 from vtkmodules.util.numpy_support import vtk_to_numpy
 from vtkmodules.vtkFiltersCore import vtkAppendFilter
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core import decoded
-from meshdp.core.cells import KeyPath, as_path
+from meshdp.core.fields import KeyPath, as_path
 from meshdp.core.files import dtype_name
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import FieldInfo

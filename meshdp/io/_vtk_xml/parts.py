@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from meshdp.core.cells import KeyPath
+from meshdp.core.fields import KeyPath
 from meshdp.core.files import naming
 from meshdp.core.rows import Ragged
 from meshdp.core.topology import POLY_LINE, POLY_VERTEX, POLYGON, POLYHEDRON, STRIP

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import KeyPath, key_name, short_key
+from meshdp.core.fields import KeyPath, key_name, short_key
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
 from meshdp.io._vtk_xml.arrays import Array
@@ -78,13 +78,10 @@ def describe(path: Path) -> FileInfo:
     hidden = {(GHOSTS,), ("vtkGhostLevels",), (POINT_IDS,) if dataset.note.get("numbered") else ()}
     groups = [_schema(parts, "point_data"), _schema(parts, "cell_data")]
     groups.append({key: array.global_info() for key, array in arrays.items()})
-    points, cells, others = (
-        {short_key(key): x for key, x in sorted(data.items()) if key not in hidden}
-        for data in groups
-    )
+    listed = [{short_key(k): x for k, x in sorted(g.items()) if k not in hidden} for g in groups]
     stored = sum(part.n_points for part in parts), sum(part.n_cells for part in parts)
     n_points, n_cells = dataset.note.get("sizes", stored)
-    return FileInfo(n_points, n_cells, points, cells, others, names)
+    return FileInfo._make((n_points, n_cells, *listed, names))
 
 
 def _patch_names(dataset: Dataset) -> tuple[list[str], dict[KeyPath, Array]]:

@@ -11,7 +11,7 @@ from xml.parsers import expat
 
 from meshdp.core import decoded
 from meshdp.errors import MeshFileError
-from meshdp.io._pieces import parsed_note
+from meshdp.io._sections import parsed_note
 from meshdp.io._vtk_xml.payload import Encoding, Text, open_payload, read_at
 
 NOTE = "meshdp"  # an attribute with JSON for what VTK can't hold. VTK ignores it.

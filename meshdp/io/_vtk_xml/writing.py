@@ -11,19 +11,12 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import torch
-from tensordict import TensorDict, is_non_tensor
+from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells import (
-    KeyPath,
-    cell_layout,
-    corner_halo,
-    key_name,
-    leaves,
-    point_layout,
-    ranks_of,
-)
+from meshdp.core.cells import cell_layout, corner_halo, point_layout, ranks_of
 from meshdp.core.comm import SOLO, Group
+from meshdp.core.fields import KeyPath, entries, key_name, leaves
 from meshdp.core.files import OutputKind, SharedFile, dtype_name
 from meshdp.core.rows import Halo, Layout
 from meshdp.core.tensor import unwrap
@@ -44,7 +37,7 @@ _TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_OFFSET = "9" * 20
 
-Rows = Callable[[], Tensor]  # a rank's part of an array. It may communicate
+Source = Callable[[], Tensor]  # a rank's part of an array. It may communicate
 
 
 class Document:
@@ -56,10 +49,10 @@ class Document:
         if compress:
             self.root.set("compressor", "vtkZLibDataCompressor")
         self.dataset = SubElement(self.root, kind, {NOTE: json.dumps(note)})
-        self.compress, self.arrays = compress, list[tuple[Element, Rows, bool]]()
+        self.compress, self.arrays = compress, list[tuple[Element, Source, bool]]()
 
     def add(
-        self, parent: Element, key: KeyPath, dtype: torch.dtype, shape: Sequence[int], rows: Rows
+        self, parent: Element, key: KeyPath, dtype: torch.dtype, shape: Sequence[int], rows: Source
     ) -> Element:
         """An array with rows of this shape. A note keeps whatever VTK's attributes can't."""
         stored = STORED_AS.get(dtype, dtype)
@@ -178,21 +171,15 @@ def _add_global_data(document: Document, mesh: Mesh) -> None:
         element.set("NumberOfTuples", str(len(rows)))
         _add_note(element, whole=None if rows.shape == x.shape else list(x.shape))
 
-    def add_all(data: TensorDict, path: KeyPath) -> None:
-        for name in sorted(data.keys()):
-            key, x = (*path, name), data.get(name)
-            if isinstance(x, Tensor):
-                add_tensor(key, x)
-            elif not is_non_tensor(x):
-                add_all(x, key)
-            elif isinstance(x.data, list):
-                _add_note(add_texts(key, x.data), list=True)
-            else:
-                add_texts(key, [x.data])
-
     if mesh.patch_names or PATCH_NAMES in mesh.global_data:
         _add_note(add_texts((PATCH_NAMES,), mesh.patch_names), key=["", PATCH_NAMES])
-    add_all(mesh.global_data, ())
+    for key, x in entries(mesh.global_data):
+        if isinstance(x, Tensor):
+            add_tensor(key, x)
+        elif isinstance(x.data, list):
+            _add_note(add_texts(key, x.data), list=True)
+        else:
+            add_texts(key, [x.data])
 
 
 def _add_piece(

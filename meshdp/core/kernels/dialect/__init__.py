@@ -20,11 +20,12 @@ from meshdp.core.kernels.dialect.basics import (
     block_size,
     double,
     kernel,
+    larger,
     precision,
+    smaller,
 )
 from meshdp.core.kernels.dialect.forest import find_root, unite
 from meshdp.core.kernels.dialect.sorting import (
-    Values,
     claim,
     count_if_within,
     global_id,

@@ -1,12 +1,13 @@
 """Array types, constants, and the `kernel` decorator."""
 
 import math
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import warp as wp
+
+from meshdp.core.kernels.compiling import PORTABLE_VARIABLE, is_switched_on
 
 wp.config.log_level = wp.LOG_WARNING
 
@@ -28,19 +29,21 @@ def double(value: float) -> Any:
 
 ZERO, HALF, ONE, TWO, PI, INF, NAN = map(double, (0, 0.5, 1, 2, math.pi, math.inf, math.nan))
 
-_PREAMBLE = Path(__file__).with_name("indexing.h").read_text()
-if os.environ.get("MESHDP_CHECK_BOUNDS", "0") not in ("", "0"):
-    _PREAMBLE = "#define MESHDP_CHECK_BOUNDS\n" + _PREAMBLE
-_OPTIONS = {
+# `indexing.h` replaces parts of the code that Warp generates, so it is used only where tested.
+_TESTED_WARPS = ("1.18.", "1.19.", "1.20.")
+_OPTIONS: dict[str, Any] = {
     "enable_backward": False,  # a generated adjoint would race between CPU threads
     "fuse_fp": False,  # fused multiply-add breaks the exact antisymmetry of cross products
-    "extra_build_options": wp.ModuleBuildOptions(extra_cpu_preamble=_PREAMBLE),
 }
+if wp.config.version.startswith(_TESTED_WARPS) and not is_switched_on(PORTABLE_VARIABLE):
+    _header = "#define MESHDP_CHECK_BOUNDS\n" * is_switched_on("MESHDP_CHECK_BOUNDS")
+    _header += Path(__file__).with_name("indexing.h").read_text()
+    _OPTIONS["extra_build_options"] = wp.ModuleBuildOptions(extra_cpu_preamble=_header)
 
 
 def precision(module_name: str) -> tuple[Any, Any]:
     """The scalar and 3-vector types that `load` asked this copy of a module for."""
-    kinds = {"f32": (wp.float32, wp.vec3f), "i64": (wp.int64, wp.vec3l)}
+    kinds = {"f32": (wp.float32, wp.vec3f), "i32": (wp.int32, None), "i64": (wp.int64, wp.vec3l)}
     return kinds.get(module_name[-3:], (wp.float64, wp.vec3d))
 
 
@@ -59,3 +62,14 @@ def kernel(fn: Callable[..., None]) -> Any:
     if made.module.options["fuse_fp"]:
         wp.set_module_options(_OPTIONS, made.module)
     return made
+
+
+@wp.func
+def larger(a: wp.float64, b: wp.float64) -> wp.float64:
+    """One instruction, where `wp.max` also looks for NaN. Gives b if either is NaN."""
+    return wp.where(a > b, a, b)
+
+
+@wp.func
+def smaller(a: wp.float64, b: wp.float64) -> wp.float64:
+    return wp.where(a < b, a, b)

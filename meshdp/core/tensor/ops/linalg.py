@@ -1,11 +1,11 @@
 """Batched linear algebra, with the batch sharded, and cross products."""
 
-from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshdp.core.comm import SOLO
 from meshdp.core.tensor import internals
 from meshdp.core.tensor.ops.along import wrap_dim
 from meshdp.core.tensor.rules import dispatch_rule, map_tensors, tensors_in
@@ -52,11 +52,7 @@ def _batched(op: Any, *args: Any, **kwargs: Any) -> Any:
 
     local_args, local_kwargs = map_tensors(localize, args, kwargs)
     fallible = name in _FALLIBLE or kwargs.get("check_errors")
-    with (
-        layout.group.agreed()
-        if fallible and not internals.is_traced(lead._local)
-        else nullcontext()
-    ):
+    with (SOLO if not fallible or internals.is_traced(lead._local) else layout.group).agreed():
         result = op(*local_args, **local_kwargs)
     if name.endswith("_"):
         return args[0]

@@ -22,7 +22,7 @@ from meshdp.core.tensor.ops.along import dims_of, wrap_dim
 from meshdp.core.tensor.ops.scatter import gather, index_select
 from meshdp.core.tensor.ops.views import reshaped_dim
 from meshdp.core.tensor.placement import row_ids, wrap_local
-from meshdp.core.tensor.rules import aten, call, dispatch_rule, everywhere, function_rule
+from meshdp.core.tensor.rules import aten, by_name, call, dispatch_rule, everywhere, function_rule
 from meshdp.core.tensor.subclass import (
     PLAIN,
     ShardTensor,
@@ -103,28 +103,21 @@ def _median(op: Any, x: ShardTensor) -> Tensor:
     return _kth(aten.median.dim, flat, 0)[0] if len(flat) else op(flat._local)
 
 
-def _values_by_gather(name: str) -> None:
+@by_name(function_rule, "max", "min", "median", "sort", "topk", "kthvalue", "mode")
+def _values_by_gather(name: str, input: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Take the values of `max`, `sort` and their like by `gather`, whose backward is sharded."""
-
-    def rule(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-        pairwise = "other" in kwargs or (args and isinstance(args[0], Tensor))
-        if pairwise or not (input.requires_grad and torch.is_grad_enabled()):
-            return NotImplemented
-        position = int(name in ("topk", "kthvalue"))
-        if len(args) <= position and "dim" not in kwargs and name in ("max", "min", "median"):
-            return NotImplemented
-        dim = args[position] if len(args) > position else kwargs.get("dim", -1)
-        found = getattr(torch, name)(input.detach(), *args, **kwargs)
-        kept = found.indices.ndim == input.ndim
-        indices = found.indices if kept else found.indices.unsqueeze(dim)
-        values = call(torch.gather, input, dim, indices)
-        return type(found)((values if kept else values.squeeze(dim).clone(), found.indices))
-
-    function_rule(name)(rule)
-
-
-for _name in ("max", "min", "median", "sort", "topk", "kthvalue", "mode"):
-    _values_by_gather(_name)
+    pairwise = "other" in kwargs or (args and isinstance(args[0], Tensor))
+    if pairwise or not (input.requires_grad and torch.is_grad_enabled()):
+        return NotImplemented
+    position = int(name in ("topk", "kthvalue"))
+    if len(args) <= position and "dim" not in kwargs and name in ("max", "min", "median"):
+        return NotImplemented
+    dim = args[position] if len(args) > position else kwargs.get("dim", -1)
+    found = getattr(torch, name)(input.detach(), *args, **kwargs)
+    kept = found.indices.ndim == input.ndim
+    indices = found.indices if kept else found.indices.unsqueeze(dim)
+    values = call(torch.gather, input, dim, indices)
+    return type(found)((values if kept else values.squeeze(dim).clone(), found.indices))
 
 
 def _rows_of(input: Any, dim: int | None) -> Any:
@@ -234,19 +227,13 @@ def _interleaved(x: Any, shape: torch.Size) -> Any:
     return take(x.movedim(x._dim, 0).reshape(-1), wrap(source, flat)).view(shape)
 
 
-def _reshaping(name: str) -> None:
-    def rule(input: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(input, ShardTensor) or input._dim == 0:
-            return NotImplemented
-        with internals.shapes_only():
-            shape = getattr(internals.skeleton(input), name)(*args, **kwargs).shape
-        return _interleaved(input, shape)
-
-    function_rule(name)(rule)
-
-
-for _name in ("reshape", "flatten", "ravel"):
-    _reshaping(_name)
+@by_name(function_rule, "reshape", "flatten", "ravel")
+def _reshaping(name: str, input: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(input, ShardTensor) or input._dim == 0:
+        return NotImplemented
+    with internals.shapes_only():
+        shape = getattr(internals.skeleton(input), name)(*args, **kwargs).shape
+    return _interleaved(input, shape)
 
 
 def _positions(x: ShardTensor) -> Tensor:

@@ -9,12 +9,13 @@ from torch import Tensor
 
 from meshdp.core.tensor.ops.along import wrap_dim
 from meshdp.core.tensor.placement import common_group, replicated, sum_over_ranks
-from meshdp.core.tensor.rules import call, everywhere, function_rule
+from meshdp.core.tensor.rules import by_name, call, everywhere, function_rule
 from meshdp.core.tensor.subclass import PLAIN, ShardTensor, place, unwrap, wrap
 from meshdp.errors import MeshValueError, UnsupportedOpError
 
 # A dimension's label is a letter, or for a broadcast dimension its negative position.
 Labels = list[str | int]
+_NDIMS = {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}
 
 
 def _contract(
@@ -66,18 +67,12 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return _contract("matmul", torch.matmul, [input, other], [left, right], result)
 
 
-def _fixed_matmul(name: str, ndims: tuple[int, int]) -> None:
-    def rule(input: Tensor, *args: Tensor, **kwargs: Tensor) -> Tensor:
-        (other,) = (*args, *kwargs.values())
-        if (input.ndim, other.ndim) != ndims:
-            raise MeshValueError(f"{name} takes operands of {ndims} dimensions")
-        return matmul(input, other)
-
-    everywhere(name)(rule)
-
-
-for _name, _ndims in {"mm": (2, 2), "bmm": (3, 3), "mv": (2, 1), "dot": (1, 1)}.items():
-    _fixed_matmul(_name, _ndims)
+@by_name(everywhere, *_NDIMS)
+def _fixed_matmul(name: str, input: Tensor, *args: Tensor, **kwargs: Tensor) -> Tensor:
+    (other,) = (*args, *kwargs.values())
+    if (input.ndim, other.ndim) != (ndims := _NDIMS[name]):
+        raise MeshValueError(f"{name} takes operands of {ndims} dimensions")
+    return matmul(input, other)
 
 
 @everywhere("addmm", "baddbmm", "addmv")

@@ -11,7 +11,7 @@ from meshdp.core.tensor import internals
 from meshdp.core.tensor.collectives import stack_ranks
 from meshdp.core.tensor.ops.along import dims_of, wrap_dim
 from meshdp.core.tensor.placement import replicated, sum_over_ranks
-from meshdp.core.tensor.rules import aten, call, dispatch_rule, everywhere, function_rule
+from meshdp.core.tensor.rules import aten, by_name, call, dispatch_rule, everywhere, function_rule
 from meshdp.core.tensor.subclass import PLAIN, ShardTensor, place, unwrap, wrap
 from meshdp.errors import MeshIndexError
 
@@ -51,39 +51,34 @@ def mean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = Non
     return (summed(widened(x), dims, keepdim) / _count(x, dims)).to(x.dtype)
 
 
-def _spread(name: str) -> None:
-    def rule(
-        input: Any,
-        dim: Any = None,
-        unbiased: bool | None = None,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> Any:
-        if isinstance(dim, bool):
-            dim, unbiased = None, dim
-        dims = dims_of(dim, input.ndim)
-        if input._dim not in dims:
-            return NotImplemented
-        x = widened(input)
-        centre = mean(x, dims, True)
-        deviation = (x - centre).abs() if x.is_complex() else x - centre
-        lost = (unbiased is not False) if correction is None else correction
-        freedom = max(_count(x, dims) - lost, 0)
-        if name.startswith("var"):
-            spread = summed(deviation * deviation, dims, keepdim) / freedom
-        else:
-            spread = torch.linalg.vector_norm(deviation, 2, dims, keepdim) / math.sqrt(freedom)
-        spread = spread.to(input.dtype) if input.dtype in _HALF else spread
-        if not name.endswith("mean"):
-            return spread
-        return spread, centre.reshape(spread.shape).to(input.dtype)
-
-    everywhere(name)(rule)
-
-
-for _name in ("var", "std", "var_mean", "std_mean"):
-    _spread(_name)
+@by_name(everywhere, "var", "std", "var_mean", "std_mean")
+def _spread(
+    name: str,
+    input: Any,
+    dim: Any = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Any:
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    dims = dims_of(dim, input.ndim)
+    if input._dim not in dims:
+        return NotImplemented
+    x = widened(input)
+    centre = mean(x, dims, True)
+    deviation = (x - centre).abs() if x.is_complex() else x - centre
+    lost = (unbiased is not False) if correction is None else correction
+    freedom = max(_count(x, dims) - lost, 0)
+    if name.startswith("var"):
+        spread = summed(deviation * deviation, dims, keepdim) / freedom
+    else:
+        spread = torch.linalg.vector_norm(deviation, 2, dims, keepdim) / math.sqrt(freedom)
+    spread = spread.to(input.dtype) if input.dtype in _HALF else spread
+    if not name.endswith("mean"):
+        return spread
+    return spread, centre.reshape(spread.shape).to(input.dtype)
 
 
 def _partials(x: ShardTensor, dims: list[int], reduce: Any, dtype: torch.dtype) -> Tensor:

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from meshdp.core.arguments import require_choice
-from meshdp.core.rows import first_column
+from meshdp.core.rows import by_row, first_column
 from meshdp.core.tensor.indexed import put, take
 from meshdp.core.tensor.ops.along import wrap_dim
 from meshdp.core.tensor.ops.indexing import checked, last_writes, require_ids
 from meshdp.core.tensor.placement import place_like, row_ids
-from meshdp.core.tensor.rules import dispatch_rule, everywhere, function_rule
+from meshdp.core.tensor.rules import by_name, dispatch_rule, everywhere, function_rule
 from meshdp.core.tensor.subclass import is_sharded, placement_of
 from meshdp.errors import MeshTypeError, MeshValueError
 
@@ -93,13 +93,9 @@ def _index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tens
 def _index_fill_(input: Tensor, dim: int, index: Tensor, value: Any) -> Tensor:
     dim, index = wrap_dim(dim, input.ndim), _vector(index)
     rows = _to_front(input, dim)
-    written, _ = last_writes(_like_index(index, rows), index, rows)
+    anything = by_row(torch.zeros_like(index, dtype=rows.dtype), rows).expand(-1, *rows.shape[1:])
+    written, _ = last_writes(anything, index, rows)
     return input.masked_fill_(_from_front(written, dim), value)
-
-
-def _like_index(index: Tensor, rows: Tensor) -> Tensor:
-    zeros = torch.zeros_like(index, dtype=rows.dtype)
-    return zeros.view(-1, *[1] * (rows.ndim - 1)).expand(-1, *rows.shape[1:])
 
 
 class _Elementwise:
@@ -226,24 +222,13 @@ def _scatter_reduce(
     return x
 
 
-def _index_reduce(method: Callable) -> Callable:
-    def rule(
-        input: Tensor,
-        dim: int,
-        index: Tensor,
-        source: Tensor,
-        reduce: str,
-        include_self: bool = True,
-    ) -> Tensor:
-        shape = [-1 if d == wrap_dim(dim, input.ndim) else 1 for d in range(input.ndim)]
-        spread = _vector(index).view(shape).expand(source.shape)
-        return method(input, dim, spread, source, reduce, include_self=include_self)
-
-    return rule
-
-
-function_rule("index_reduce")(_index_reduce(Tensor.scatter_reduce))
-function_rule("index_reduce_")(_index_reduce(Tensor.scatter_reduce_))
+@by_name(function_rule, "index_reduce", "index_reduce_")
+def _index_reduce(
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor, *args: Any, **kwargs: Any
+) -> Tensor:
+    shape = [-1 if d == wrap_dim(dim, input.ndim) else 1 for d in range(input.ndim)]
+    spread = _vector(index).view(shape).expand(source.shape)
+    return getattr(input, name.replace("index", "scatter"))(dim, spread, source, *args, **kwargs)
 
 
 @function_rule("take_along_dim")

@@ -5,8 +5,8 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.simplex import ROUNDING
-from meshdp.core.kernels.dialect import HALF, ONE, PI, ZERO, DoubleVectors, Longs2, double
+from meshdp.core.kernels.dialect import HALF, ONE, PI, ZERO, DoubleVectors, Longs2, double, larger
+from meshdp.core.simplices.formulas import ROUNDING
 
 ROUNDING_SQUARED = double(ROUNDING**2)
 
@@ -48,11 +48,6 @@ def touches(cells: Longs2, cell: int, n: int, low: int, high: int) -> bool:
 @wp.func
 def reciprocal(x: wp.float64) -> wp.float64:
     return wp.where(x == ZERO, ZERO, ONE / x)
-
-
-@wp.func
-def larger(a: wp.float64, b: wp.float64) -> wp.float64:
-    return wp.where(a > b, a, b)
 
 
 @wp.func

@@ -1,6 +1,6 @@
 """What kernels on triangles and tetrahedra share. Importing this loads Warp."""
 
-from meshdp.core.cells.dialect.blocks import (
+from meshdp.core.simplices.dialect.blocks import (
     Spans,
     add_block,
     copy_block,
@@ -9,14 +9,13 @@ from meshdp.core.cells.dialect.blocks import (
     put_vector,
     scratch,
 )
-from meshdp.core.cells.dialect.corners import (
+from meshdp.core.simplices.dialect.corners import (
     add_at,
     angle,
     corner,
     corner_dots,
     is_flat_tetrahedron,
     is_flat_triangle,
-    larger,
     misses,
     point,
     pull_back,

@@ -1,6 +1,6 @@
 """Finding, listing and mapping a mesh's nested fields."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -40,16 +40,17 @@ def key_name(key: Key) -> str:
     return repr(short_key(key))
 
 
-def leaves(data: TensorDict) -> list[tuple[KeyPath, Tensor]]:
-    """Every tensor with its path, in sorted order, which all ranks share."""
-    found: list[tuple[KeyPath, Tensor]] = []
+def entries(data: TensorDict, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every tensor and text with its path, in sorted order, which all ranks share."""
     for key in sorted(data.keys()):
-        value = data.get(key)
-        if isinstance(value, Tensor):
-            found.append(((key,), value))
-        elif not is_non_tensor(value):
-            found += [((key, *path), x) for path, x in leaves(value)]
-    return found
+        x = data.get(key)
+        is_leaf = isinstance(x, Tensor) or is_non_tensor(x)
+        yield from [((*path, key), x)] if is_leaf else entries(x, (*path, key))
+
+
+def leaves(data: TensorDict) -> list[tuple[KeyPath, Tensor]]:
+    """The `entries` that are tensors."""
+    return [(path, x) for path, x in entries(data) if isinstance(x, Tensor)]
 
 
 def map_items(data: TensorDict, fn: Callable[[KeyPath, Tensor], Any], path: KeyPath = ()) -> dict:

@@ -10,8 +10,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells.fields import ID_KEYS, KeyPath, map_items, mean_dtype
-from meshdp.core.cells.segments import aggregated
+from meshdp.core.fields.nested import ID_KEYS, KeyPath, map_items, mean_dtype
+from meshdp.core.fields.segments import aggregated
 from meshdp.core.kernels import Map, is_float, linear_map, wide_dtype
 from meshdp.core.rows import Layout, Subset, by_row, first_column
 from meshdp.core.tensor import select_rows, unwrap, wrap

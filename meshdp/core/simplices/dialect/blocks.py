@@ -4,8 +4,8 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells.dialect.corners import is_within, misses, triangle
 from meshdp.core.kernels.dialect import Doubles2, Longs2, array
+from meshdp.core.simplices.dialect.corners import is_within, misses, triangle
 
 Singles2: Any = array(wp.float32, 2)
 Spans: Any = array(wp.vec2i)

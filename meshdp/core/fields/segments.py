@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.core.cells.fields import mean_dtype
 from meshdp.core.comm import SIGNED
+from meshdp.core.fields.nested import mean_dtype
 from meshdp.core.kernels import is_float, wide_dtype
 from meshdp.core.rows import by_row, first_column
 from meshdp.core.tensor import blank_like, select_rows

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from meshdp.core.cells import GROUPS
+from meshdp.core.fields import GROUPS
 from meshdp.core.files import NPY_TYPES
 from meshdp.errors import MeshFileError
 

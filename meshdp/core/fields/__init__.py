@@ -1,0 +1,33 @@
+"""Nested fields: their keys, their sums over groups of rows, and `Transfer`."""
+
+from meshdp.core.fields.nested import (
+    GROUPS,
+    ID_KEYS,
+    Field,
+    Key,
+    KeyPath,
+    as_path,
+    as_paths,
+    entries,
+    expand_keys,
+    find,
+    key_name,
+    leaves,
+    map_fields,
+    map_items,
+    mean_dtype,
+    missing_key,
+    short_key,
+    with_fields,
+    with_source_ids,
+)
+from meshdp.core.fields.segments import (
+    aggregated,
+    corner_means,
+    packed,
+    segment_sums,
+    segment_totals,
+    to_columns,
+    to_rows,
+)
+from meshdp.core.fields.transfer import Transfer

@@ -1,0 +1,28 @@
+"""The geometry of one simplex, as torch formulas on its corners. `dialect` has it for kernels."""
+
+from meshdp.core.simplices.formulas import (
+    ROUNDING,
+    area_vector,
+    atan2,
+    centroid,
+    corner_angles,
+    corner_areas,
+    corner_normals,
+    couplings,
+    dot,
+    edges_of,
+    has_repeat,
+    hinge_angle,
+    in_3d,
+    is_flat,
+    length,
+    measure,
+    measure_gradients,
+    normal,
+    permutation_signs,
+    safe_divide,
+    shape_gradients,
+    signed_measure,
+    unit,
+    wedge,
+)
