@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install test test-torch lint kernels wheel demo bench
+.PHONY: install test test-torch test-bounds opinfo lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -23,6 +23,14 @@ test-torch: $(READY)
 	$(BIN)/uv pip install --quiet --python $(OTHER) --constraint $(OTHER)/constraints.txt \
 		--editable ".[dev]" torch==$(TORCH)
 	$(OTHER)/bin/pytest -q $(ARGS)
+
+# The tests of the kernels, which then stop at an index that is out of range.
+test-bounds: $(READY)
+	MESHDP_CHECK_BOUNDS=1 $(BIN)/pytest -q -k "dense or 3ranks" --ignore tests/sharded --ignore tests/comm \
+		--ignore tests/cli --ignore tests/examples --ignore tests/datapipes --ignore tests/storage
+
+opinfo: $(READY)
+	$(BIN)/python -m tools.opinfo $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

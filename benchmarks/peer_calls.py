@@ -27,7 +27,7 @@ wp.config.log_level = wp.LOG_WARNING
 class Inputs:
     def __init__(self, case: Case) -> None:
         self.case = case
-        self.points, self.f = case.points.numpy(), case.cells.numpy()
+        self.points, self.f = case.points.clone().numpy(), case.cells.clone().numpy()
         self.v = self.points.astype(np.float64)  # libigl computes in float64
         self.is_volume = self.f.shape[1] == 4
 

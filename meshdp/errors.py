@@ -13,6 +13,7 @@ __all__ = [
     "MeshTypeError",
     "MeshValueError",
     "RankError",
+    "RankMemoryError",
     "UnsupportedOpError",
 ]
 
@@ -73,3 +74,13 @@ class RankError(MeshError, RuntimeError):
 
 class KernelCacheError(MeshOSError):
     """The folder that holds compiled kernels is read-only or full."""
+
+
+class RankMemoryError(RankError, MemoryError):
+    """A rank ran out of memory in the middle of a collective, so the ranks are out of step."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's allocators, and the backends', raise RuntimeErrors that say so."""
+    phrases = "allocate memory", "out of memory", "bad_alloc"
+    return isinstance(error, MemoryError) or any(phrase in str(error) for phrase in phrases)

@@ -13,6 +13,7 @@ from meshdp.core import require_choice
 from meshdp.core.cells import (
     M,
     SimplexMesh,
+    bare,
     cached_geometry,
     corner_halo,
     point_layout,
@@ -61,8 +62,11 @@ def _cell_gradient(mesh: SimplexMesh, intrinsic: bool) -> Operator:
     # Facet neighbours alone are too few at a corner, and on a stretched cell none of them lies in
     # the thin direction. So the stencil has all cells that share a vertex.
     stencil = cell_stencil(mesh, 1)
+    wide = bare(
+        mesh, mesh.points.double()
+    )  # rounded centroids would be off by much of a small cell
     weights = fit_weights(
-        mesh, stencil, unwrap(cell_centroids(mesh)), cell_tangents(mesh), intrinsic
+        wide, stencil, unwrap(cell_centroids(wide)), cell_tangents(wide), intrinsic
     )
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
@@ -70,8 +74,8 @@ def _cell_gradient(mesh: SimplexMesh, intrinsic: bool) -> Operator:
 def _green_gauss(mesh: SimplexMesh, slope: Operator, own: Tensor) -> Tensor:
     """Carry each cell's value along its slope to its vertices, and differentiate their means."""
 
-    def guesses(corners: Tensor, values: Tensor, slopes: Tensor, centroids: Tensor) -> Tensor:
-        arms = corners - centroids.unsqueeze(1)
+    def guesses(corners: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
+        arms = corners - corners.mean(1, keepdim=True)
         found = values.unsqueeze(1) + (arms.unsqueeze(3) * slopes.unsqueeze(1)).sum(2)
         return torch.cat([found, torch.ones_like(arms[:, :, :1])], 2)
 
@@ -80,7 +84,7 @@ def _green_gauss(mesh: SimplexMesh, slope: Operator, own: Tensor) -> Tensor:
         return (shape_gradients(corners).unsqueeze(3) * (means - means[:, :1]).unsqueeze(2)).sum(1)
 
     halo, points, wide = corner_halo(mesh), unwrap(mesh.points), own.double()
-    inputs = points, wide, slope(wide.unsqueeze(1)), unwrap(cell_centroids(mesh))
+    inputs = points, wide, slope(wide.unsqueeze(1))
     sums = Fused(guesses, reads=[halo], writes=[halo])(*inputs)
     return Fused(differentiate, reads=[halo, halo])(points, sums).to(own.dtype)
 
@@ -118,7 +122,8 @@ def gradient(
     field : key, or (n, ...) tensor
     method : "lsq" or "dec"
         "lsq" fits the rows that share a cell with a point, or a vertex with a cell, weighted by
-        1/distance². "dec" differentiates the field that is linear on each cell, and for a point
+        1/distance². A vertex of over 256 cells, such as the hub of a fan, doesn't count.
+        "dec" differentiates the field that is linear on each cell, and for a point
         field averages over the cells at each point. Both are exact for linear fields on flat and
         volume meshes.
     gradient_type : "intrinsic" or "extrinsic"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
+import time
 import traceback
 import warnings
 from argparse import Namespace
@@ -17,15 +18,21 @@ from typing import TYPE_CHECKING, Any
 import meshdp
 from meshdp.cli._parser import UsageError, build_parser
 from meshdp.cli._report import as_json, as_text
-from meshdp.errors import MeshError, RankError
+from meshdp.core import this_task
+from meshdp.errors import MeshError, RankError, is_out_of_memory
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
 
 _FAILED, _BAD_USAGE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
-_RUN_OPTIONS = ("command", "ranks", "device", "json", "traceback")
+_PATIENCE_SECONDS = 2
+_RUN_OPTIONS = ("command", "ranks", "device", "timeout", "json", "traceback")
 # How the library's advice reads on the command line.
-_AS_FLAGS = {"overwrite=True": "--overwrite", "manifold_dim=": "--manifold-dim "}
+_AS_FLAGS = {
+    "overwrite=True": "--overwrite",
+    "nested=False": "--no-nested",
+    "manifold_dim=": "--manifold-dim ",
+}
 
 
 def execute(dm: DeviceMesh | None, options: Namespace) -> dict[str, Any]:
@@ -55,11 +62,9 @@ def _complain(error: Exception, with_traceback: bool = False) -> None:
     if with_traceback:
         traceback.print_exception(error)
     elif not isinstance(error, (MeshError, OSError, UsageError)):
-        is_memory = (
-            isinstance(error, MemoryError) or "allocate memory" in text or "out of memory" in text
-        )
-        kind = "out of memory" if is_memory else f"unexpected {type(error).__name__}"
-        rank = getattr(error, "rank", os.environ.get("RANK"))  # from launch, or torchrun
+        kind = "out of memory" if is_out_of_memory(error) else f"unexpected {type(error).__name__}"
+        task = this_task()
+        rank = getattr(error, "rank", task.rank if task else None)  # `launch` sets it
         kind += "" if rank is None else f" on rank {rank}"
         text = f"{kind}: {text} (--traceback shows where)"
     print(f"meshdp: error: {text}", file=sys.stderr, flush=True)
@@ -83,12 +88,12 @@ def _complain_once(error: Exception, with_traceback: bool, dm: DeviceMesh) -> No
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    world = os.environ.get("WORLD_SIZE") if "RANK" in os.environ else None
-    is_first = world is None or os.environ["RANK"] == "0"
+    task = this_task()
+    world, is_first = task and task.size, task is None or task.rank == 0
     try:
         with redirect_stdout(sys.stdout if is_first else io.StringIO()):
             options = build_parser().parse_args(argv)
-        if world and options.ranks and str(options.ranks) != world:
+        if world and options.ranks and options.ranks != world:
             raise UsageError(f"--ranks is {options.ranks}, but the launcher started {world}")
     except SystemExit:  # after --help or --version
         return 0
@@ -98,19 +103,20 @@ def _run(argv: Sequence[str] | None) -> int:
         _complain(error)
         return _BAD_USAGE
 
-    dm = None
+    dm, starting = None, {"device": options.device, "timeout": options.timeout}
     try:
         if world is None and (options.ranks or 1) > 1:
-            result = meshdp.launch(execute, options.ranks, options, device=options.device)
+            result = meshdp.launch(execute, options.ranks, options, **starting)
         else:
-            dm = meshdp.init(device=options.device) if world or options.device != "cpu" else None
+            dm = meshdp.init(**starting) if world or options.device != "cpu" else None
             result = execute(dm, options)
     except Exception as error:
         if world and dm is not None:
             _complain_once(error, options.traceback, dm)
-        elif world and os.environ.get("LOCAL_RANK", "0") != "0":
-            return 0  # start-up fails alike on all of a machine's ranks, and its first one says so
         else:
+            # If all ranks fail alike, the launcher ends the job once the first has spoken.
+            if task and task.local_rank:
+                time.sleep(_PATIENCE_SECONDS)
             _complain(error, options.traceback)
         return _FAILED
     if is_first:

@@ -60,6 +60,13 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
     )
     common.add_argument("--ranks", type=_count(1), metavar="N", help="run on N local processes")
     common.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
+    common.add_argument(
+        "--timeout",
+        type=_number,
+        default=600.0,
+        metavar="SECONDS",
+        help="how long a rank waits for the others (default: 600)",
+    )
     common.add_argument("--json", action="store_true", help="print one JSON object")
     common.add_argument("--traceback", action="store_true", help="show where an error arose")
     return parser

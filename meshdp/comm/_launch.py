@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from meshdp.comm._start import checked_device
+from meshdp.comm._start import check_timeout, checked_device
 from meshdp.core import checked_count
 from meshdp.core.comm import pickled
 from meshdp.errors import MeshValueError, RankError
@@ -25,18 +25,26 @@ T = TypeVar("T")
 _GRACE_SECONDS = 1.0
 
 
-def launch(fn: Callable[..., T], ranks: int, *args: Any, device: str | torch.device = "cpu") -> T:
+def launch(
+    fn: Callable[..., T],
+    ranks: int,
+    *args: Any,
+    device: str | torch.device = "cpu",
+    timeout: float = 600,
+) -> T:
     """Run `fn(dm, *args)` on `ranks` new local processes, and return rank 0's result.
 
     `fn`, `args` and the result travel by cloudpickle, so lambdas and functions defined in a
     notebook work, and a script needs no `__main__` guard. Gather a sharded result before
-    returning it. The ranks share this process's threads equally.
+    returning it. The ranks share this process's threads equally. `timeout` is the seconds that a
+    rank waits for the others in a collective.
 
     If a rank raises, the others are stopped and its error is raised here, with a note that
     gives the rank and its traceback. If one is killed, `RankError` names it. No rank outlives
     this call, or this process.
     """
     ranks = checked_count(ranks, "ranks", 1)
+    check_timeout(timeout)
     kind = checked_device(device).type
     if kind == "cuda" and ranks > torch.cuda.device_count():
         raise MeshValueError(f"{ranks} ranks need as many GPUs; found {torch.cuda.device_count()}")
@@ -52,7 +60,7 @@ def launch(fn: Callable[..., T], ranks: int, *args: Any, device: str | torch.dev
                 command = ["-P", "-m", "meshdp.comm._worker", name, str(rank), str(ranks), kind]
                 processes.append(
                     subprocess.Popen(
-                        [sys.executable, *command],
+                        [sys.executable, *command, str(float(timeout))],
                         stdin=subprocess.PIPE,  # a rank exits when this closes
                         env={**environment, "LOCAL_RANK": str(rank)},
                     )
@@ -94,4 +102,4 @@ def _cause(folder: Path, codes: list[int | None]) -> BaseException:
         elif code:
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited ({code})"
             return RankError(f"rank {rank} of {len(codes)} {how}")
-    return min(raised, key=lambda error: isinstance(error, RankError))
+    return min(raised, key=lambda error: type(error) is RankError)

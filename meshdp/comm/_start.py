@@ -3,16 +3,18 @@
 import atexit
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from importlib import import_module
+from urllib.parse import quote
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import require_choice
+from meshdp.core import Task, checked_number, require_choice, this_task
 from meshdp.core.comm import TRANSPORTS, Group, group_of
 from meshdp.errors import MeshValueError
 
@@ -22,7 +24,8 @@ def init(
 ) -> DeviceMesh:
     """Return a 1-D DeviceMesh of all ranks, starting torch.distributed if need be.
 
-    The ranks are those of the existing process group, else torchrun's, else this process alone.
+    The ranks are those of the existing process group, else those that torchrun, mpirun or srun
+    started, else this process alone.
 
     Parameters
     ----------
@@ -34,20 +37,58 @@ def init(
         How this process exchanges rows from now on. All ranks must choose the same.
     """
     require_choice(transport, "transport", TRANSPORTS)
-    if not timeout > 0:
-        raise MeshValueError(f"timeout must be positive, got {timeout}")
+    check_timeout(timeout)
     place = checked_device(device)
-    if not dist.is_initialized():
-        if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-            start_process_group(place, timeout)
-        else:
-            use_loopback()
-            start_process_group(place, timeout, dist.HashStore(), 0, 1)
+    if dist.is_initialized():
+        _take_gpu(place)
+    elif (task := this_task()) is None:
+        use_loopback()
+        start_process_group(place, timeout, dist.HashStore(), 0, 1)
+    elif task.job is None:
+        start_process_group(place, timeout)
+    else:
+        os.environ["LOCAL_RANK"] = str(task.local_rank)
+        start_process_group(place, timeout, _store_for(task, timeout), task.rank, task.size)
     assert dist.group.WORLD is not None
     device_mesh = DeviceMesh.from_group(dist.group.WORLD, place.type)
     group_of(device_mesh).require_same(transport, "the transport")
     Group.transport = transport
     return device_mesh
+
+
+def check_timeout(timeout: float) -> None:
+    if not checked_number(timeout, "timeout") > 0:
+        raise MeshValueError(f"timeout must be positive, got {timeout}")
+
+
+def _store_for(task: Task, timeout: float) -> dist.Store:
+    """Where the tasks of mpirun or srun meet: a file on one host, and otherwise rank 0's port."""
+    if not task.is_on_one_host:
+        host, port = task.meeting_place()
+        return dist.TCPStore(host, port, task.size, task.rank == 0, timedelta(seconds=timeout))
+    use_loopback()
+    name = f"meshdp-{os.getuid()}-{quote(task.job or str(os.getppid()), safe='')}"
+    store = dist.FileStore(os.path.join(tempfile.gettempdir(), name), task.size)
+    store.set_timeout(timedelta(seconds=timeout))
+    return store
+
+
+def _take_gpu(device: torch.device) -> torch.device | None:
+    """Make this rank's GPU the current one. A choice that the program has made already stands."""
+    if device.type != "cuda":
+        return None
+    task, count, index = this_task(), torch.cuda.device_count(), device.index
+    if index is None:
+        local_rank = int(os.environ.get("LOCAL_RANK", task.local_rank if task else 0))
+        is_bound = (
+            count == 1 and task is not None and task.job is not None
+        )  # srun can give each its own
+        is_chosen = torch.cuda.is_initialized() and torch.cuda.current_device() > 0
+        index = torch.cuda.current_device() if is_chosen or is_bound else local_rank
+    if index >= count:
+        raise MeshValueError(f"this rank needs GPU {index}, but its machine has only {count}")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
 
 
 def checked_device(device: str | torch.device) -> torch.device:
@@ -92,11 +133,7 @@ def start_process_group(
 ) -> None:
     # Custom ops must be registered before the process group starts its threads.
     import_module("meshdp.sharded")
-    gpu = None
-    if device.type == "cuda":
-        index = int(os.environ.get("LOCAL_RANK", 0)) if device.index is None else device.index
-        gpu = torch.device("cuda", index)
-        torch.cuda.set_device(gpu)
+    gpu = _take_gpu(device)
     with _patient_threads() if gpu is None else nullcontext():
         dist.init_process_group(
             "gloo" if gpu is None else "nccl",

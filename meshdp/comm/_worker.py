@@ -23,10 +23,10 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _run(folder: Path, rank: int, size: int, device: str) -> None:
+def _run(folder: Path, rank: int, size: int, device: str, timeout: float) -> None:
     use_loopback()
     store = dist.FileStore(str(folder / "store"), size)
-    start_process_group(torch.device(device), 600, store, rank, size)
+    start_process_group(torch.device(device), timeout, store, rank, size)
     device_mesh = init(device=device)
     with open(folder / "job", "rb") as file:
         fn, args = pickle.load(file)
@@ -48,7 +48,7 @@ def _main() -> None:
     folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
     code = 0
     try:
-        _run(folder, rank, size, sys.argv[4])
+        _run(folder, rank, size, sys.argv[4], float(sys.argv[5]))
     except BaseException as error:
         code = 1
         draft = folder / f"draft-{rank}"

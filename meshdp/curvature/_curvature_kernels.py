@@ -26,6 +26,7 @@ from meshdp.core.simplices.dialect import (
     put_vector,
     reciprocal,
     scratch,
+    unit_scale,
 )
 
 real, vec3 = precision(__name__)
@@ -68,7 +69,7 @@ def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
     found = sums[i]
     pull = wp.vec3d(found[0], found[1], found[2])
     up = wp.vec3d(found[3], found[4], found[5])
-    out[i] = real(HALF * wp.dot(pull, up) * reciprocal(wp.length(up) * found[6]))
+    out[i] = real(HALF * wp.dot(pull, up) * unit_scale(up, found[6]) * reciprocal(found[6]))
 
 
 @kernel

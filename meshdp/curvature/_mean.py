@@ -16,7 +16,7 @@ from meshdp.core.simplices import (
     length,
     measure_gradients,
     safe_divide,
-    unit,
+    unit_unless_cancelled,
 )
 from meshdp.core.tensor import map_rows
 from meshdp.errors import MeshValueError
@@ -61,7 +61,9 @@ def mean_curvature_vertices(mesh: SimplexMesh) -> Tensor:
 
     def signed(sums: Tensor) -> Tensor:
         pulls, normals = sums[:, :-1].tensor_split(2, 1)
-        return safe_divide((pulls * unit(normals)).sum(1), d * sums[:, -1]).to(dtype)
+        return safe_divide(
+            (pulls * unit_unless_cancelled(normals, sums[:, -1])).sum(1), d * sums[:, -1]
+        ).to(dtype)
 
     def unsigned(sums: Tensor, on_boundary: Tensor) -> Tensor:
         sizes = length(sums[:, :-1]).masked_fill(on_boundary, 0)

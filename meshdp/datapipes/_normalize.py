@@ -47,20 +47,21 @@ class _Moments(NamedTuple):
     n: int
     mean: Tensor
     squares: Tensor  # the sum of squared distances from the mean
+    rounding: float  # the epsilon of the values' dtype
 
     @staticmethod
     def of(rows: Tensor) -> _Moments:
-        n = max(len(rows), 1)
+        n, rounding, rows = max(len(rows), 1), torch.finfo(rows.dtype).eps, rows.double()
         mean = total(rows) / n
         mean = mean + total(rows - mean) / n  # makes a constant's mean exact
-        return _Moments(len(rows), mean.cpu(), total((rows - mean) ** 2).cpu())
+        return _Moments(len(rows), mean.cpu(), total((rows - mean) ** 2).cpu(), rounding)
 
     def joined(self, other: _Moments) -> _Moments:
         """Chan's update, which is accurate where the mean is far larger than the spread."""
         n, gap = self.n + other.n, other.mean - self.mean
         share = other.n / max(n, 1)
         squares = self.squares + other.squares + gap**2 * self.n * share
-        return _Moments(n, self.mean + gap * share, squares)
+        return _Moments(n, self.mean + gap * share, squares, max(self.rounding, other.rounding))
 
 
 def _add(moments: dict[KeyPath, _Moments], path: KeyPath, part: _Moments) -> None:
@@ -86,7 +87,8 @@ class NormalizeMeshFields(MeshTransform):
     ----------
     statistics : dict
         Each field's `(mean, std)` under its key. Every row counts once. The standard deviation is
-        the population's, and 1 for a constant.
+        the population's. It is 1 for a constant. For a field that varies only by its dtype's
+        rounding it is the size of the mean, or 1 if that is less, so the result is about 0.
     """
 
     def __init__(
@@ -126,7 +128,7 @@ class NormalizeMeshFields(MeshTransform):
             if not isinstance(mesh, Mesh):
                 raise MeshTypeError(f"fit takes meshes, got a {type(mesh).__name__}")
             for path, (name, x) in self._fields(mesh).items():
-                rows = (x[None] if name == "global_data" else x).detach().double()
+                rows = (x[None] if name == "global_data" else x).detach()
                 part = _Moments.of(rows if self.per_component else rows.flatten())
                 if not part.squares.isfinite().all():
                     raise MeshValueError(f"field {key_name(path)} has NaN or infinite values")
@@ -167,7 +169,9 @@ class NormalizeMeshFields(MeshTransform):
         self.statistics = {}
         for path, part in moments.items():
             std = (part.squares / part.n).sqrt()
-            self.statistics[short_key(path)] = Statistics(part.mean, std.masked_fill(std == 0, 1))
+            is_noise, size = std <= 2 * part.rounding * part.mean.abs(), part.mean.abs()
+            std = torch.where(is_noise, (size * (std > 0)).clamp(min=1), std)
+            self.statistics[short_key(path)] = Statistics(part.mean, std)
         return self
 
     def _statistics_for(self, x: Tensor, key: Key) -> Statistics:

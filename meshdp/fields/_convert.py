@@ -22,6 +22,7 @@ from meshdp.core.fields import (
     segment_totals,
     to_columns,
     to_rows,
+    weighted,
     with_fields,
 )
 from meshdp.core.kernels import wide_dtype
@@ -53,8 +54,8 @@ def _mean_at_points(mesh: SimplexMesh, values: Tensor, weighting: str) -> Tensor
     if weighting == "unweighted":
         return to_rows(means, trailing, mean_dtype(values.dtype))
     areas = cell_areas(mesh).double()
-    weighted = to_columns(values.to(wide) * by_row(areas, values), wide)
-    sums = to_rows(segment_sums(weighted, corners, mesh.points), trailing, wide)
+    terms = to_columns(weighted(values, areas), wide)
+    sums = to_rows(segment_sums(terms, corners, mesh.points), trailing, wide)
     sizes = by_row(segment_totals(corners, mesh.points, areas)[0], sums)
     # A point whose cells all lack area keeps the plain mean.
     means = torch.where(

@@ -9,7 +9,7 @@ from meshdp.core import require_choice
 from meshdp.core.cells import SimplexMesh, cached_geometry, require_hypersurface
 from meshdp.core.kernels import Fused, empty, launch, launch_scatter, zeros
 from meshdp.core.operators import if_fast, per_point, triangle_sums
-from meshdp.core.simplices import corner_normals, unit
+from meshdp.core.simplices import corner_normals, length, unit_unless_cancelled
 from meshdp.core.tensor import map_rows
 from meshdp.geometry._quantities import triangle_kernels
 
@@ -22,7 +22,7 @@ _WEIGHTINGS = {
 
 
 def _sums(by_angle: bool, by_area: bool, points: Tensor, cells: Tensor) -> Tensor:
-    return triangle_sums(triangle_kernels(points).normal_sums, 3, points, cells, by_angle, by_area)
+    return triangle_sums(triangle_kernels(points).normal_sums, 4, points, cells, by_angle, by_area)
 
 
 def _sums_adjoint(
@@ -37,7 +37,7 @@ def _sums_adjoint(
 
 
 def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
-    out = empty(tuple(vectors.shape), dtype, vectors.device)
+    out = empty((len(vectors), 3), dtype, vectors.device)
     launch(triangle_kernels(out).unit_vectors, len(out), vectors.reshape(-1), out.view(-1))
     return out
 
@@ -51,8 +51,9 @@ def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
 def point_normals(mesh: SimplexMesh, weighting: str = "angle_area") -> Tensor:
     """(N, D): unit normals, the weighted mean of the cell normals at each point.
 
-    `weighting` is "angle_area", "angle", "area" or "unweighted". A point with no cell of positive
-    area gets zero. Only ghost points are sent.
+    `weighting` is "angle_area", "angle", "area" or "unweighted". A point gets zero if it has no
+    cell of positive area, or if its normals cancel, as on a two-sided baffle. Only ghost points are
+    sent.
     """
     require_hypersurface(mesh, "normals")
     require_choice(weighting, "weighting", _WEIGHTINGS)
@@ -64,10 +65,11 @@ def _point_normals(mesh: SimplexMesh, by_angle: bool, by_area: bool) -> Tensor:
     dtype = mesh.points.dtype
 
     def weighted(corners: Tensor) -> Tensor:
-        return corner_normals(corners, by_angle, by_area)
+        normals = corner_normals(corners, by_angle, by_area)
+        return torch.cat([normals, length(normals.detach()).unsqueeze(2)], 2)
 
     def normalized(sums: Tensor) -> Tensor:
-        return unit(sums).to(dtype)
+        return unit_unless_cancelled(sums[:, :-1], sums[:, -1]).to(dtype)
 
     if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
         return normalized(per_point(mesh, weighted))

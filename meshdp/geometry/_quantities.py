@@ -10,8 +10,9 @@ from torch import Tensor
 from meshdp.core.cells import SimplexMesh, bare, cached_geometry, require_hypersurface
 from meshdp.core.kernels import KERNEL_DTYPES, empty, launch, launch_scatter, load, zeros
 from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_values
-from meshdp.core.simplices import area_vector, centroid, corner_areas, measure, normal
-from meshdp.core.tensor import for_each_row, select_rows, total
+from meshdp.core.rows import by_row
+from meshdp.core.simplices import area_vector, centroid, corner_areas, measure, normal, safe_divide
+from meshdp.core.tensor import for_each_row, total
 
 
 def _kernel(name: str, dtype: torch.dtype) -> Any:
@@ -99,8 +100,8 @@ def point_areas(mesh: SimplexMesh) -> Tensor:
 def enclosed_volume(mesh: SimplexMesh) -> Tensor:
     """The signed volume inside a closed surface, or area inside a closed curve. A scalar.
 
-    Positive if the normals point outward. An open surface is closed by a cone to the first cell's
-    first vertex. For a mesh that fills its space, it is the total measure.
+    Positive if the normals point outward. An open surface is closed by a cone to its centroid.
+    For a mesh that fills its space, it is the total measure.
     """
     if mesh.codimension == 0 or (mesh.n_cells == 0 and mesh.codimension == 1):
         return total(cell_areas(mesh)).to(mesh.points.dtype)
@@ -109,9 +110,9 @@ def enclosed_volume(mesh: SimplexMesh) -> Tensor:
     def cone(corners: Tensor) -> Tensor:
         return (area_vector(corners) * corners[:, 0]).sum(1) / corners.shape[2]
 
-    # An apex on the surface keeps the terms small, however far away the origin is.
-    points = mesh.points.double()
-    apex = select_rows(points, mesh.cells[0, :1])[0]
-    return total(per_cell(bare(mesh, points - for_each_row(apex, points)), cone)).to(
-        mesh.points.dtype
-    )
+    # An apex amid the surface keeps the terms small, however far away the origin is.
+    wide = bare(mesh, mesh.points.double())
+    areas, centroids = cell_areas(wide), cell_centroids(wide)
+    apex = safe_divide(total(centroids * by_row(areas, centroids)), total(areas))
+    around = bare(mesh, wide.points - for_each_row(apex, wide.points))
+    return total(per_cell(around, cone)).to(mesh.points.dtype)

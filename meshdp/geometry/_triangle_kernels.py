@@ -32,6 +32,7 @@ from meshdp.core.simplices.dialect import (
     reciprocal,
     scratch,
     touches,
+    unit_scale,
 )
 
 real, vec3 = precision(__name__)
@@ -41,9 +42,9 @@ Vectors: Any = array(vec3)
 
 
 @wp.func
-def put_unit(out: Reals, row: int, vector: wp.vec3d) -> None:
+def put_unit(out: Reals, row: int, vector: wp.vec3d, size: wp.float64) -> None:
     """`out` is flat, since a loop that stores whole vectors doesn't compile to SIMD."""
-    scale = reciprocal(wp.length(vector))
+    scale = unit_scale(vector, size)
     for axis in range(3):
         out[3 * row + axis] = real(vector[axis] * scale)
 
@@ -61,7 +62,7 @@ def triangle_normals(start: int, points: Vectors, cells: Longs2, out: Reals) -> 
     first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
     for j in range(copy_block(first, points, cells, corners)):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
-        put_unit(out, first + j, wp.cross(b - a, c - a))
+        put_unit(out, first + j, wp.cross(b - a, c - a), ZERO)
 
 
 @kernel
@@ -75,18 +76,21 @@ def normal_sums(
     by_area: bool,
     sums: Doubles2,
 ) -> None:
+    """The weighted normals, and their lengths."""
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
-    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((12, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         n = wp.cross(b - a, c - a)
         rise, runs = wp.length(n), corner_dots(a, b, c)
-        n *= wp.where(by_area, HALF, reciprocal(rise))
+        scale = wp.where(by_area, HALF, reciprocal(rise))
+        n *= scale
         for i in range(3):
             weight = wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
-            put_vector(parts, 3 * i, j, n * weight)
+            put_vector(parts, 4 * i, j, n * weight)
+            parts[4 * i + 3, j] = rise * scale * weight
     add_block(count, low, high, kept, parts, sums)
 
 
@@ -104,7 +108,7 @@ def normal_sums_adjoint(
     cells: Longs2,
     by_angle: bool,
     by_area: bool,
-    gradient: DoubleVectors,
+    gradient: Doubles2,
     out: DoubleVectors,
 ) -> None:
     cell = wp.tid()
@@ -126,7 +130,8 @@ def normal_sums_adjoint(
     g = wp.vec3d()
     along = wp.vec3d()  # the gradient with respect to each weight
     for i in range(3):
-        at_corner = gradient[int(cells[cell, i])]
+        row = int(cells[cell, i])
+        at_corner = wp.vec3d(gradient[row, 0], gradient[row, 1], gradient[row, 2])
         g += at_corner * weights[i]
         along[i] = wp.dot(at_corner, n) * wp.where(by_area, HALF * rise, ONE)
     g = wp.where(by_area, g * HALF, (g - n * wp.dot(n, g)) / rise)
@@ -141,17 +146,17 @@ def normal_sums_adjoint(
 
 
 @kernel
-def unit_vectors(start: int, vectors: Doubles, out: Reals) -> None:
+def unit_vectors(start: int, sums: Doubles, out: Reals) -> None:
     i = start + wp.tid()
-    put_unit(out, i, wp.vec3d(vectors[3 * i], vectors[3 * i + 1], vectors[3 * i + 2]))
+    put_unit(out, i, wp.vec3d(sums[4 * i], sums[4 * i + 1], sums[4 * i + 2]), sums[4 * i + 3])
 
 
 @kernel
-def unit_vectors_adjoint(
-    start: int, vectors: DoubleVectors, gradient: Vectors, out: DoubleVectors
-) -> None:
+def unit_vectors_adjoint(start: int, sums: Doubles2, gradient: Vectors, out: Doubles2) -> None:
     i = start + wp.tid()
-    scale = reciprocal(wp.length(vectors[i]))
-    n = vectors[i] * scale
-    g = wp.vec3d(gradient[i])
-    out[i] = (g - n * wp.dot(n, g)) * scale
+    total = wp.vec3d(sums[i, 0], sums[i, 1], sums[i, 2])
+    scale = unit_scale(total, sums[i, 3])
+    n, g = total * scale, wp.vec3d(gradient[i])
+    for axis in range(3):
+        out[i, axis] = (g[axis] - n[axis] * wp.dot(n, g)) * scale
+    out[i, 3] = ZERO

@@ -13,6 +13,7 @@ from meshdp.core.tensor import layout_of, row_ids, unwrap, wrap
 from meshdp.core.topology import cell_leaders
 from meshdp.repair._merge import merge_points
 from meshdp.repair._reports import CleanReport, DuplicateReport, IsolatedReport
+from meshdp.repair._walls import inner_walls
 
 
 def keep_cells(mesh: M, keep: Tensor) -> tuple[M, Tensor]:
@@ -38,6 +39,9 @@ def _redundant_cells(mesh: SimplexMesh, policy: str) -> tuple[Tensor, Tensor, di
     among = Layout.of_local(group, len(opposite))
     backs = opposite[is_leader(leaders(lowest[opposite, None], among), among.start)]
     is_surplus[backs] = policy == "remove"
+    if policy == "remove" and among.total and mesh.codimension == 1 <= mesh.n_manifold_dims:
+        is_paired = Halo(lowest[backs], layout).marked()
+        is_surplus |= inner_walls(mesh, ~(is_surplus | is_collapsed | is_paired), is_paired)
     counts = {
         "n_duplicate_cells": group.sum(len(copies) - len(backs)),
         "n_opposite_pairs": group.sum(len(backs)),
@@ -51,8 +55,9 @@ def remove_duplicate_cells(
     """Keep only the first of the cells that have one set of points. All points stay.
 
     A pair of opposite winding is a two-sided baffle. It is counted apart, and with
-    `opposite_duplicates="keep"` the first cell of each winding stays. A cell is sent only if
-    another rank owns its lowest point.
+    `opposite_duplicates="keep"` the first cell of each winding stays. Otherwise both go where they
+    are the wall between two closed bodies that touch. A cell is sent only if another rank
+    owns its lowest point.
     """
     _check_policy(opposite_duplicates, ranks_of(mesh))
     _, is_surplus, counts = _redundant_cells(mesh, opposite_duplicates)

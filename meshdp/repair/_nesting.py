@@ -9,10 +9,12 @@ from meshdp.core.cells import SimplexMesh, corner_halo, local_points, ranks_of
 from meshdp.core.kernels import launch, load
 from meshdp.core.rows import Halo, Layout, Ragged, circulate, look_up, offsets_of
 from meshdp.core.tensor import unwrap, wrap, wrap_local
+from meshdp.errors import MeshValueError
 from meshdp.spatial import encloses, signed_distance_field
 
 _TOUCHING = 1e-6  # of the outer component's size: a point this near its surface is not outside
 _SMALLER = 1 - 1e-9
+_DEEPEST = 64  # each component is tested against each one whose box holds its own
 
 
 def _boxes(points: Tensor, cells: Tensor, members: Halo) -> Tensor:
@@ -91,6 +93,11 @@ def nesting_depths(mesh: SimplexMesh, members: Halo, volumes: Tensor, is_inward:
     boxes = _boxes(points, cells, members)
     inside, around = _candidates(boxes, volumes, layout)
     pairs = Layout.of_local(group, len(inside))
+    if pairs.total > _DEEPEST * max(layout.total, 2 * _DEEPEST):
+        raise MeshValueError(
+            f"the {layout.total:,} closed components lie within over {_DEEPEST} others each, on "
+            "average, which is too deep to look for cavities: pass nested=False"
+        )
     if not pairs.total:
         return torch.zeros_like(volumes, dtype=torch.int64)
 

@@ -17,7 +17,7 @@ from meshdp.core.cells import (
     ranks_of,
 )
 from meshdp.core.kernels import converted, empty, launch, lazy
-from meshdp.core.rows import take_rows
+from meshdp.core.rows import is_leader, leaders, positions, take_rows
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.spatial._tree import (
     Structure,
@@ -79,9 +79,13 @@ def _kept_slot(mesh: SimplexMesh) -> list[_Kept]:
 
 
 class CellTree:
-    """A fitted tree over this rank's cells, and the `tops` of all ranks' trees."""
+    """A fitted tree over this rank's cells, and the `tops` of all ranks' trees.
 
-    def __init__(self, mesh: SimplexMesh) -> None:
+    Cells that coincide would tie in every search. With `distinct`, a pile of them leaves only its
+    first, and `is_thinned` says whether that happened on any rank.
+    """
+
+    def __init__(self, mesh: SimplexMesh, distinct: bool = True) -> None:
         index, self.group = corner_halo(mesh).index, ranks_of(mesh)
         self.points = tree_points(local_points(mesh))
         with self.group.agreed():
@@ -93,6 +97,12 @@ class CellTree:
         if not slot or _looseness(self.tree) > _MOST_DECAY * slot[0].looseness:
             slot[:] = [self._build(converted(index, torch.int32), cell_layout(mesh).start)]
         self.structure, self.cells, self.ids, _ = slot[0]
+        self.is_thinned = distinct and self.group.any(self.structure.has_pile)
+        if self.is_thinned:
+            lowest = leaders(self.points[index].flatten(1), layout := cell_layout(mesh))
+            rows = positions(is_leader(lowest, layout.start))
+            self.structure, self.cells, order, _ = self._build(index[rows].int(), 0)
+            self.ids = rows[order] + layout.start
         self.tops = share_tops(self.tree, self.group)
         boxes = torch.stack([top.boxes[0] for top in self.tops])
         ends = torch.stack([boxes[:, 0].amin(0), boxes[:, 1].amax(0)])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh
+from meshdp.core.cells import SimplexMesh, cached_topology, ranks_of
 from meshdp.core.rows import positions, summed_answers
 from meshdp.core.simplices import dot, length, normal
+from meshdp.core.topology import facets_of
 from meshdp.errors import MeshValueError
 from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._hits import (
@@ -25,7 +26,7 @@ from meshdp.spatial._hits import (
 )
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._tree import Tree, kernels, least_gaps, walk
-from meshdp.spatial._winding import is_enclosed
+from meshdp.spatial._winding import is_enclosed, winding_tree
 
 _CONTAINMENT_ULPS = 4
 _ON_SURFACE = 128 * EPSILON  # of the largest coordinate: nearer than this, directions are noise
@@ -153,6 +154,14 @@ def _is_behind(bvh: CellTree, points: Tensor, hits: Tensor) -> Tensor:
     return side < -1e-12 * hits[:, DISTANCE]  # beside an open rim, rounding mustn't decide
 
 
+@cached_topology
+def _has_several_bodies(mesh: SimplexMesh) -> bool:
+    facets, group = facets_of(mesh), ranks_of(mesh)
+    if group.any(facets.n_unpaired > 0 and len(facets.with_count(1, 1)) > 0):
+        return False
+    return group.any(facets.cell_roots().any())
+
+
 def signed_distance_field(
     mesh: SimplexMesh,
     query_points: Tensor,
@@ -171,7 +180,8 @@ def signed_distance_field(
         Search no further than this. A query beyond it gets cell -1 and NaN.
     use_sign_winding_number : bool
         By default the sign comes from the angle-weighted pseudonormal at the closest point, which
-        is right for any closed, consistently oriented surface, welded or not. If True, a query is
+        is right for any closed, consistently oriented surface that doesn't cross itself, welded or
+        not. Of several closed, welded bodies that overlap, it gives the union. If True, a query is
         inside where its winding number exceeds 0.5, which also suits holes and overlaps. That
         number is refined until it is clear of 0.5.
 
@@ -195,9 +205,11 @@ def signed_distance_field(
     points = queries.local.detach().double()
     is_off = hits[:, DISTANCE] > 0
     if use_sign_winding_number:
-        is_inside = is_enclosed(bvh, points, is_off)
+        is_inside = is_enclosed(winding_tree(mesh), points, is_off)
     else:
         is_inside = _is_behind(bvh, points, hits) & is_off
+        if _has_several_bodies(mesh):  # the nearest face may be buried in another body
+            is_inside |= is_enclosed(winding_tree(mesh), points, is_off & ~is_inside)
     hits[:, DISTANCE] *= 1 - 2 * is_inside.double()
     formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh.scale, is_signed=True)
     return SignedDistances(*results(mesh, queries, hits, formula, queries.local)[:3])

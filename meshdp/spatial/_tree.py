@@ -30,6 +30,7 @@ class Structure(NamedTuple):
     links: Tensor  # (n_nodes, 2) int32
     levels: tuple[int, ...]  # where each level starts, and the last one ends
     order: Tensor  # the items in leaf order
+    has_pile: bool = False  # whether very many items are in one place
 
 
 class Tree(NamedTuple):
@@ -79,10 +80,10 @@ def walk(kernel: Any, rows: Tensor, *args: Any) -> None:
     launch(kernel, len(rows), order, rows, *args, grain=128, chunks_per_thread=8)
 
 
-def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> None:
+def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> bool:
     """Give runs of equal keys new ones, in their own bounding boxes, and sort each run again.
 
-    So resolution follows density, however graded the items are.
+    So resolution follows density, however graded the items are. Returns whether any run is a pile.
     """
     first, count = runs.long().unbind(1)
     run = torch.repeat_interleave(count)
@@ -96,6 +97,7 @@ def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> 
     fresh = torch.where(is_one_point[run], position.int(), fresh)
     inner = (run << 31).add_(fresh).argsort(stable=True)
     keys[at], order[at] = fresh[inner], items[inner]
+    return bool(is_one_point.any())
 
 
 def build_structure(centres: Tensor, leaf_size: int) -> Structure:
@@ -104,13 +106,13 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
     keys, order = _morton_sort(centres)
     runs = keys.new_tensor([[0, len(centres)]])
     links: list[Tensor] = []
-    levels = [0]
+    levels, has_pile = [0], False
     while len(runs):
         cuts = runs.new_empty(len(runs))
         cut = (len(runs), keys, runs, leaf_size, len(links) >= _HALVE_FROM, cuts)
         launch(build.find_cuts, *cut)
         if int(cuts.min()) < 0:
-            _refine_keys(centres, keys, order, runs[cuts < 0])
+            has_pile |= _refine_keys(centres, keys, order, runs[cuts < 0])
             launch(build.find_cuts, *cut)
             cuts = torch.where(cuts < 0, runs[:, 1] // 2, cuts)  # too close to tell apart
         ends = (cuts > 0).cumsum(0, dtype=torch.int32)
@@ -120,7 +122,7 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
             launch(build.split_runs, len(runs), runs, cuts, ends, levels[-1], children)
         links.append(runs)
         runs = children
-    return Structure(torch.cat(links), tuple(levels), order)
+    return Structure(torch.cat(links), tuple(levels), order, has_pile)
 
 
 def upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:

@@ -3,16 +3,25 @@
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh
+from meshdp.core.cells import SimplexMesh, bare, cached_geometry
 from meshdp.core.rows import positions, summed_answers
 from meshdp.errors import MeshTypeError
 from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
+from meshdp.spatial._needles import cut_needles, is_crowded
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._rim import with_gradient
 from meshdp.spatial._tree import Tree, kernels, walk
 
 _SIGN_TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-5, 0.0)
 _THRESHOLD = 0.5 + 1e-9  # in the plane of a hole it is 0.5, and rounding mustn't decide
+
+
+@cached_geometry
+def winding_tree(mesh: SimplexMesh) -> CellTree:
+    tree, shape = cell_tree(mesh), bare(mesh, mesh.points.detach())
+    if is_crowded(shape):
+        return CellTree(cut_needles(shape), distinct=False)
+    return CellTree(shape, distinct=False) if tree.is_thinned else tree
 
 
 def _allowed_term(tolerance: float) -> float:
@@ -91,7 +100,7 @@ def winding_number(mesh: SimplexMesh, query_points: Tensor, *, tolerance: float 
     tolerance = checked_length(tolerance, "tolerance")
     rows = query_rows(0.0, queries.local)
     if mesh.n_cells:
-        winding = _winding(cell_tree(mesh), rows, tolerance)
+        winding = _winding(winding_tree(mesh), rows, tolerance)
         winding = with_gradient(winding, mesh, queries.local, queries.layout.group)
     else:
         winding = rows.sum(1) * 0 + 0.0  # NaN where the query isn't finite
@@ -100,4 +109,4 @@ def winding_number(mesh: SimplexMesh, query_points: Tensor, *, tolerance: float 
 
 def encloses(mesh: SimplexMesh, points: Tensor) -> Tensor:
     """`is_enclosed`, for each rank's own points."""
-    return is_enclosed(cell_tree(mesh), points, torch.ones_like(points[:, 0], dtype=torch.bool))
+    return is_enclosed(winding_tree(mesh), points, torch.ones_like(points[:, 0], dtype=torch.bool))

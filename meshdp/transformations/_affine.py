@@ -23,26 +23,33 @@ from meshdp.core.tensor import for_each_row
 from meshdp.errors import MeshValueError
 
 
-def _warn_of_unturned(mesh: SimplexMesh, turning: Sequence[Turning]) -> None:
+def _warn_of_unturned(mesh: SimplexMesh, matrix: Tensor, turning: Sequence[Turning]) -> None:
     if torch.compiler.is_compiling():
         return
+    if not (matrix.triu(1).any() or matrix.tril(-1).any() or (matrix.diagonal() < 0).any()):
+        return  # a change of units
     for name, which in zip(GROUPS[:2], turning):
         keys = [
             key_name(path)
             for path, x in leaves(getattr(mesh, name))
-            if which is None and x.ndim <= 3 and is_directed(x, 1, mesh.n_spatial_dims)
+            if which is None and x.ndim <= 3 and is_directed(x, 1, matrix.shape)
         ]
         if keys:
             warnings.warn(
                 f"{name} {', '.join(keys)} may be vectors or tensors, but did not turn with the "
                 f"mesh. Pass transform_{name}=True, False or a list of keys.",
-                stacklevel=3,
+                stacklevel=4,
             )
+
+
+def _reversed(cells: Tensor) -> Tensor:
+    return torch.cat([cells[:, :-2], cells[:, -2:].flip(1)], 1)
 
 
 def _mapped(
     mesh: M, matrix: Tensor, center: Any, turning: Sequence[Turning], may_mirror: bool = True
 ) -> M:
+    _warn_of_unturned(mesh, matrix, turning)
     points, cells = mesh.points.double(), mesh.cells
     if center is None:
         points = times_matrix(points, matrix)
@@ -50,8 +57,12 @@ def _mapped(
         center = for_each_row(as_parameter(mesh, center, "center", (mesh.n_spatial_dims,)), points)
         points = times_matrix(points - center, matrix) + center
     d, is_square = mesh.n_manifold_dims, len(matrix) == matrix.shape[1]
-    if may_mirror and d and is_square and torch.linalg.slogdet(matrix).sign < 0:
-        cells = torch.cat([cells[:, : d - 1], cells[:, d - 1 :].flip(1)], 1)
+    if may_mirror and d and is_square:
+        is_mirror = torch.linalg.slogdet(matrix.detach()).sign < 0
+        if torch.compiler.is_compiling():
+            cells = torch.where(is_mirror, _reversed(cells), cells)
+        elif is_mirror:
+            cells = _reversed(cells)
     data = turned_fields(mesh, matrix, turning)
     return mesh.replace(points=points.to(mesh.points.dtype), cells=cells, **data)
 
@@ -89,10 +100,11 @@ def transform(
     matrix : (D', D)
         A mirror (negative determinant) also swaps each cell's last two vertices, so that normals
         stay outward.
-    transform_point_data, transform_cell_data, transform_global_data : bool or list of keys
+    transform_point_data, transform_cell_data, transform_global_data : bool, keys, or dict of bools
         The fields that map as vectors (A v) and tensors (A T A^T). True takes every float field
-        whose trailing dimensions are all D. If the first two are not given and the matrix is not
-        diagonal, such fields stay as they are, with a warning.
+        whose trailing dimensions are all D, and in 3D the tensors that files store flat: 9
+        components, or 6 in the order xx, yy, zz, xy, yz, xz. If the first two are not given and the
+        matrix turns or mirrors, such fields stay as they are, with a warning.
     """
     matrix = as_parameter(mesh, matrix, "matrix")
     if matrix.ndim != 2 or matrix.shape[1] != mesh.n_spatial_dims:
@@ -100,8 +112,6 @@ def transform(
             f"matrix must have shape (D', {mesh.n_spatial_dims}), got {tuple(matrix.shape)}"
         )
     turning = transform_point_data, transform_cell_data, transform_global_data
-    if matrix.triu(1).any() or matrix.tril(-1).any():
-        _warn_of_unturned(mesh, turning)
     return _mapped(mesh, matrix, None, turning)
 
 
@@ -140,7 +150,6 @@ def rotate(
     """
     turning = transform_point_data, transform_cell_data, transform_global_data
     matrix = rotation_matrix(mesh, angle, axis)
-    _warn_of_unturned(mesh, turning)
     return _mapped(mesh, matrix, center, turning, may_mirror=False)
 
 
@@ -157,7 +166,8 @@ def scale(
 
     For mirrors and fields see `transform`.
     """
-    is_positive = isinstance(factor, (int, float)) and factor > 0
+    factors = factor if isinstance(factor, (list, tuple)) else [factor]
+    is_positive = all(isinstance(x, (int, float)) and x > 0 for x in factors)
     factor = as_parameter(mesh, factor, "factor", (), (mesh.n_spatial_dims,))
     turning = transform_point_data, transform_cell_data, transform_global_data
     matrix = torch.diag(factor.expand(mesh.n_spatial_dims))

@@ -9,10 +9,10 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import M, SimplexMesh
+from meshdp.core.cells import M, MeshBase, SimplexMesh
 from meshdp.core.fields import ID_KEYS, key_name, leaves, map_items
 from meshdp.core.tensor import check_ids
-from meshdp.errors import MeshKeyError, MeshValueError
+from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
 
 UNNAMED_PATCH = "unnamed"
 
@@ -81,6 +81,11 @@ def merge(meshes: Iterable[M], *, global_data_strategy: str = "stack") -> M:
     meshes = list(meshes)
     if not meshes:
         raise MeshValueError("merge needs at least one mesh")
+    for i, mesh in enumerate(meshes):
+        if not isinstance(mesh, MeshBase):
+            raise MeshTypeError(
+                f"merge takes meshes of one kind, but item {i} is a {type(mesh).__name__}"
+            )
     require_choice(global_data_strategy, "global_data_strategy", ("stack", "first"))
     starts = accumulate((mesh.n_points for mesh in meshes), initial=0)
     point_data = _with_ids([m.point_data for m in meshes], [m.points for m in meshes])

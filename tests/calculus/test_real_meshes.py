@@ -28,7 +28,7 @@ def test_aircraft(mode):
 def test_linear_field_in_an_aerofoils_boundary_layer(mode):
     mesh = meshdp.read(real_mesh("su2_rae2822_hybrid2d.su2"), mode.dm)
     for shape in (mesh, mesh.to(torch.float32)):
-        for field in (shape.points, shape.cell_centroids):
+        for field in (shape.points, shape.to(torch.float64).cell_centroids):
             mode.check(shape.gradient(field), torch.eye(2).expand(len(field), 2, 2))
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives
-from meshdp.core.cells import simplex
+from meshdp.core.simplices import formulas as simplex
 from tests.harness.shapes import (
     TETRAHEDRON_AREA,
     mesh_of,

@@ -1,6 +1,7 @@
 """What all kinds of mesh have in common: rows, data groups, checks and the cache."""
 
 from meshdp.core.cells.base import (
+    MeshBase,
     cached_geometry,
     cached_topology,
     cell_layout,
@@ -9,6 +10,7 @@ from meshdp.core.cells.base import (
     local_points,
     point_layout,
     ranks_of,
+    safe_cells,
     signature_of,
 )
 from meshdp.core.cells.cache import HandedOut

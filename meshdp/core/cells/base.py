@@ -16,6 +16,7 @@ from meshdp.core.cells.cache import Cache
 from meshdp.core.cells.checks import checked_data, checked_patch_names, checked_points, signature
 from meshdp.core.comm import Group, picklable
 from meshdp.core.fields import key_name, leaves, map_fields
+from meshdp.core.kernels import converted, is_exposed
 from meshdp.core.rows import Halo, Layout, check_range, index_range
 from meshdp.core.tensor import common_group, index_halo, is_sharded, layout_of, on_one_group, unwrap
 from meshdp.errors import MeshTypeError
@@ -83,7 +84,9 @@ class MeshBase(ABC):
         if source and source._cells is self._cells and point_layout(source) == point_layout(self):
             self._topology_cache = source._topology_cache
             self._geometry_cache = source._geometry_cache if source._points is points else None
-        self._geometry_cache = self._geometry_cache or Cache(self._points, self._cells)
+        self._geometry_cache = self._geometry_cache or Cache(
+            self._points, self._cells, watched=self._points
+        )
         check_cells(self)
 
     @property
@@ -284,7 +287,9 @@ def cached_geometry(build: F) -> F:
     def cached(mesh: MeshBase, *options: Hashable) -> Any:
         if torch.compiler.is_compiling():
             return build(mesh, *options)
-        mesh._geometry_cache = mesh._geometry_cache or Cache(mesh._points, mesh._cells)
+        mesh._geometry_cache = mesh._geometry_cache or Cache(
+            mesh._points, mesh._cells, watched=mesh._points
+        )
         return mesh._geometry_cache.get((build, *options), lambda: build(mesh, *options))
 
     return cast(F, cached)
@@ -298,12 +303,24 @@ def check_cells(mesh: MeshBase) -> None:
 
 
 @cached_topology
+def safe_cells(mesh: MeshBase) -> Tensor:
+    """This rank's cells for a kernel, which trusts their range. NumPy can't write to these."""
+    cells, group = unwrap(mesh._cells), ranks_of(mesh)
+    check_cells(mesh)
+    if group.any(is_exposed(cells)):
+        cells = converted(cells, cells.dtype)
+        check_range(
+            index_range(cells, group), mesh.n_points, negative=False, what="cells: point id"
+        )
+    return cells
+
+
+@cached_topology
 def corner_halo(mesh: MeshBase) -> Halo:
     """The points of this rank's cells: its `take` gives a row for each corner of each cell."""
-    if mesh.is_sharded:
+    if mesh.is_sharded and not ranks_of(mesh).any(is_exposed(unwrap(mesh._cells))):
         return index_halo(mesh._cells, point_layout(mesh), ranks_of(mesh))
-    check_cells(mesh)
-    return Halo(mesh._cells, point_layout(mesh))
+    return Halo(safe_cells(mesh), point_layout(mesh))
 
 
 def local_points(mesh: MeshBase) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from meshdp.core.tensor import stamp
+from meshdp.core.kernels import digest, is_exposed
+from meshdp.core.tensor import is_sharded, layout_of, stamp, unwrap
 
 T = TypeVar("T")
 
@@ -26,24 +27,39 @@ def _stamps(value: Any) -> list:
 class Cache:
     """Meshes that share the source tensors share one cache. It holds no autograd graph.
 
-    Every rank makes the same calls, so a look-up hits on all ranks or on none.
+    Every rank makes the same calls, so a look-up hits on all ranks or on none. Optimisers write to
+    points in ways that torch doesn't count, so the ranks also compare a digest of `watched`.
     """
 
-    def __init__(self, *sources: Tensor) -> None:
-        self.sources = sources
+    def __init__(self, *sources: Tensor, watched: Tensor | None = None) -> None:
+        self.sources, self.watched = sources, watched
         self.state: list = []
         self.entries: dict[Hashable, tuple[Any, list]] = {}
+        self._digest: list[int] | None = None
+        self._n_building = 0
+
+    def _has_changed(self) -> bool:
+        if self.watched is None or self._n_building:
+            return False
+        before, self._digest = self._digest, digest(unwrap(self.watched))
+        return before is not None and layout_of(self.watched).group.any(before != self._digest)
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
-        state = [stamp(x) for x in self.sources]
+        state: list = [stamp(x) for x in self.sources]
         if None in state or any(x.requires_grad for x in self.sources):
             self.entries = {}
             return build()
-        if state != self.state:
+        if self.watched is None:  # cells that NumPy has just been given must be copied for kernels
+            state += [not is_sharded(x) and is_exposed(x) for x in self.sources]
+        if self._has_changed() or state != self.state:
             self.state, self.entries = state, {}
         entry = self.entries.get(key)
         if entry is None or entry[1] != _stamps(entry[0]):
-            with torch.inference_mode(False), torch.no_grad():
-                value = build()
+            self._n_building += 1
+            try:
+                with torch.inference_mode(False), torch.no_grad():
+                    value = build()
+            finally:
+                self._n_building -= 1
             entry = self.entries[key] = value, _stamps(value)
         return entry[0]

@@ -38,7 +38,11 @@ def checked_points(value: Any) -> Tensor:
 def checked_cells(cells: Any, points: Tensor) -> Tensor:
     if cells is None:
         return torch.empty((0, 1), dtype=torch.int64, device=points.device)
-    cells = as_tensor(cells, "cells")
+    cells = (
+        as_tensor(cells, "cells").clone()
+        if isinstance(cells, np.ndarray)
+        else as_tensor(cells, "cells")
+    )
     if cells.ndim != 2 or not 1 <= cells.shape[1] <= points.shape[1] + 1:
         raise MeshValueError(
             f"cells must have shape (M, d + 1) with d <= {points.shape[1]}, the points' dimension; "

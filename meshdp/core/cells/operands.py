@@ -7,6 +7,7 @@ from torch import Tensor
 
 from meshdp.core.arguments import require_choice
 from meshdp.core.cells.simplex_mesh import SimplexMesh
+from meshdp.core.comm import require_same_values
 from meshdp.core.fields import Field, find, key_name, mean_dtype, missing_key
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import (
@@ -99,6 +100,8 @@ def selected_ids(indices: Any, rows: Tensor, what: str) -> Tensor:
     layout = layout_of(rows)
     if indices is None or indices is Ellipsis:
         return row_ids(rows)
+    if not is_sharded(indices) and not torch.compiler.is_compiling():
+        require_same_values(layout.group, f"the selected {what}s", [indices])
     if isinstance(indices, slice):
         kept = range(len(rows))[indices]
         if kept.step > 0:

@@ -8,8 +8,10 @@ from meshdp.core.comm.group import (
     Group,
     as_bytes,
     group_of,
+    is_debugging,
     on_device,
     portable,
+    require_same_values,
 )
 from meshdp.core.comm.transport import (
     Pattern,

@@ -5,18 +5,26 @@ from __future__ import annotations
 import os
 import pickle
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core.comm.counters import record
-from meshdp.errors import MeshTypeError, MeshValueError, RankError
+from meshdp.errors import (
+    MeshTypeError,
+    MeshValueError,
+    RankError,
+    RankMemoryError,
+    is_out_of_memory,
+)
 
 T = TypeVar("T")
 
@@ -52,12 +60,18 @@ class Group:
         self.device_mesh = device_mesh
         self.process_group: Any = None
         self.rank, self.size, self.name = 0, 1, ""
-        self.device = torch.device("cpu")
+        self.device = self.wire = torch.device(
+            "cpu"
+        )  # where rows live, and where they are sent from
         if device_mesh is not None:
             self.process_group = ranks = device_mesh.get_group()
             self.rank, self.size, self.name = ranks.rank(), ranks.size(), ranks.group_name
             if device_mesh.device_type == "cuda":
                 self.device = torch.device("cuda", torch.cuda.current_device())
+                self.name += ":cuda"  # the same ranks may hold rows on the CPU too
+            backend = dist.get_backend_config(ranks)
+            if "nccl" in backend and (self.device.type == "cuda" or "gloo" not in backend):
+                self.wire = torch.device("cuda", torch.cuda.current_device())
         _groups[self.name] = self
 
     @staticmethod
@@ -74,7 +88,7 @@ class Group:
     def collective(self, kind: str) -> Iterator[None]:
         """Bracket a backend call: check in debug mode, and explain a failure."""
         with self.explaining(kind):
-            if os.environ.get(DEBUG_VARIABLE, "0") not in ("", "0"):
+            if is_debugging():
                 self._check_in_step(kind)
             yield
 
@@ -84,7 +98,11 @@ class Group:
             yield
         except RankError:
             raise
-        except RuntimeError as error:
+        except (RuntimeError, MemoryError) as error:
+            if is_out_of_memory(error):
+                raise RankMemoryError(
+                    f"rank {self.rank} ran out of memory during {kind}. {error}"
+                ) from error
             raise RankError(
                 f"rank {self.rank} lost contact with another rank during {kind}: one has "
                 f"stopped or is out of step ({DEBUG_VARIABLE}=1 finds the latter). {error}"
@@ -100,7 +118,7 @@ class Group:
         what = f"{kind} in {'/'.join(callers[-4:])}" if callers else kind
         where = f"{Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else "?"
         tag = f"{what}\n{where}".encode()[:_TAG_BYTES].ljust(_TAG_BYTES)
-        mine = torch.frombuffer(bytearray(tag), dtype=torch.uint8).to(self.device)
+        mine = torch.frombuffer(bytearray(tag), dtype=torch.uint8).to(self.wire)
         tags = [
             bytes(row.tolist()).decode(errors="replace").strip().partition("\n")
             for row in self._all_gather_bytes(mine)
@@ -118,7 +136,7 @@ class Group:
         """Stack a small tensor, of one shape on all ranks, as `(size, *x.shape)`."""
         if self.size == 1 or x.numel() == 0:
             return x.detach().expand(self.size, *x.shape).clone()
-        mine = as_bytes(x).to(self.device)
+        mine = as_bytes(x).to(self.wire)
         with self.collective(f"all_gather({len(mine)} bytes)"):
             out = self._all_gather_bytes(mine)
         record(len(mine) * (self.size - 1), self.size - 1)
@@ -171,7 +189,7 @@ class Group:
         return result.to(x.dtype)
 
     def _backend_reduce(self, x: Tensor, op: str) -> Tensor:
-        out = x.to(self.device, copy=True, memory_format=torch.contiguous_format)
+        out = x.to(self.wire, copy=True, memory_format=torch.contiguous_format)
         with self.collective(f"all_reduce({op}, {out.nbytes} bytes)"):
             dist.all_reduce(out, _REDUCE_OPS[op], group=self.process_group)
         record(2 * out.nbytes * (self.size - 1) // self.size, 2 * (self.size - 1))
@@ -265,7 +283,7 @@ def group_of(device_mesh: DeviceMesh | None) -> Group:
             "pass one of them, as in device_mesh['name']"
         )
     process_group = device_mesh.get_group()
-    known = _groups.get(process_group.group_name)
+    known = _groups.get(process_group.group_name + ":cuda" * (device_mesh.device_type == "cuda"))
     if known is not None and known.process_group is process_group:
         return known
     return Group(device_mesh)
@@ -274,3 +292,27 @@ def group_of(device_mesh: DeviceMesh | None) -> Group:
 def on_device(x: Any, group: Group) -> Any:
     """A tensor or mesh on the ranks' GPU, if they have one."""
     return x if group.device.type == "cpu" else x.to(group.device)
+
+
+def is_debugging() -> bool:
+    return os.environ.get(DEBUG_VARIABLE, "0") not in ("", "0")
+
+
+def require_same_values(group: Group, what: str, values: Sequence[Any]) -> None:
+    """Raise on every rank unless all pass equal plain tensors, arrays or small values."""
+    if group.size == 1:
+        return
+    digest = 0
+    for x in values:
+        x = torch.tensor(x.tolist()) if isinstance(x, np.ndarray) else x
+        text = repr((x.dtype, x.shape) if isinstance(x, Tensor) else x)
+        digest = zlib.crc32(text.encode(), digest)
+        if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_meta:
+            digest = zlib.crc32(as_bytes(x.detach().clone()).cpu().numpy(), digest)
+    first, *others = group.all_gather_ints([digest])
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise MeshValueError(
+                f"ranks 0 and {rank} disagree on {what}. What is not sharded must be the same on "
+                "every rank: give all ranks one torch.manual_seed, or shard it"
+            )

@@ -67,8 +67,8 @@ def start_exchange(group: Group, rows: Tensor, pattern: Pattern) -> Pending:
     width = math.prod(rows.shape[1:]) * rows.element_size()
     if not pattern.shifts:
         return Pending(group, rows.detach(), rows.device, [])
-    out = rows.new_empty((sum(pattern.receive), *rows.shape[1:]), device=group.device)
-    source, target = as_bytes(rows).to(group.device), as_bytes(out)
+    out = rows.new_empty((sum(pattern.receive), *rows.shape[1:]), device=group.wire)
+    source, target = as_bytes(rows).to(group.wire), as_bytes(out)
     send, receive = [n * width for n in pattern.send], [n * width for n in pattern.receive]
     with group.collective(f"exchange(rows of {width} bytes, shifts {pattern.shifts})"):
         if group.transport == "all_to_all":

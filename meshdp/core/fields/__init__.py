@@ -29,5 +29,6 @@ from meshdp.core.fields.segments import (
     segment_totals,
     to_columns,
     to_rows,
+    weighted,
 )
 from meshdp.core.fields.transfer import Transfer

@@ -27,8 +27,17 @@ def as_path(key: Key) -> KeyPath:
 
 
 def as_paths(keys: Key | Iterable[Key]) -> list[KeyPath]:
-    """A string is one key. Any other iterable, a tuple too, is several."""
-    return [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+    """A string is one key. Any other iterable, a tuple too, is several.
+
+    A mapping, which may be nested, gives the keys whose value is not False.
+    """
+    if not isinstance(keys, Mapping):
+        return [as_path(key) for key in ([keys] if isinstance(keys, str) else keys)]
+    paths = []
+    for key, x in keys.items():
+        below = as_paths(x) if isinstance(x, Mapping) else [()] * (x is not False)
+        paths += [(*as_path(key), *rest) for rest in below]
+    return paths
 
 
 def short_key(key: Key) -> Key:

@@ -62,7 +62,7 @@ def aggregated(
             segment_sums(to_columns(src, torch.int64), [index], like), trailing, torch.int64
         )
     wide = wide_dtype(src.dtype)
-    terms = src if weights is None else src.to(wide) * by_row(weights.double(), src)
+    terms = src if weights is None else weighted(src, weights)
     result = to_rows(segment_sums(to_columns(terms, wide), [index], like), trailing, wide)
     if how == "mean":
         sizes = segment_totals([index], like, weights)[0]
@@ -74,3 +74,10 @@ def corner_means(values: Tensor, cells: Tensor) -> Tensor:
     """The mean of a point field over each cell."""
     at_corners = select_rows(values, cells)
     return at_corners.to(wide_dtype(values.dtype)).mean(1).to(mean_dtype(values.dtype))
+
+
+def weighted(values: Tensor, weights: Tensor) -> Tensor:
+    """Each row times its weight, in float64. What has no weight gives 0, though it be NaN."""
+    values = values.to(wide_dtype(values.dtype))
+    weights = by_row(weights.double(), values)
+    return values.masked_fill((weights == 0) & ~values.isfinite(), 0) * weights

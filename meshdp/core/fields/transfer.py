@@ -11,8 +11,8 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.fields.nested import ID_KEYS, KeyPath, map_items, mean_dtype
-from meshdp.core.fields.segments import aggregated
-from meshdp.core.kernels import Map, is_float, linear_map, wide_dtype
+from meshdp.core.fields.segments import aggregated, weighted
+from meshdp.core.kernels import Map, is_float, linear_map
 from meshdp.core.rows import Layout, Subset, by_row, first_column
 from meshdp.core.tensor import select_rows, unwrap, wrap
 
@@ -85,8 +85,7 @@ class Transfer:
             return parents.masked_fill(is_lighter, torch.iinfo(torch.int64).max).amin(1)
 
         def blend(x: Tensor) -> Tensor:
-            rows = select_rows(x, parents).to(wide_dtype(x.dtype))
-            return (rows * by_row(weights.double(), rows)).sum(1).to(mean_dtype(x.dtype))
+            return weighted(select_rows(x, parents), weights).sum(1).to(mean_dtype(x.dtype))
 
         return Transfer(lambda x: select_rows(x, heaviest()), blend)
 

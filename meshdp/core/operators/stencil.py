@@ -10,6 +10,8 @@ from meshdp.core.kernels import converted, lazy
 from meshdp.core.rows import Halo, Layout, Ragged, Route, narrowed, require_room, take_rows
 from meshdp.core.topology import cells_across, faces_of, points_beside, star_of
 
+_HUB = 256  # a face with more cells than this
+
 
 class Stencil:
     """This rank's rows of a sparse pattern. An *entry* is one column of one row.
@@ -81,7 +83,6 @@ def point_stencil(mesh: SimplexMesh) -> Stencil:
 
 @cached_topology
 def cell_stencil(mesh: SimplexMesh, n_vertices: int) -> Stencil:
-    """Cells that share a face with so many vertices."""
-    return Stencil.of(
-        cells_across(faces_of(mesh, n_vertices)), cell_layout(mesh), cell_layout(mesh)
-    )
+    """Cells that share a face with so many vertices, but for hubs."""
+    columns = cells_across(faces_of(mesh, n_vertices), _HUB)
+    return Stencil.of(columns, cell_layout(mesh), cell_layout(mesh))

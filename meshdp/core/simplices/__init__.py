@@ -24,5 +24,6 @@ from meshdp.core.simplices.formulas import (
     shape_gradients,
     signed_measure,
     unit,
+    unit_unless_cancelled,
     wedge,
 )

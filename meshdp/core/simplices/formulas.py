@@ -11,6 +11,8 @@ from torch import Tensor
 
 # A cell is flat if one of its heights is within this share of its largest coordinate.
 ROUNDING = 4 * torch.finfo(torch.float64).eps
+# A sum of normals is rounding if it keeps no more than this share of their weight, as on a baffle.
+CANCELLED = 1e-9
 
 
 def safe_sqrt(x: Tensor) -> Tensor:
@@ -233,3 +235,8 @@ def permutation_signs(columns: list[Tensor]) -> Tensor:
     for a, b in combinations(columns, 2):
         signs *= (a < b).view(torch.int8) - (a > b).view(torch.int8)
     return signs
+
+
+def unit_unless_cancelled(sums: Tensor, sizes: Tensor) -> Tensor:
+    """Sums `(n, D)` as unit vectors, or zero where terms whose lengths add up to `sizes` cancel."""
+    return unit(sums.masked_fill((length(sums) <= CANCELLED * sizes).unsqueeze(1), 0))

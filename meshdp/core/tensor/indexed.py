@@ -108,7 +108,7 @@ class _Indexer:
         if isinstance(self.index, ShardTensor):
             return ShardTensor(_take(rows, *self._arguments()), *placement_of(self.index))
         ids = self._plain_ids()
-        taken = rows.index_select(0, ids.reshape(-1)).view(*ids.shape, *rows.shape[1:])
+        taken = rows.index_select(0, ids.reshape(-1)).view((*ids.shape, *rows.shape[1:]))
         return ShardTensor(taken, self.layout, self.dim + ids.ndim - 1)
 
     def put(self, source: Tensor, reduce: str = "sum", onto: Tensor | None = None) -> Tensor:
@@ -154,7 +154,7 @@ def take(x: Tensor, index: Tensor, negative: bool = False) -> Any:
     group, (layout, dim) = common_group(x, index), placement_of(x)
     if dim == 0 and not is_sharded(index):
         rows = take(x, _spread(index.reshape(-1), group), negative)
-        return place(rows, PLAIN).reshape(*index.shape, *x.shape[1:]).clone()
+        return place(rows, PLAIN).reshape((*index.shape, *x.shape[1:])).clone()
     indexer = _Indexer(index, len(x), (layout, dim), negative)
     return linear_map(x, indexer.take, indexer.put)
 

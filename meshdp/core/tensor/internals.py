@@ -125,3 +125,7 @@ def past_the_check(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
         function.__code__, function.__globals__ | checks, None, function.__defaults__
     )
     return body(*args, **kwargs)
+
+
+def are_aliases(a: Tensor, b: Tensor) -> bool:
+    return torch._C._is_alias_of(a, b)

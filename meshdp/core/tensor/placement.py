@@ -46,7 +46,8 @@ def stamp(x: Tensor) -> tuple[int, ...] | None:
     parts = [x, x._local] if isinstance(x, ShardTensor) else [x]
     with internals.no_torch_function():
         versions = [version(part) for part in parts]
-    return None if None in versions else (*versions, id(parts[-1]))  # type: ignore[arg-type]
+        memory = id(x._local) if isinstance(x, ShardTensor) else x.data_ptr()
+    return None if None in versions else (*versions, memory)  # type: ignore[arg-type]
 
 
 @torch.compiler.allow_in_graph

@@ -51,9 +51,11 @@ def cached_plan(
     `group` is that of the ids. The target may be dense, which means replicated.
     """
     with torch.inference_mode(False), torch.no_grad():
-        if token is None:
+        if token is None or token.__dict__.get("is_temporary"):
             return _plan(ids, target, group)
         root = token.__dict__.get("root")
+        if root is not None and root.is_inference() and group.any("has_alias" in token.__dict__):
+            return _plan(ids, target, group)  # nothing would tell of a write through the alias
         stamp = int(token), None if root is None else version(root)
         if token.__dict__.get("stamp") != stamp:
             token.__dict__.update(stamp=stamp, plans={})

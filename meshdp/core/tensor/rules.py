@@ -9,13 +9,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from meshdp.core.comm import is_debugging, require_same_values
+from meshdp.core.kernels import is_float
 from meshdp.core.tensor import internals
 from meshdp.core.tensor.placement import place_like
-from meshdp.core.tensor.subclass import ShardTensor, anchor
-from meshdp.errors import UnsupportedOpError
+from meshdp.core.tensor.replicas import REENTRANT, as_view, is_in_place
+from meshdp.core.tensor.subclass import ShardTensor, anchor, check_current, is_sharded
+from meshdp.errors import MeshTypeError, UnsupportedOpError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,13 +28,13 @@ DISPATCH_RULES: dict[Any, Callable[..., Any]] = {}
 FUNCTION_RULES: dict[Any, Callable[..., Any]] = {}
 _NUMBERS: dict[Any, int] = {}  # a graph can hold a number, but not a function, as an argument
 
-# These run code (hooks, checkpointed functions, attention) that must see the function rules too.
-_REENTRANT = (
-    torch.autograd.grad,
-    torch.autograd.backward,
-    Tensor.backward,
-    torch.nn.functional.multi_head_attention_forward,
-)
+
+_INDEXING = {"__getitem__", "__setitem__", "take", "take_along_dim", "gather", "where", "embedding"}
+for _name in ("add", "copy", "fill", "put", "reduce", "select"):
+    _INDEXING |= {
+        kind + _name + end for kind in ("index_", "scatter_", "masked_") for end in ("", "_")
+    }
+_INDEXING |= {"scatter", "scatter_", "repeat_interleave"}
 
 
 def dispatch_rule(*ops: Any) -> Callable[[F], F]:
@@ -126,9 +130,13 @@ def map_tensors(fn: Callable[[Tensor], Any], args: tuple, kwargs: dict) -> tuple
 
 def dispatch(op: Any, args: tuple, kwargs: dict) -> Any:
     with internals.no_torch_function():
+        for x in tensors_in(args, kwargs):
+            if isinstance(x, ShardTensor):
+                check_current(x)
         target = internals.writes_to(op, args, kwargs)
         if isinstance(target, ShardTensor):
-            if target._is_copy:
+            target._writes[0] += 1
+            if target._copy_of is not None:
                 raise UnsupportedOpError(
                     f"{op} can't write to this view, since making it moved rows between ranks; "
                     "clone() it first"
@@ -162,11 +170,43 @@ def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
             if function in _NUMBERS:
                 return _call_in_graph(_NUMBERS[function], *args, **kwargs)
             return function(*args, **kwargs)
-    if function in _REENTRANT:
+    if function in REENTRANT:
         args, kwargs = _with_seeds_placed(args, kwargs)
         return internals.past_the_check(function, types, args, kwargs)
+    name = getattr(function, "__name__", "")
     with internals.no_torch_function():
-        return call(function, *args, **kwargs)
+        if name in _INDEXING or is_debugging():
+            _require_agreement(name, args, kwargs)
+        result = call(function, *args, **kwargs)
+        return as_view(name, args, kwargs, result) if args and is_sharded(args[0]) else result
+
+
+def _require_agreement(name: str, args: tuple, kwargs: dict) -> None:
+    """Plain indices and masks must be the same on all ranks. Debug mode checks the rest too."""
+    is_key = name in ("__getitem__", "__setitem__")
+    key = (args[1] if isinstance(args[1], tuple) else args[1:2]) if is_key else ()
+    tensors = list(tensors_in(args, kwargs))
+    sharded = [x for x in tensors if isinstance(x, ShardTensor)]
+    if (
+        not sharded
+        or torch.compiler.is_compiling()
+        or any(internals.is_traced(x._local) for x in sharded)
+    ):
+        return
+    if is_debugging():
+        plain, what = [x for x in (*tensors, *key) if not is_sharded(x)], "operand or parameter"
+    else:
+        given = (
+            key
+            if is_key
+            else [x for x in tensors[name not in ("where", "embedding") :] if not is_float(x)]
+        )
+        plain = [
+            x for x in given if isinstance(x, (Tensor, np.ndarray, list)) and not is_sharded(x)
+        ]
+        what = "index or mask"
+    if plain:
+        require_same_values(sharded[0]._layout.group, f"a plain {what} of {name}", plain)
 
 
 @torch.compiler.allow_in_graph
@@ -178,15 +218,33 @@ def _call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call a torch function through its function rule, from code where those are switched off."""
-    rule = FUNCTION_RULES.get(function)
-    if rule is not None and kwargs.get("out") is None:
-        named = {_NUMPY_NAMES.get(name, name): v for name, v in kwargs.items() if name != "out"}
+    if (out := kwargs.pop("out", None)) is not None:
+        result = call(function, *args, **kwargs)
+        if isinstance(out, Tensor):
+            return _into(out, result)
+        return type(result)([_into(*pair) for pair in zip(out, result, strict=True)])
+    if (rule := FUNCTION_RULES.get(function)) is not None:
+        named = {_NUMPY_NAMES.get(name, name): v for name, v in kwargs.items()}
         result = rule(*args, **named)
         if result is not NotImplemented:
             return result
     if torch.is_grad_enabled():
         args, kwargs = _anchored(function, args, kwargs)
     return function(*args, **kwargs)
+
+
+def _into(out: Tensor, result: Tensor) -> Tensor:
+    """What `out=` does. An output of another shape takes the result's."""
+    if not torch.can_cast(result.dtype, out.dtype):
+        raise MeshTypeError(f"a {result.dtype} result can't be written to a {out.dtype} output")
+    if out.shape == result.shape:
+        return call(Tensor.copy_, out, result)
+    if not is_sharded(out) and not is_sharded(result):
+        return out.resize_(result.shape).copy_(result)
+    if not is_sharded(result):
+        raise UnsupportedOpError("a sharded output can't take the shape of a plain result")
+    call(Tensor.data.__set__, out, result.to(out.dtype, copy=True))  # type: ignore[attr-defined]
+    return out
 
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
@@ -202,7 +260,7 @@ def _anchored(function: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
     name = getattr(function, "__name__", "")
     if name == "__set__":
         return args, kwargs
-    in_place = name.startswith("__i") or name == "__setitem__" or name[-2:].count("_") == 1
+    in_place = is_in_place(name)
 
     def anchored(x: Tensor) -> Tensor:
         if not x.requires_grad or (in_place and x is tensors[0]):

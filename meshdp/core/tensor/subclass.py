@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.comm import Group, group_of, picklable
+from meshdp.core.comm import Group, group_of, is_debugging, picklable, require_same_values
 from meshdp.core.kernels import linear_map, needs_grad
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import internals
@@ -34,8 +34,11 @@ class ShardTensor(Tensor):
     _dim: int
     # Integer tensors only: carries their halo plans, is shared by views, and changes on a write.
     _token: Tensor | None
-    # Set on a "view" that had to move rows, so that a write to it raises and isn't lost.
-    _is_copy = False
+    # One count of writes, which views share. Unlike torch's, it runs in inference mode too.
+    _writes: list[int]
+    # For a "view" that had to move rows: its base's count, and what that was. A write to such a
+    # view raises, and so does a read after its base was written.
+    _copy_of: tuple[list[int], int] | None = None
     _places_gradient = False
 
     @staticmethod
@@ -58,6 +61,7 @@ class ShardTensor(Tensor):
             token = torch.empty((), dtype=torch.int64, device="cpu")
             token.__dict__.update(root=local, is_temporary=internals.is_traced(local))
         self._local, self._layout, self._dim, self._token = local, layout, dim, token
+        self._writes = [0]
         return self
 
     def __init__(self, *args: Any) -> None:
@@ -76,8 +80,11 @@ class ShardTensor(Tensor):
         """This rank's rows, sharing memory. Differentiable, and not a collective.
 
         If you write to them in place, do so on every rank, so that all drop their cached plans.
+        Where a gradient is needed such a write raises, since autograd could not follow it.
         """
-        return unwrap(self)
+        _note_alias(self)
+        to_rows, to_global = _rows_map(self._layout, self._dim)
+        return linear_map(self, lambda x: to_rows(x)[...], to_global)
 
     def full_tensor(self, *, dst: int | None = None) -> Any:
         """The dense tensor, on every rank and differentiable. A collective.
@@ -129,11 +136,14 @@ class ShardTensor(Tensor):
         copy: Any = self.detach().clone().requires_grad_(self.requires_grad)
         if self.is_leaf and self.grad is not None:
             copy.grad = self.grad.clone()
+        copy._is_param = isinstance(self, torch.nn.Parameter)
         return copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         place = (*self.__tensor_flatten__()[1], self._layout.group.rank)
-        return unpickle_shard, (picklable(self._local.clone()), *place, self.requires_grad)
+        check_current(self)
+        rows, is_parameter = picklable(self._local.clone()), isinstance(self, torch.nn.Parameter)
+        return unpickle_shard, (rows, *place, self.requires_grad, is_parameter)
 
     def _refuse_to_gather(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedOpError(
@@ -145,7 +155,13 @@ class ShardTensor(Tensor):
 
 
 def unpickle_shard(
-    local: Tensor, name: str, sizes: tuple[int, ...], dim: int, rank: int, requires_grad: bool
+    local: Tensor,
+    name: str,
+    sizes: tuple[int, ...],
+    dim: int,
+    rank: int,
+    requires_grad: bool,
+    is_parameter: bool = False,
 ) -> Tensor:
     try:
         group = Group.named(name)
@@ -156,7 +172,8 @@ def unpickle_shard(
             f"this pickle holds the shard of rank {rank} of {len(sizes)} and loads only on that "
             "rank; call gather() or full_tensor() before sending a result elsewhere"
         )
-    return ShardTensor(local, Layout(group, sizes), dim).requires_grad_(requires_grad)
+    x = ShardTensor(local, Layout(group, sizes), dim)
+    return torch.nn.Parameter(x, requires_grad) if is_parameter else x.requires_grad_(requires_grad)
 
 
 def is_sharded(x: object) -> bool:
@@ -168,6 +185,14 @@ def placement_of(x: Tensor) -> tuple[Layout, int]:
     return (x._layout, x._dim) if isinstance(x, ShardTensor) else (PLAIN, 0)
 
 
+def check_current(x: ShardTensor) -> None:
+    if x._copy_of is not None and x._copy_of[0][0] != x._copy_of[1]:
+        raise UnsupportedOpError(
+            "this view had to move rows between ranks, and its base has been written since; "
+            "take the view again, or clone() it before the write"
+        )
+
+
 def local_rows(x: Tensor, layout: Layout, dim: int = 0) -> Tensor:
     """The rows of `x` that `layout` gives this rank, or all if it is dense. No autograd."""
     if not isinstance(x, ShardTensor):
@@ -175,6 +200,7 @@ def local_rows(x: Tensor, layout: Layout, dim: int = 0) -> Tensor:
             return x
         _check_length(x.shape[dim], layout)
         return x.narrow(dim, layout.start, layout.n_local)
+    check_current(x)
     if not layout.is_sharded:
         rows = all_gather(x._local.movedim(x._dim, 0), x._layout)
         return rows.movedim(0, x._dim).contiguous() if x._dim else rows
@@ -207,6 +233,8 @@ def _moved(x: Tensor, layout: Layout, dim: int) -> Tensor:
     if not layout.is_sharded:
         return rows
     if not is_sharded(x):  # a copy, so that the full tensor can be freed
+        if is_debugging() and not internals.is_traced(x):
+            require_same_values(layout.group, "a plain tensor that is being sharded", [x])
         rows = rows.detach().clone(memory_format=torch.contiguous_format)
     return ShardTensor(rows, layout, dim)
 
@@ -284,7 +312,14 @@ def agree_on_tensor(x: Tensor, group: Group, dim: int, skip_dim: bool) -> int:
 def from_local(local: Tensor, dm: DeviceMesh, dim: int) -> Any:
     group = group_of(dm)
     dim = agree_on_tensor(local, group, dim, skip_dim=True)
-    return wrap(local, Layout.of_local(group, local.shape[dim]), dim)
+    return _note_alias(wrap(local, Layout.of_local(group, local.shape[dim]), dim))
+
+
+def _note_alias(x: Tensor) -> Tensor:
+    """The caller holds the local rows of `x`, and could write to them."""
+    if isinstance(x, ShardTensor) and x._token is not None:
+        x._token.__dict__["has_alias"] = True
+    return x
 
 
 def full_tensor(x: Tensor, dst: int | None = None) -> Any:

@@ -37,10 +37,11 @@ def cells_at_points(star: Star) -> Ragged:
     return _at_points(star, _KERNELS.fill_cells, 1).distinct(ids=star.cells.id_table)
 
 
-def cells_across(faces: Faces) -> Ragged:
+def cells_across(faces: Faces, most_sides: int = (1 << 31) - 1) -> Ragged:
     """The global ids of the other cells that share a face with each own cell. A collective.
 
-    A face's owner pairs its cells. The pairs of a ghost cell go on to that cell's owner.
+    A face's owner pairs its cells. The pairs of a ghost cell go on to that cell's owner. A face
+    with more than `most_sides` makes no pairs.
     """
     kernels, halo, records = _KERNELS, faces.star.cells, faces.records.values
     layout, ids, per_cell = halo.layout, halo.id_table, len(faces.corners)
@@ -48,7 +49,7 @@ def cells_across(faces: Faces) -> Ragged:
     if len(records) < len(partners):
         partners.fill_(-1)
     ends = torch.empty_like(records, dtype=torch.int32)
-    buckets = faces.records.offsets, records, per_cell
+    buckets = faces.records.offsets, records, per_cell, most_sides
     launch(kernels.side_partners, len(faces.records), *buckets, partners, ends)
     room = longs(halo.n_rows, records)
     launch(kernels.count_partners, len(room), partners, per_cell, ends, room)

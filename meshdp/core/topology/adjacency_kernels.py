@@ -18,11 +18,11 @@ ALONE = wp.constant(-1)
 
 @kernel
 def side_partners(
-    start: int, offsets: Longs, records: Longs, per_cell: int, partners: Ints, ends: Ints
+    start: int, offsets: Longs, records: Longs, per_cell: int, most: int, partners: Ints, ends: Ints
 ) -> None:
     """For each side, the cell across it, or ALONE.
 
-    A face of three or more sides gives -2 - (where its records start), and `ends` there their end.
+    A face of 3 to `most` sides gives -2 - (where its records start), and `ends` there their end.
     """
     bucket = start + wp.tid()
     begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
@@ -35,7 +35,7 @@ def side_partners(
             partners[side_of(b)] = cell_of(a, per_cell)
         else:
             mark = int(ALONE)
-            if stop - begin > 2 and is_proper(a):
+            if stop - begin > 2 and stop - begin <= most and is_proper(a):
                 mark = -2 - begin
                 ends[begin] = stop
             for at in range(begin, stop):

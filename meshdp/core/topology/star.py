@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout, check_cells, point_layout
+from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout, point_layout, safe_cells
 from meshdp.core.rows import Halo, Layout, Route, narrowed
-from meshdp.core.tensor import unwrap
 
 
 class Star(NamedTuple):
@@ -38,5 +37,4 @@ class Star(NamedTuple):
 
 @cached_topology
 def star_of(mesh: SimplexMesh) -> Star:
-    check_cells(mesh)
-    return Star.of(unwrap(mesh.cells), cell_layout(mesh), point_layout(mesh))
+    return Star.of(safe_cells(mesh), cell_layout(mesh), point_layout(mesh))

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from meshdp.core.cells import as_tensor, collapse_points, point_layout
 from meshdp.core.comm import Group
-from meshdp.core.fields import as_path, leaves
+from meshdp.core.fields import as_path, leaves, packed
+from meshdp.core.kernels import is_exposed
 from meshdp.core.rows import Layout, leaders, look_up, moved, take_rows
 from meshdp.core.tensor import layout_of, place, unwrap, wrap
 from meshdp.core.topology import Cells, Splitter
@@ -77,6 +78,8 @@ def assemble(piece: Piece | None, request: Request) -> Mesh:
     del cells, cloud, source
     names = _patch_names(piece.patch_names, cell_data, group)
     simplices, fields = _dealt(simplices, layout), _dealt_fields(cell_data, layout)
+    if group.any(is_exposed(unwrap(simplices))):  # or else the mesh would keep a second copy
+        simplices = packed(simplices, torch.int64)
     global_data = nested(piece.global_data)
     return Mesh(points, simplices, point_data, nested(fields), global_data, patch_names=names)
 

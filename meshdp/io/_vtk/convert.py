@@ -57,7 +57,9 @@ def to_pyvista(mesh: Mesh) -> Any:
     mesh = _dense(mesh)
     points, cells = own_rows(points_in_3d(mesh, "VTK")).copy(), own_rows(mesh.cells).copy()
     if mesh.n_manifold_dims == 3:
-        dataset = pyvista.UnstructuredGrid({TETRAHEDRON: cells} if len(cells) else {}, points)
+        dataset = pyvista.UnstructuredGrid()
+        dataset.points = points
+        dataset.SetCells(TETRAHEDRON, pyvista.CellArray.from_regular_cells(cells, deep=True))
     else:
         dataset = pyvista.PolyData()
         dataset.points = points

@@ -22,4 +22,5 @@ from meshdp.core.simplices.dialect.corners import (
     reciprocal,
     touches,
     triangle,
+    unit_scale,
 )

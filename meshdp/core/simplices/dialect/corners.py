@@ -6,9 +6,9 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import HALF, ONE, PI, ZERO, DoubleVectors, Longs2, double, larger
-from meshdp.core.simplices.formulas import ROUNDING
+from meshdp.core.simplices.formulas import CANCELLED, ROUNDING
 
-ROUNDING_SQUARED = double(ROUNDING**2)
+ROUNDING_SQUARED, CANCELLED_SHARE = double(ROUNDING**2), double(CANCELLED)
 
 
 @wp.func
@@ -48,6 +48,13 @@ def touches(cells: Longs2, cell: int, n: int, low: int, high: int) -> bool:
 @wp.func
 def reciprocal(x: wp.float64) -> wp.float64:
     return wp.where(x == ZERO, ZERO, ONE / x)
+
+
+@wp.func
+def unit_scale(total: wp.vec3d, size: wp.float64) -> wp.float64:
+    """The factor of `unit_unless_cancelled`."""
+    left = wp.length(total)
+    return wp.where(left <= CANCELLED_SHARE * size, ZERO, ONE / left)
 
 
 @wp.func

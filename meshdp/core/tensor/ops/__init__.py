@@ -2,7 +2,7 @@
 
 # isort: off
 # Rules that stay local come first: a later rule for the same op is tried before them.
-from meshdp.core.tensor.ops import pointwise, along, views, joining
+from meshdp.core.tensor.ops import pointwise, memory, along, views, joining
 from meshdp.core.tensor.ops import reductions, indexing, scatter, ordering
 from meshdp.core.tensor.ops import products, linalg, random
 from meshdp.core.tensor.ops import layers, losses, attention

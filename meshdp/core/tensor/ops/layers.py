@@ -112,6 +112,10 @@ def _batch_norm(
     """The statistics are those of all ranks' rows."""
     if not isinstance(input, ShardTensor) or input._dim == 1:
         return NotImplemented
+    if input.numel() == 0:
+        return input.clone()
+    if input.ndim < 2:
+        raise MeshValueError(f"batch_norm needs rows and channels, got shape {tuple(input.shape)}")
     x, dims = widened(input), [d for d in range(input.ndim) if d != 1]
     count, shape = input.numel() // input.shape[1], [-1, *[1] * (input.ndim - 2)]
     centre, spread = running_mean, running_var

@@ -1,15 +1,17 @@
 """Pointwise ops, casts and factories: each rank works on its rows, after broadcasting."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshdp.core.kernels import is_float
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import internals
-from meshdp.core.tensor.rules import dispatch_rule, function_rule, map_tensors, tensors_in
-from meshdp.core.tensor.subclass import PLAIN, ShardTensor, local_rows, place, placement_of
-from meshdp.errors import UnsupportedOpError
+from meshdp.core.tensor.rules import dispatch_rule, map_tensors, tensors_in
+from meshdp.core.tensor.subclass import PLAIN, ShardTensor, local_rows, placement_of
+from meshdp.errors import MeshValueError, UnsupportedOpError
 
 _UNTAGGED = """
     _to_copy copy_ copy fill fill_ zero_ masked_fill_ floor_divide floor_divide_ complex polar
@@ -48,6 +50,26 @@ def wrap_results(result: Any, layout: Layout, dim: int) -> Any:
     return type(result)([ShardTensor(y, layout, dim) for y in result])
 
 
+def _may_fail_on_values(op: Any, args: tuple) -> bool:
+    """Whether one rank's rows could raise an error that the others' don't."""
+    name = internals.packet(op).__name__.removesuffix("_")
+    if name in ("div", "floor_divide", "remainder", "fmod"):
+        divisor = args[1]
+        are_integers = not any(is_float(x) for x in tensors_in(args, {}))
+        return are_integers and (isinstance(divisor, Tensor) or divisor == 0)
+    return name == "binary_cross_entropy"
+
+
+def _without_overlap(target: Tensor, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+    """Local operands, with a copy of those that the write to the first could change under it."""
+    if any(step == 0 and n > 1 for n, step in zip(target.shape, target.stride())):
+        raise MeshValueError("can't write to an expanded tensor, whose elements share memory")
+    rest, kwargs = map_tensors(
+        lambda x: x.clone() if internals.are_aliases(x, args[0]) else x, args[1:], kwargs
+    )
+    return (args[0], *rest), kwargs
+
+
 @dispatch_rule(torch.Tag.pointwise, *_UNTAGGED)
 def pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
     if op is torch.ops.aten.where.default:
@@ -71,17 +93,23 @@ def pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
     refuse_plain_target(op, target)
     layout, side = leads[0]._layout, leads[0]._dim - leads[0].ndim
 
+    is_fallible = _may_fail_on_values(op, args) and not internals.is_traced(leads[0]._local)
+
     def localize(x: Tensor) -> Tensor:
         if isinstance(x, ShardTensor):
             if x._layout.total != 1 or (x._dim - x.ndim == side and layout.total == 1):
                 return local_rows(x, layout, x.ndim + side)
             x = local_rows(x, PLAIN)  # a single row, which is broadcast
-        return x if _length(x, side) == 1 else local_rows(x, layout, x.ndim + side)
+        is_broadcast = x.ndim < -side or x.shape[side] == 1 != layout.total
+        return x if is_broadcast else local_rows(x, layout, x.ndim + side)
 
     args, kwargs = map_tensors(localize, args, kwargs)
     if kwargs.get("memory_format") is not None:
         kwargs["memory_format"] = torch.contiguous_format
-    result = run_locally(op, args, kwargs, target)
+    if target is not None and not internals.is_traced(leads[0]._local):
+        args, kwargs = _without_overlap(target, args, kwargs)
+    with layout.group.agreed() if is_fallible else nullcontext():
+        result = run_locally(op, args, kwargs, target)
     if target is not None:
         return target
     return wrap_results(result, layout, max(x.ndim for x in tensors) + side)
@@ -150,33 +178,3 @@ def _allclose(op: Any, *args: Any, **kwargs: Any) -> bool:
 @dispatch_rule("is_same_size")
 def _is_same_size(op: Any, a: Tensor, b: Tensor) -> bool:
     return a.shape == b.shape
-
-
-@dispatch_rule("is_pinned")
-def _is_pinned(op: Any, x: ShardTensor, *args: Any) -> bool:
-    return op(x._local, *args)
-
-
-@dispatch_rule("_pin_memory")
-def _pin(op: Any, x: ShardTensor, *args: Any) -> Tensor:
-    return ShardTensor(op(x._local, *args), x._layout, x._dim)
-
-
-@function_rule(Tensor.data.__set__)  # type: ignore[attr-defined]
-def _set_data(x: Tensor, data: Tensor) -> None:
-    if not isinstance(x, ShardTensor):
-        raise UnsupportedOpError("a plain tensor's data can't be set to a ShardTensor")
-    new = data if isinstance(data, ShardTensor) else place(data.detach(), x._layout, x._dim)
-    x.data = new
-    x._local, x._layout, x._dim, x._token = new._local, new._layout, new._dim, new._token
-
-
-@function_rule(Tensor.requires_grad_, Tensor.requires_grad.__set__)  # type: ignore[attr-defined]
-def _requires_grad_(x: ShardTensor, requires_grad: bool = True) -> Tensor:
-    """A leaf's gradient is laid out like the leaf, whatever ops it came through."""
-    x.requires_grad_(requires_grad)
-    if requires_grad and x.is_leaf and not x._places_gradient and not internals.is_traced(x._local):
-        layout, dim = placement_of(x)
-        x.register_hook(lambda g: g if g is None else place(g, layout, dim))
-        x._places_gradient = True
-    return x

@@ -42,7 +42,7 @@ def _view(x: ShardTensor, dense: Tensor, layout: Layout, dim: int, op: Any, *arg
         geometry = dense.shape, dense.stride(), dense.storage_offset()
         view = ShardTensor(local, layout, dim, geometry, token)
     internals.share_storage(view, x)
-    view._is_copy = x._is_copy
+    view._writes, view._copy_of = x._writes, x._copy_of
     return view
 
 
@@ -136,7 +136,8 @@ def _reshape(op: Any, x: ShardTensor, size: list[int], *stride: Any) -> Any:
         whole = ShardTensor(x._local.flatten(x._dim), old.scaled(width), x._dim)
         rows = local_rows(whole, layout.scaled(math.prod(shape[dim + 1 :])), x._dim)
         copy = ShardTensor(rows.reshape(local_shape), layout, dim)
-    copy._is_copy = op is not aten._unsafe_view.default
+    if op is not aten._unsafe_view.default:
+        copy._copy_of = x._copy_of or (x._writes, x._writes[0])
     return copy
 
 
