@@ -163,7 +163,8 @@ def fill_holes(mesh: M, max_hole_edges: int | None = 10) -> tuple[M, HoleReport]
     Float fields on new rows are means over the rim's points or cells. Other fields, `patch_id`
     among them, come from the lowest of those, and `source_point` and `source_cell` are -1.
 
-    The outline of a flat sheet is not a hole, and a slit has no area to fill: both stay open.
+    The outline of a flat sheet is not a hole, and a slit has no area to fill: both stay open. So
+    may a hole at a point where more than 256 rim edges meet.
 
     Notes
     -----

@@ -7,12 +7,10 @@ import math
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import ZERO, Doubles2, Flags, Longs, Longs2, double, kernel
+from meshdp.core.kernels.dialect import ZERO, Doubles2, Flags, Longs, double, kernel
 
 NONE = wp.constant(-1)
-MOST_OPTIONS = wp.constant(
-    64
-)  # at the hub of more rim edges than this, the choice is among so many
+MOST_EDGES = wp.constant(256)  # at a point of more rim edges than this, a walk ends
 TURN = double(math.tau)
 
 
@@ -28,32 +26,26 @@ def dot(first: Doubles2, i: int, second: Doubles2, j: int) -> wp.float64:
 def next_dart(
     dart: int,
     tails: Longs,
-    spans: Longs2,
+    offsets: Longs,
     leaving: Longs,
     along: Doubles2,
     outward: Doubles2,
     used: Flags,
 ) -> int:
-    """The unused dart that goes on from this one. Of several, the first across the gap.
-
-    `spans` has each point's run of `leaving`, from the front of which used darts are dropped.
-    """
+    """The unused dart that goes on from this one. Of several, the first across the gap."""
     point = int(tails[dart ^ 1])
     best, least = int(NONE), wp.float64(0.0)
-    i = int(spans[point, 0])
-    while i < wp.min(int(spans[point, 1]), int(spans[point, 0]) + MOST_OPTIONS):
+    if int(offsets[point + 1] - offsets[point]) > MOST_EDGES:
+        return best
+    for i in range(int(offsets[point]), int(offsets[point + 1])):
         option = int(leaving[i])
-        if used[option >> 1]:
-            leaving[i] = leaving[int(spans[point, 0])]
-            spans[point, 0] = spans[point, 0] + wp.int64(1)
-        else:
+        if not used[option >> 1]:
             rise = dot(along, option, outward, dart >> 1)
             angle = wp.atan2(rise, dot(along, option, along, dart ^ 1))
             angle = wp.where(angle < ZERO, angle + TURN, angle)
-            if best == NONE or angle < least or (angle == least and option < best):
+            if best == NONE or angle < least:
                 best = option
                 least = angle
-        i += 1
     return best
 
 
@@ -62,7 +54,7 @@ def walk_rims(
     start: int,
     starts: Longs,
     tails: Longs,
-    spans: Longs2,
+    offsets: Longs,
     leaving: Longs,
     along: Doubles2,
     outward: Doubles2,
@@ -100,7 +92,7 @@ def walk_rims(
                 dart = NONE
                 while dart == NONE and top > first:
                     last = int(path[top - 1])
-                    dart = next_dart(last, tails, spans, leaving, along, outward, used)
+                    dart = next_dart(last, tails, offsets, leaving, along, outward, used)
                     if dart == NONE:
                         depths[int(tails[last ^ 1])] = wp.int64(NONE)
                         top -= 1

@@ -43,13 +43,7 @@ def _walk(mesh: SimplexMesh, edges: Tensor, starts: Tensor) -> tuple[Tensor, Ten
     outward = unit(along * (along * inward).sum(1, keepdim=True) - inward)
     along = torch.stack([along, -along], 1).flatten(0, 1)
     _, tails, degrees = edges[:, :2].reshape(-1).unique(return_inverse=True, return_counts=True)
-    graph = (
-        tails,
-        offsets_of(degrees).repeat_interleave(2)[1:-1].view(-1, 2),
-        tails.argsort(stable=True),
-        along,
-        outward,
-    )
+    graph = tails, offsets_of(degrees), tails.argsort(stable=True), along, outward
     path, darts, loops = (torch.full_like(edges[:, 0], -1) for _ in range(3))
     scratch = torch.zeros_like(path, dtype=torch.bool), torch.full_like(degrees, -1), path
     kernel = load("meshdp.repair._rim_kernels").walk_rims

@@ -25,7 +25,7 @@ SOURCES, METHODS, TYPES = ("points", "cells"), ("lsq", "dec"), ("intrinsic", "ex
 
 
 def positions(mesh, source):
-    return mesh.points if source == "points" else mesh.cell_centroids
+    return mesh.points if source == "points" else mesh.to(torch.float64).cell_centroids
 
 
 def position_gradient(mesh, source, *options):
@@ -60,7 +60,7 @@ def test_boundary_layers_of_aspect_ratio_1e5(mode, dtype):
             : 2 + (flat is not caps)
         ]:
             found = position_gradient(mesh, *options)
-            assert found.dtype == dtype
+            assert found.dtype == positions(mesh, options[0]).dtype
             mode.check(found, projector.expand(len(found), -1, -1), tolerance)
 
 

@@ -110,7 +110,7 @@ def test_a_plan_does_not_outlive_a_write_in_inference_mode(mode):
 
 
 def _adam(mesh):
-    points = torch.nn.Parameter(local(mesh.points))
+    points = torch.nn.Parameter(mesh.points)
     points.grad = -points.detach().sign()
     torch.optim.Adam([points], lr=1, eps=1e-30, fused=True).step()
 
@@ -118,7 +118,7 @@ def _adam(mesh):
 DOUBLINGS = {
     "assigned": lambda mesh: setattr(mesh.points, "data", 2 * mesh.points),
     "data": lambda mesh: mesh.points.data.mul_(2),
-    "local data": lambda mesh: local(mesh.points).data.mul_(2),
+    "local": lambda mesh: local(mesh.points).mul_(2),
     "fused optimiser": _adam,
 }
 
@@ -134,8 +134,19 @@ def test_geometry_follows_every_write_to_the_points(mode, name):
 def test_geometry_follows_a_mirror_that_keeps_every_sum(mode):
     mesh = mode.shard(primitives.box_surface().translate([-0.5] * 3))
     mode.check(mesh.enclosed_volume, 1.0)
-    local(mesh.points).data.neg_()
+    mesh.points.data.neg_()
     mode.check(mesh.enclosed_volume, -1.0)
+
+
+@pytest.mark.ranks(2)
+def test_a_write_behind_a_shard_raises(mode):
+    mesh = mode.shard(primitives.box_surface())
+    mode.check(mesh.cell_areas, [0.5] * 12)
+    mesh.points.to_local().data.mul_(2)
+    with pytest.raises(MeshError, match="behind the ShardTensor"):
+        _ = mesh.cell_areas
+    mesh.points = mesh.points.clone()
+    mode.check(mesh.cell_areas, [2.0] * 12)
 
 
 @pytest.mark.ranks(0)

@@ -31,7 +31,7 @@ def around(mesh, n, seed=0):
 
 
 def _arrays(mesh, queries):
-    return queries.double().numpy(), mesh.points.double().numpy(), mesh.cells.numpy()
+    return queries.double().numpy(), mesh.points.double().numpy(), mesh.cells.clone().numpy()
 
 
 def igl_signed_distance(mesh, queries):

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core.kernels import digest, is_exposed
-from meshdp.core.tensor import is_sharded, layout_of, stamp, unwrap
+from meshdp.core.tensor import is_sharded, stamp, unwrap
+from meshdp.errors import MeshValueError
 
 T = TypeVar("T")
 
@@ -27,8 +28,8 @@ def _stamps(value: Any) -> list:
 class Cache:
     """Meshes that share the source tensors share one cache. It holds no autograd graph.
 
-    Every rank makes the same calls, so a look-up hits on all ranks or on none. Optimisers write to
-    points in ways that torch doesn't count, so the ranks also compare a digest of `watched`.
+    Every rank makes the same calls, so a look-up hits on all ranks or on none. torch doesn't count
+    writes through `.data` or by a fused optimiser, so a digest of `watched` is compared too.
     """
 
     def __init__(self, *sources: Tensor, watched: Tensor | None = None) -> None:
@@ -42,7 +43,7 @@ class Cache:
         if self.watched is None or self._n_building:
             return False
         before, self._digest = self._digest, digest(unwrap(self.watched))
-        return before is not None and layout_of(self.watched).group.any(before != self._digest)
+        return before is not None and before != self._digest
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
         state: list = [stamp(x) for x in self.sources]
@@ -51,7 +52,14 @@ class Cache:
             return build()
         if self.watched is None:  # cells that NumPy has just been given must be copied for kernels
             state += [not is_sharded(x) and is_exposed(x) for x in self.sources]
-        if self._has_changed() or state != self.state:
+        has_changed = self._has_changed()
+        if has_changed and state == self.state and is_sharded(self.watched):
+            self._digest = []  # the other ranks may know of no change, so this one can't rebuild
+            raise MeshValueError(
+                "this rank's points were written behind the ShardTensor, as through "
+                "to_local().data or NumPy: write to the ShardTensor, or assign a clone to points"
+            )
+        if has_changed or state != self.state:
             self.state, self.entries = state, {}
         entry = self.entries.get(key)
         if entry is None or entry[1] != _stamps(entry[0]):

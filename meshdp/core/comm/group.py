@@ -308,7 +308,7 @@ def require_same_values(group: Group, what: str, values: Sequence[Any]) -> None:
         text = repr((x.dtype, x.shape) if isinstance(x, Tensor) else x)
         digest = zlib.crc32(text.encode(), digest)
         if isinstance(x, Tensor) and x.layout == torch.strided and not x.is_meta:
-            digest = zlib.crc32(as_bytes(x.detach().clone()).cpu().numpy(), digest)
+            digest = zlib.crc32(as_bytes(x.detach().clone()).cpu().numpy().data, digest)
     first, *others = group.all_gather_ints([digest])
     for rank, other in enumerate(others, 1):
         if other != first:

@@ -128,4 +128,4 @@ def past_the_check(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
 
 
 def are_aliases(a: Tensor, b: Tensor) -> bool:
-    return torch._C._is_alias_of(a, b)
+    return torch._C._is_alias_of(a, b)  # type: ignore[attr-defined]

@@ -46,7 +46,7 @@ def stamp(x: Tensor) -> tuple[int, ...] | None:
     parts = [x, x._local] if isinstance(x, ShardTensor) else [x]
     with internals.no_torch_function():
         versions = [version(part) for part in parts]
-        memory = id(x._local) if isinstance(x, ShardTensor) else x.data_ptr()
+        memory = (id(x._local), x._writes[0]) if isinstance(x, ShardTensor) else x.data_ptr()
     return None if None in versions else (*versions, memory)  # type: ignore[arg-type]
 
 

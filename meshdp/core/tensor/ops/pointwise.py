@@ -128,6 +128,23 @@ def _one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:
     return None if name.endswith("_") else results
 
 
+@dispatch_rule("_fused_adam_", "_fused_adamw_", "_fused_sgd_", "_fused_adagrad_")
+def _fused_step(op: Any, parameters: list[Tensor], *args: Any, **kwargs: Any) -> None:
+    """An optimiser's step. Each list has a tensor for each parameter, or is empty."""
+
+    def localized(tensors: Any) -> Any:
+        if not isinstance(tensors, list):
+            return tensors
+        return [
+            local_rows(x, *placement_of(p)) if x.ndim else x for x, p in zip(tensors, parameters)
+        ]
+
+    for x in parameters:
+        if isinstance(x, ShardTensor):
+            x._writes[0] += 1
+    op(*map(localized, (parameters, *args)), **kwargs)
+
+
 @dispatch_rule("log_sigmoid_forward")
 def _log_sigmoid(op: Any, x: ShardTensor) -> Any:
     value, buffer = op(x._local)
