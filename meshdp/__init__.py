@@ -12,7 +12,7 @@ from meshdp.errors import MeshError
 if TYPE_CHECKING:
     from meshdp.comm import init, launch, traffic
     from meshdp.io import read, write
-    from meshdp.mesh import Mesh
+    from meshdp.mesh import Mesh, PolyMesh
     from meshdp.sharded import Halo, ShardTensor, reshard_by_destination, shard_tensor
 
 __version__ = "0.1.0"
@@ -21,6 +21,7 @@ __all__ = [
     "Halo",
     "Mesh",
     "MeshError",
+    "PolyMesh",
     "ShardTensor",
     "init",
     "launch",
@@ -34,7 +35,7 @@ __all__ = [
 _HOMES = {
     "comm": ("init", "launch", "traffic"),
     "io": ("read", "write"),
-    "mesh": ("Mesh",),
+    "mesh": ("Mesh", "PolyMesh"),
     "sharded": ("Halo", "ShardTensor", "reshard_by_destination", "shard_tensor"),
 }
 

@@ -165,7 +165,7 @@ def fan(n):
 def test_the_cell_gradient_on_a_fan_has_a_linear_stencil(mode):
     mesh = mode.shard(fan(20_000))
     mode.check(mesh.gradient(mesh.cell_centroids), torch.eye(2).expand(20_000, 2, 2), 1e-7)
-    assert mode.group.sum(len(cell_stencil(mesh, 1).columns.values)) == 40_000
+    assert mode.group.sum(len(cell_stencil(mesh).columns.values)) == 40_000
 
 
 def test_many_triangles_round_one_edge(mode):

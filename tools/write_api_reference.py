@@ -1,6 +1,7 @@
 """Rewrite docs/api.md from the signatures and docstrings of the public names."""
 
 import inspect
+import re
 from dataclasses import fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
@@ -48,8 +49,12 @@ def _row(name: str, value: Any, skip: int = 0) -> str:
 
 
 def _own_members(cls: type) -> dict[str, Any]:
-    """Those of the class, and of its bases in the core."""
-    bases = [base for base in cls.__mro__[::-1] if base is cls or ".core." in base.__module__]
+    """Those of the class, and of its internal bases."""
+    bases = [
+        base
+        for base in cls.__mro__[::-1]
+        if base is cls or re.match(r"meshdp.(core|mesh._members)", base.__module__)
+    ]
     return {name: raw for base in bases for name, raw in vars(base).items()}
 
 

@@ -1,11 +1,13 @@
 """The boundary: the facets that exactly one cell has, over all ranks."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from meshdp.core.cells import (
-    M,
-    SimplexMesh,
+    MeshBase,
+    PolytopeMesh,
     bare,
     cached_topology,
     cell_layout,
@@ -13,14 +15,22 @@ from meshdp.core.cells import (
     ranks_of,
 )
 from meshdp.core.fields import Transfer
-from meshdp.core.rows import Layout
+from meshdp.core.polytopes import (
+    joins_of,
+    n_outer_sides,
+    outer_sides,
+    outward_sides,
+    part_cells,
+    sides_of,
+)
+from meshdp.core.rows import Halo, Layout
 from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap, wrap, wrap_local
 from meshdp.core.topology import Faces, faces_of, facets_of
 from meshdp.errors import MeshValueError
 
 
-def _boundary_sides(mesh: SimplexMesh) -> tuple[Faces, Tensor]:
+def _boundary_sides(mesh: MeshBase) -> tuple[Faces, Tensor]:
     """The facets, and the sides of this rank's boundary ones."""
     facets = facets_of(mesh)
     if not facets.n_unpaired:  # saves listing all sides
@@ -34,23 +44,28 @@ def no_rows(layout: Layout, device: torch.device) -> Tensor:
 
 
 @cached_topology
-def get_boundary_vertices(mesh: SimplexMesh) -> Tensor:
+def get_boundary_vertices(mesh: MeshBase) -> Tensor:
     """(N,) bool: whether each point is on a boundary facet. Only rows on seams are sent."""
     if mesh.n_manifold_dims == 0:
         return no_rows(point_layout(mesh), mesh.device)
+    if isinstance(mesh, PolytopeMesh):
+        points = sides_of(mesh).points_of(outer_sides(mesh)).values
+        return wrap(Halo(points, point_layout(mesh)).marked(), point_layout(mesh))
     facets, sides = _boundary_sides(mesh)
     return wrap(facets.star.points.marked(facets.vertices_of(sides)), point_layout(mesh))
 
 
-def get_boundary_cells(mesh: SimplexMesh) -> Tensor:
+def get_boundary_cells(mesh: MeshBase) -> Tensor:
     """(M,) bool: whether each cell has a boundary facet. Only rows on seams are sent."""
     if mesh.n_manifold_dims == 0:
         return no_rows(cell_layout(mesh), mesh.device)
+    if isinstance(mesh, PolytopeMesh):
+        return wrap(n_outer_sides(mesh) > 0, cell_layout(mesh))
     facets, sides = _boundary_sides(mesh)
     return wrap(facets.star.cells.marked(facets.cells_of(sides)), cell_layout(mesh))
 
 
-def get_boundary_edges(mesh: SimplexMesh) -> Tensor:
+def get_boundary_edges(mesh: MeshBase) -> Tensor:
     """(E, 2): the edges of the boundary, lower point first, in lexicographic order.
 
     For tetrahedra they are the edges of the boundary triangles. A curve has none. Each is on the
@@ -68,7 +83,7 @@ def get_boundary_edges(mesh: SimplexMesh) -> Tensor:
     return wrap(edges.vertices, edges.layout)
 
 
-def get_boundary_mesh(mesh: M) -> M:
+def get_boundary_mesh(mesh: MeshBase) -> Any:
     """The facets that belong to exactly one cell, as a mesh on the same points.
 
     Returns
@@ -77,7 +92,8 @@ def get_boundary_mesh(mesh: M) -> M:
         Each facet has its cell's fields, unchanged. The facets are in lexicographic order of
         their sorted vertices, on the rank of the lowest. The boundary of a mesh that fills its
         space faces outward, even where cells are inverted. That of a surface in 3D runs the way
-        its triangles wind.
+        its triangles wind. A PolyMesh's are in the order of their cells, on the same ranks, and its
+        edges are a `Mesh` of segments.
 
     Notes
     -----
@@ -86,6 +102,11 @@ def get_boundary_mesh(mesh: M) -> M:
     d = mesh.n_manifold_dims
     if d == 0:
         raise MeshValueError("a point cloud has no facets, and so no boundary mesh")
+    if isinstance(mesh, PolytopeMesh):
+        outer = outer_sides(mesh)
+        parents = wrap_local(sides_of(mesh).cell_ids()[outer].long(), ranks_of(mesh))
+        faces = part_cells(mesh, outward_sides(mesh, outer), d - 1)
+        return mesh.replace(cells=faces, cell_data=Transfer.of_rows(parents)(mesh.cell_data))
     facets, sides = _boundary_sides(mesh)
     star, cells, vertices = facets.star, facets.cells_of(sides), facets.vertices_of(sides)
     if d > 1:
@@ -103,11 +124,14 @@ def get_boundary_mesh(mesh: M) -> M:
     )
 
 
-def is_watertight(mesh: SimplexMesh) -> bool:
+def is_watertight(mesh: MeshBase) -> bool:
     """Whether every facet belongs to exactly two cells. True if there are no facets.
 
     A solid of tetrahedra has a boundary, and so is not watertight; its boundary mesh may be.
     """
     if mesh.n_manifold_dims == 0:
         return True
+    if isinstance(mesh, PolytopeMesh):
+        uses = joins_of(mesh).uses
+        return not ranks_of(mesh).any(((uses != 2) & (uses != 0)).any())
     return not ranks_of(mesh).any(facets_of(mesh).n_unpaired > 0)

@@ -1,5 +1,6 @@
 """Integrals, forces and derivatives of fields on a mesh."""
 
+from meshdp.calculus._coefficients import ForceCoefficients, force_coefficients
 from meshdp.calculus._derivatives import (
     compute_cell_derivatives,
     compute_point_derivatives,
@@ -7,23 +8,27 @@ from meshdp.calculus._derivatives import (
     divergence,
     gradient,
     laplacian,
+    q_criterion,
 )
 from meshdp.calculus._forces import SurfaceForces, surface_forces
 from meshdp.calculus._forms import exterior_derivative, hodge_star, simplices
 from meshdp.calculus._integrals import integrate, integrate_flux
 
 __all__ = [
+    "ForceCoefficients",
     "SurfaceForces",
     "compute_cell_derivatives",
     "compute_point_derivatives",
     "curl",
     "divergence",
     "exterior_derivative",
+    "force_coefficients",
     "gradient",
     "hodge_star",
     "integrate",
     "integrate_flux",
     "laplacian",
+    "q_criterion",
     "simplices",
     "surface_forces",
 ]

@@ -1,51 +1,58 @@
 """Gradient, divergence, curl and the Laplace-Beltrami operator."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp.calculus._cell_gradient import fitted_slopes, green_gauss
+from meshdp.calculus._finite_volume import boundary_gradient, fitted_gradient, gauss_gradient
 from meshdp.calculus._fit import fit_weights
-from meshdp.calculus._tangents import cell_tangents, point_tangents, projected
-from meshdp.core import require_choice
+from meshdp.calculus._tangents import point_tangents, projected
+from meshdp.core import require_choice, warn
 from meshdp.core.cells import (
-    M,
+    B,
+    MeshBase,
+    PolytopeMesh,
     SimplexMesh,
-    bare,
     cached_geometry,
-    corner_halo,
+    cell_layout,
     point_layout,
     require_cells,
     require_vectors,
     resolve_field,
     result_dtype,
 )
-from meshdp.core.fields import ID_KEYS, Field, Key, KeyPath, expand_keys, find, leaves, with_fields
-from meshdp.core.kernels import Fused
-from meshdp.core.operators import (
-    Operator,
-    cell_stencil,
-    cotangent_weights,
-    mean_gradient_weights,
+from meshdp.core.fields import (
+    ID_KEYS,
+    Field,
+    Key,
+    KeyPath,
+    expand_keys,
+    find,
+    leaves,
     on_columns,
-    point_stencil,
+    with_fields,
 )
-from meshdp.core.simplices import safe_divide, shape_gradients
+from meshdp.core.kernels import Fused, Map
+from meshdp.core.operators import Operator, cotangent_weights, mean_gradient_weights, point_stencil
+from meshdp.core.simplices import safe_divide
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
-from meshdp.geometry import cell_centroids, point_areas
+from meshdp.fields import is_copied_to_pieces
+from meshdp.geometry import point_areas
 
 
-def _check_options(mesh: SimplexMesh, method: str, gradient_type: str) -> None:
+def _check_options(mesh: MeshBase, method: str, gradient_type: str) -> None:
     require_cells(mesh, "derivatives")
-    require_choice(method, "method", ("lsq", "dec"))
+    require_choice(method, "method", ("lsq", "gauss" if isinstance(mesh, PolytopeMesh) else "dec"))
     require_choice(gradient_type, "gradient_type", ("intrinsic", "extrinsic"))
 
 
 @cached_geometry
-def _point_gradient(mesh: SimplexMesh, method: str, intrinsic: bool) -> Operator:
+def _point_gradient(mesh: Any, method: str, intrinsic: bool) -> Operator:
     stencil = point_stencil(mesh)
     if method == "lsq":
         weights = fit_weights(mesh, stencil, unwrap(mesh.points), point_tangents(mesh), intrinsic)
@@ -57,80 +64,65 @@ def _point_gradient(mesh: SimplexMesh, method: str, intrinsic: bool) -> Operator
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
-@cached_geometry
-def _cell_gradient(mesh: SimplexMesh, intrinsic: bool) -> Operator:
-    # Facet neighbours alone are too few at a corner, and on a stretched cell none of them lies in
-    # the thin direction. So the stencil has all cells that share a vertex.
-    stencil = cell_stencil(mesh, 1)
-    wide = bare(
-        mesh, mesh.points.double()
-    )  # rounded centroids would be off by much of a small cell
-    weights = fit_weights(
-        wide, stencil, unwrap(cell_centroids(wide)), cell_tangents(wide), intrinsic
-    )
-    return Operator(stencil, weights.unsqueeze(2), on_differences=True)
-
-
-def _green_gauss(mesh: SimplexMesh, slope: Operator, own: Tensor) -> Tensor:
-    """Carry each cell's value along its slope to its vertices, and differentiate their means."""
-
-    def guesses(corners: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-        arms = corners - corners.mean(1, keepdim=True)
-        found = values.unsqueeze(1) + (arms.unsqueeze(3) * slopes.unsqueeze(1)).sum(2)
-        return torch.cat([found, torch.ones_like(arms[:, :, :1])], 2)
-
-    def differentiate(corners: Tensor, sums: Tensor) -> Tensor:
-        means = sums[:, :, :-1] / sums[:, :, -1:]
-        return (shape_gradients(corners).unsqueeze(3) * (means - means[:, :1]).unsqueeze(2)).sum(1)
-
-    halo, points, wide = corner_halo(mesh), unwrap(mesh.points), own.double()
-    inputs = points, wide, slope(wide.unsqueeze(1))
-    sums = Fused(guesses, reads=[halo], writes=[halo])(*inputs)
-    return Fused(differentiate, reads=[halo, halo])(points, sums).to(own.dtype)
+def _slopes(mesh: Any, source: str, method: str, intrinsic: bool) -> Map:
+    """From own rows `(n, 1, C)` to `(n, D, C)`."""
+    if source == "points":
+        if method == "gauss":
+            raise MeshValueError("method 'gauss' takes a cell field")
+        return _point_gradient(mesh, method, intrinsic)
+    if isinstance(mesh, PolytopeMesh):
+        return gauss_gradient(mesh) if method == "gauss" else fitted_gradient(mesh, intrinsic)
+    slope = fitted_slopes(mesh, intrinsic or (method == "dec" and mesh.codimension > 0))
+    return slope if method == "lsq" else lambda own: green_gauss(mesh, slope, own.squeeze(1))
 
 
 def _gradients(
-    mesh: SimplexMesh, fields: list[Tensor], source: str, method: str, gradient_type: str
+    mesh: MeshBase, fields: list[Tensor], source: str, method: str, gradient_type: str
 ) -> list[Tensor]:
     """The weights are built once, also where `points` needs a gradient and nothing is cached."""
-    intrinsic = gradient_type == "intrinsic" and mesh.codimension > 0
-    if source == "points":
-        slope = _point_gradient(mesh, method, intrinsic)
-    else:
-        slope = _cell_gradient(mesh, intrinsic or (method == "dec" and mesh.codimension > 0))
-
-    def apply(own: Tensor) -> Tensor:
-        if source == "cells" and method == "dec":
-            return _green_gauss(mesh, slope, own)
-        return slope(own.unsqueeze(1))
-
-    layout = slope.stencil.layout
-    return [on_columns(apply, x, layout, layout, result_dtype(mesh, x)) for x in fields]
+    is_split = source == "cells" and isinstance(mesh, SimplexMesh)
+    if is_split and any(is_copied_to_pieces(mesh, x) for x in fields):
+        warn(
+            "this field has one value on all the simplices of a source cell, so its derivative on "
+            "them is wrong. Read the mesh with split=False, and differentiate on its own cells"
+        )
+    slopes = _slopes(mesh, source, method, gradient_type == "intrinsic" and mesh.codimension > 0)
+    layout = point_layout(mesh) if source == "points" else cell_layout(mesh)
+    return [
+        on_columns(lambda own: slopes(own.unsqueeze(1)), x, layout, layout, result_dtype(mesh, x))
+        for x in fields
+    ]
 
 
 def gradient(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     data_source: str | None = None,
+    *,
+    boundary_values: Any = None,
 ) -> Tensor:
     """The gradient of a point or cell field: `g[n, i, ...] = ∂u[n, ...]/∂x_i`.
 
     Parameters
     ----------
     field : key, or (n, ...) tensor
-    method : "lsq" or "dec"
+    method : "lsq", and "dec" on a Mesh or "gauss" on a PolyMesh
         "lsq" fits the rows that share a cell with a point, or a vertex with a cell, weighted by
         1/distance². A vertex of over 256 cells, such as the hub of a fan, doesn't count.
         "dec" differentiates the field that is linear on each cell, and for a point
         field averages over the cells at each point. Both are exact for linear fields on flat and
-        volume meshes.
+        volume meshes. On a PolyMesh, "lsq" fits the cells that share a face, or for a cell on the
+        boundary a point. "gauss" is Green-Gauss with linear interpolation, as in OpenFOAM.
     gradient_type : "intrinsic" or "extrinsic"
         An intrinsic gradient is tangent to a curve or surface. An extrinsic one also has the
         normal slope, as far as the surface's bending reveals it.
     data_source : "points", "cells" or None
         None takes whichever matches.
+    boundary_values : tensor, optional
+        For "gauss": the field on each cell of `get_boundary_mesh()`, or one value for all of them.
+        By default a boundary face has its cell's value.
 
     Returns
     -------
@@ -140,15 +132,24 @@ def gradient(
     """
     _check_options(mesh, method, gradient_type)
     values, source = resolve_field(mesh, field, data_source)
-    return _gradients(mesh, [values], source, method, gradient_type)[0]
+    if boundary_values is not None and method != "gauss":
+        raise MeshValueError("boundary_values needs method='gauss', on a PolyMesh")
+    (slopes,) = _gradients(mesh, [values], source, method, gradient_type)
+    if boundary_values is None:
+        return slopes
+    return (slopes + boundary_gradient(cast(PolytopeMesh, mesh), values, boundary_values)).to(
+        slopes.dtype
+    )
 
 
 def divergence(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     data_source: str | None = None,
+    *,
+    boundary_values: Any = None,
 ) -> Tensor:
     """(n, ...) from a field (n, D, ...): `Σ_i ∂u[n, i, ...]/∂x_i`, the trace of `gradient`.
 
@@ -156,16 +157,18 @@ def divergence(
     """
     values, source = resolve_field(mesh, field, data_source)
     require_vectors(mesh, values, "divergence")
-    slopes = gradient(mesh, values, method, gradient_type, source)
+    slopes = gradient(mesh, values, method, gradient_type, source, boundary_values=boundary_values)
     return torch.stack([slopes[:, i, i] for i in range(mesh.n_spatial_dims)], 1).sum(1)
 
 
 def curl(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     data_source: str | None = None,
+    *,
+    boundary_values: Any = None,
 ) -> Tensor:
     """The curl of a field (n, D, ...): (n, 3, ...) in 3D, and `∂v/∂x - ∂u/∂y` (n, ...) in 2D.
 
@@ -176,10 +179,33 @@ def curl(
         raise MeshValueError(f"curl needs 2D or 3D points, got {mesh.n_spatial_dims}D")
     values, source = resolve_field(mesh, field, data_source)
     require_vectors(mesh, values, "curl")
-    slopes = gradient(mesh, values, method, gradient_type, source)
+    slopes = gradient(mesh, values, method, gradient_type, source, boundary_values=boundary_values)
     if mesh.n_spatial_dims == 2:
         return slopes[:, 0, 1] - slopes[:, 1, 0]
     return torch.stack([slopes[:, i, j] - slopes[:, j, i] for i, j in ((1, 2), (2, 0), (0, 1))], 1)
+
+
+def q_criterion(
+    mesh: MeshBase,
+    velocity: Field,
+    method: str = "lsq",
+    gradient_type: str = "intrinsic",
+    data_source: str | None = None,
+    *,
+    boundary_values: Any = None,
+) -> Tensor:
+    """(n,): `((tr G)² - tr G²) / 2` for the velocity's gradient G, as in OpenFOAM.
+
+    It is positive in a vortex, where rotation outweighs strain. The options are those of
+    `gradient`.
+    """
+    values, source = resolve_field(mesh, velocity, data_source)
+    if values.shape[1:] != (n := mesh.n_spatial_dims,):
+        raise MeshValueError(f"velocity must have shape (n, {n}), got {tuple(values.shape)}")
+    slopes = gradient(mesh, values, method, gradient_type, source, boundary_values=boundary_values)
+    g = slopes.double()
+    minors = (g[:, i, i] * g[:, j, j] - g[:, i, j] * g[:, j, i] for i in range(n) for j in range(i))
+    return sum(minors, torch.zeros_like(g[:, 0, 0])).to(slopes.dtype)
 
 
 def laplacian(mesh: SimplexMesh, field: Field) -> Tensor:
@@ -207,7 +233,7 @@ def _laplacian(mesh: SimplexMesh) -> Operator:
 
 
 def _with_gradients(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     source: str,
     keys: Key | Iterable[Key] | None,
     method: str,
@@ -232,13 +258,13 @@ def _with_gradients(
 
 
 def compute_point_derivatives(
-    mesh: M,
+    mesh: B,
     keys: Key | Iterable[Key] | None = None,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     *,
     overwrite_keys: bool = False,
-) -> M:
+) -> B:
     """A mesh that also has the gradient of each named point field, as "<name>_gradient" beside it.
 
     Parameters
@@ -255,13 +281,13 @@ def compute_point_derivatives(
 
 
 def compute_cell_derivatives(
-    mesh: M,
+    mesh: B,
     keys: Key | Iterable[Key] | None = None,
     method: str = "lsq",
     gradient_type: str = "intrinsic",
     *,
     overwrite_keys: bool = False,
-) -> M:
+) -> B:
     """`compute_point_derivatives`, for cell fields."""
     data = _with_gradients(mesh, "cells", keys, method, gradient_type, overwrite_keys)
     return mesh.replace(cell_data=data)

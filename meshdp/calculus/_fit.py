@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
-from meshdp.core.cells import SimplexMesh
+from meshdp.core.cells import MeshBase
 from meshdp.core.kernels import Fused, block_on, empty, launch, load
 from meshdp.core.operators import Stencil, if_fast
 from meshdp.core.simplices import dot, in_3d, safe_divide, unit
@@ -24,6 +24,7 @@ from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 # All are ratios. A stencil's spread along a direction is the norm of its unit offsets' components.
 COINCIDENT = 2e-15  # a neighbour this near, relative to the coordinates, says nothing
 LEAST_SPREAD = 1e-13  # along a tangent
+LEAST_DEPTH = 1e-2  # along a tangent, for a cell that may be in a mesh one cell thick
 LEAST_BULGE = 1e-5  # along a normal, for an extrinsic gradient
 CREASE = 0.2  # along a normal: from here on, an intrinsic gradient fits it in full
 TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
@@ -65,6 +66,8 @@ def _formula(
     stencil: Stencil,
     n_tangents: int,
     intrinsic: bool,
+    epsilon: float,
+    floors: Tensor,
     steps: Tensor,
     tangents: Tensor,
     positions: Tensor,
@@ -79,7 +82,7 @@ def _formula(
     moments = stencil.row_sums(outer(steps * weights, steps), rows)
 
     reach = _largest(own.abs(), rows, ends.abs())
-    reach = reach * torch.finfo(positions.dtype).eps
+    reach = reach * epsilon
     longest = _largest(torch.zeros_like(own[:, :1]), rows, squares.detach())
     all_weights = stencil.row_sums(weights.detach(), rows)
 
@@ -95,7 +98,7 @@ def _formula(
         else:
             rounding = dot(_times(frame.mT, v).detach().abs(), reach) ** 2
             if k < n_tangents:
-                least = safe_divide(rounding, longest) + LEAST_SPREAD**2 * dot(v, v)
+                least = safe_divide(rounding, longest) + floors[:, None] ** 2 * dot(v, v)
             else:
                 least = 4 * rounding * all_weights + LEAST_BULGE**2 * dot(v, v)
             doubt = (spread <= least).double()
@@ -111,13 +114,20 @@ def _kernel(
     stencil: Stencil,
     n_tangents: int,
     intrinsic: bool,
+    epsilon: float,
+    floors: Tensor,
     positions: Tensor,
     normals: Tensor,
     _: Tensor,
 ) -> Tensor:
     out = empty((len(stencil.columns.values), 3), torch.float64, positions.device)
     n_dims = positions.shape[1]
-    options = n_tangents, intrinsic or n_dims == 2, torch.finfo(positions.dtype).eps
+    options = (
+        n_tangents,
+        intrinsic or n_dims == 2,
+        epsilon,
+        floors.contiguous() if floors.stride(0) else floors[:0],
+    )
     vectors = in_3d(stencil.halo.gather(positions)), in_3d(normals)
     arguments = *stencil.arguments, *vectors, *options, out
     block = block_on(positions.device, 32)
@@ -127,10 +137,22 @@ def _kernel(
 
 
 def fit_weights(
-    mesh: SimplexMesh, stencil: Stencil, positions: Tensor, tangents: Tensor, intrinsic: bool
+    mesh: MeshBase,
+    stencil: Stencil,
+    positions: Tensor,
+    tangents: Tensor,
+    intrinsic: bool,
+    is_layer: Tensor | None = None,
 ) -> Tensor:
-    """`(entries, D)`, from the own rows' positions and tangent spaces."""
-    options = stencil, mesh.n_manifold_dims, intrinsic
+    """`(entries, D)`, from the own rows' positions and tangent spaces.
+
+    `is_layer` marks the rows whose neighbours may lie in one plane but for a file's few digits.
+    """
+    floors = torch.tensor(LEAST_SPREAD, dtype=torch.float64, device=mesh.device).expand(
+        len(positions)
+    )
+    floors = floors if is_layer is None else floors.masked_fill(is_layer, LEAST_DEPTH)
+    options = stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors
     kernel = if_fast(mesh, partial(_kernel, *options))
     return Fused(partial(_formula, *options), kernel, reads=[stencil])(
         positions, tangents, positions.detach()

@@ -9,6 +9,7 @@ from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
     ZERO,
+    Doubles,
     Doubles2,
     DoubleVectors,
     Ints,
@@ -26,14 +27,16 @@ BLOCK = block_size(__name__)
 Vectors: Any = array(vec3)
 FOUR = double(4)
 COINCIDENT_SQUARED, CREASE_SQUARED = double(_fit.COINCIDENT**2), double(_fit.CREASE**2)
-LEAST_SPREAD_SQUARED = double(_fit.LEAST_SPREAD**2)
+LEAST_SPREAD = double(_fit.LEAST_SPREAD)
 LEAST_BULGE_SQUARED = double(_fit.LEAST_BULGE**2)
 TIE = double(_fit.TIE)
 ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame is accurate
 
 
 # A point's column holds its moments, then its frame, then these.
-FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, N_ROWS = map(wp.constant, (9, 18, 21, 22, 23, 24))
+FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, FLOOR, N_ROWS = map(
+    wp.constant, (9, 18, 21, 22, 23, 24, 25)
+)
 
 
 @wp.func
@@ -102,7 +105,7 @@ def invert(columns: Doubles2, j: int, n_tangents: int, fades: bool) -> wp.mat33d
         spread = wp.dot(v, pulled)
         rounding = wp.dot(wp.abs(back * v), vector_in(columns, REACH, j))
         rounding *= rounding
-        margin = (spread - LEAST_SPREAD_SQUARED * square) * columns[LONGEST, j] - rounding
+        margin = (spread - columns[FLOOR, j] * square) * columns[LONGEST, j] - rounding
         least = FOUR * rounding * columns[ALL_WEIGHTS, j] + LEAST_BULGE_SQUARED * square
         is_spanned = wp.where(rank < n_tangents, margin, spread - least) > ZERO
         is_fading = rank == 2 and fades
@@ -127,6 +130,7 @@ def fit_weights(
     n_tangents: int,
     intrinsic: bool,
     epsilon: wp.float64,
+    floors: Doubles,
     out: DoubleVectors,
 ) -> None:
     """A block of points. Loops over their stencils alternate with SIMD loops over their columns."""
@@ -150,6 +154,10 @@ def fit_weights(
         put_matrix(columns, 0, j, mirrored(moments))
         put_vector(columns, FRAME, j, normals[base + j])
         put_vector(columns, REACH, j, reach * epsilon)
+        floor = wp.float64(LEAST_SPREAD)
+        if floors.shape[0] > 0:
+            floor = floors[base + j]
+        columns[FLOOR, j] = floor * floor
         columns[LONGEST, j] = longest
         columns[ALL_WEIGHTS, j] = all_weights
 

@@ -6,19 +6,23 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.calculus._integrals import area_vectors, at_corners
+from meshdp.calculus._integrals import at_corners
 from meshdp.core import require_choice
 from meshdp.core.cells import (
-    SimplexMesh,
+    MeshBase,
+    PolytopeMesh,
     as_parameter,
+    cell_layout,
+    cell_rows,
     require_hypersurface,
     resolve_field,
     result_dtype,
 )
 from meshdp.core.fields import Field
-from meshdp.core.tensor import for_each_row, total, totals
+from meshdp.core.polytopes import measures_of
+from meshdp.core.tensor import for_each_row, total, totals, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
-from meshdp.geometry import cell_areas
+from meshdp.geometry import area_vectors, cell_areas
 
 _SIGNS = {"body": 1, "openfoam": -1}
 
@@ -41,7 +45,7 @@ class SurfaceForces(NamedTuple):
 
 
 def _load(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     data_source: str | None,
     name: str,
@@ -60,9 +64,9 @@ def _load(
     return on_cells, result_dtype(mesh, values)
 
 
-def _constant(mesh: SimplexMesh, value: object, name: str, shape: tuple[int, ...]) -> Tensor:
+def _constant(mesh: MeshBase, value: object, name: str, shape: tuple[int, ...]) -> Tensor:
     """A caller's number or vector, shaped to broadcast over the corners of all cells."""
-    return for_each_row(as_parameter(mesh, value, name, shape).reshape(1, -1), mesh.cells)
+    return for_each_row(as_parameter(mesh, value, name, shape).reshape(1, -1), cell_rows(mesh))
 
 
 def _cross(a: Tensor, b: Tensor) -> Tensor:
@@ -71,7 +75,7 @@ def _cross(a: Tensor, b: Tensor) -> Tensor:
     return a[..., :1] * b[..., 1:] - a[..., 1:] * b[..., :1]
 
 
-def _by_patch(mesh: SimplexMesh, loads: Tensor) -> Tensor:
+def _by_patch(mesh: MeshBase, loads: Tensor) -> Tensor:
     ids, count = mesh.cell_data.get("patch_id", None), len(mesh.patch_names)
     if ids is None:
         return torch.zeros(0, loads.shape[1], dtype=loads.dtype, device=mesh.device)
@@ -84,7 +88,7 @@ def _by_patch(mesh: SimplexMesh, loads: Tensor) -> Tensor:
 
 
 def surface_forces(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     pressure: Field,
     shear: Field | None = None,
     *,
@@ -97,7 +101,7 @@ def surface_forces(
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         A surface in 3D, or a curve in 2D.
     pressure : key, or (n,) tensor
     shear : key, or (n, D) tensor, optional
@@ -114,9 +118,9 @@ def surface_forces(
     Returns
     -------
     SurfaceForces
-        Exact, moments too, for fields that are constant or linear on each cell, and summed in
-        float64. Cells with a negative `patch_id` count in the totals alone. Only ghost rows and
-        the sums are sent.
+        Exact, moments too, for fields that are constant or linear on each simplex. A polygon's load
+        acts at its centroid. Summed in float64. Cells with a negative `patch_id` count in the
+        totals alone. Only ghost rows and the sums are sent.
     """
     require_hypersurface(mesh, "surface forces")
     n_dims = mesh.n_spatial_dims
@@ -130,7 +134,10 @@ def surface_forces(
         traction, shear_dtype = _load(mesh, shear, data_source, "shear", [(n_dims,)])
         forces = forces + traction * cell_areas(mesh).double()[:, None, None]
         dtype = torch.promote_types(dtype, shear_dtype)
-    arms = at_corners(mesh, mesh.points)
+    if isinstance(mesh, PolytopeMesh):
+        arms = wrap(measures_of(mesh)[1], cell_layout(mesh)).unsqueeze(1)
+    else:
+        arms = at_corners(mesh, mesh.points)
     if center is not None:
         arms = arms - _constant(mesh, center, "center", (n_dims,))
     force, arm = forces.mean(1), arms.mean(1)

@@ -4,9 +4,8 @@ from torch import Tensor
 
 from meshdp.core import require_choice
 from meshdp.core.cells import (
-    SimplexMesh,
-    bare,
-    cached_geometry,
+    MeshBase,
+    PolytopeMesh,
     require_cells,
     require_hypersurface,
     require_vectors,
@@ -15,27 +14,26 @@ from meshdp.core.cells import (
 )
 from meshdp.core.fields import Field
 from meshdp.core.kernels import wide_dtype
+from meshdp.core.polytopes import at_centroids
 from meshdp.core.rows import by_row
 from meshdp.core.tensor import select_rows, total
 from meshdp.errors import MeshValueError
-from meshdp.geometry import cell_areas, cell_normals
+from meshdp.geometry import area_vectors, cell_areas
 
 _NAN_POLICIES = ("propagate", "omit", "raise")
 
 
-@cached_geometry
-def area_vectors(mesh: SimplexMesh) -> Tensor:
-    """(M, D) normals times areas, in float64, so that they cancel over a closed surface."""
-    wide = bare(mesh, mesh.points.double())
-    return cell_normals(wide) * cell_areas(wide).unsqueeze(1)
+def at_corners(mesh: MeshBase, values: Tensor) -> Tensor:
+    """(M, d + 1, ...) from a point field, in the dtype of sums.
 
-
-def at_corners(mesh: SimplexMesh, values: Tensor) -> Tensor:
-    """(M, d + 1, ...) from a point field, in the dtype of sums."""
+    A polygon or polyhedron has one row there instead, with the value at its centroid.
+    """
+    if isinstance(mesh, PolytopeMesh):
+        return at_centroids(mesh, values).unsqueeze(1)
     return select_rows(values, mesh.cells).to(wide_dtype(values.dtype))
 
 
-def _cell_means(mesh: SimplexMesh, values: Tensor, source: str, nan_policy: str) -> Tensor:
+def _cell_means(mesh: MeshBase, values: Tensor, source: str, nan_policy: str) -> Tensor:
     require_choice(nan_policy, "nan_policy", _NAN_POLICIES)
     on_points = source == "points"
     means = at_corners(mesh, values).mean(1) if on_points else values.to(wide_dtype(values.dtype))
@@ -45,7 +43,7 @@ def _cell_means(mesh: SimplexMesh, values: Tensor, source: str, nan_policy: str)
 
 
 def integrate(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     data_source: str | None = None,
     *,
@@ -77,7 +75,7 @@ def integrate(
 
 
 def integrate_flux(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     data_source: str | None = None,
     *,

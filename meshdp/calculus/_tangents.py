@@ -10,7 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cell_layout, corner_halo, point_layout
+from meshdp.core.cells import (
+    PolytopeMesh,
+    SimplexMesh,
+    bare,
+    cell_layout,
+    corner_halo,
+    point_layout,
+)
 from meshdp.core.kernels import Fused, empty, launch, zeros
 from meshdp.core.operators import (
     Stencil,
@@ -23,7 +30,7 @@ from meshdp.core.operators import (
 from meshdp.core.rows import enumerate_runs
 from meshdp.core.simplices import corner_normals, dot, is_flat, length, shape_gradients, unit
 from meshdp.core.tensor import unwrap
-from meshdp.geometry import cell_normals
+from meshdp.geometry import cell_normals, point_normals
 
 # Cell normals cancel at a knife edge, where their mean is still the point normal, and also on a
 # two-sided baffle and between cells of opposite winding, where it means nothing. The edges opposite
@@ -103,6 +110,8 @@ def _none(mesh: SimplexMesh, n: int) -> Tensor:
 
 def point_tangents(mesh: SimplexMesh) -> Tensor:
     """At the own points."""
+    if isinstance(mesh, PolytopeMesh) and mesh.codimension:
+        return unwrap(point_normals(bare(mesh, mesh.points.double())))
     if mesh.codimension and mesh.n_manifold_dims == 1:
         stencil = point_stencil(mesh)
         return Fused(partial(_chords, stencil), reads=[stencil])(unwrap(mesh.points))

@@ -5,8 +5,18 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.calculus import surface_forces
-from meshdp.cli._steps import FileName, field_on, keys_in, progress, read
+from meshdp.calculus import force_coefficients, surface_forces
+from meshdp.cli._steps import (
+    FileName,
+    field_on,
+    keys_in,
+    own_cells_of,
+    progress,
+    read,
+    reading_options,
+)
+from meshdp.errors import MeshValueError
+from meshdp.transformations import matching_patches
 
 
 def forces(
@@ -16,13 +26,23 @@ def forces(
     pressure: str,
     shear: str | None = None,
     on: str | None = None,
-    manifold_dim: int | None = None,
+    speed: float | None = None,
+    area: float | None = None,
+    length: float | None = None,
+    density: float = 1.0,
+    drag_axis: Any = "x",
+    lift_axis: Any = "z",
     **options: Any,
 ) -> dict[str, Any]:
     """The force and moment on a surface, and on each of its patches."""
+    scales: dict[str, Any] = {"speed": speed, "reference_area": area, "reference_length": length}
+    if 0 < list(scales.values()).count(None) < len(scales):
+        raise MeshValueError("coefficients need all of --speed, --area and --length")
     names = {"pressure": pressure} | ({} if shear is None else {"shear": shear})
     keys = keys_in(source, dm, list(names.values()))
-    mesh = read(source, dm, keys, manifold_dim)
+    reading = reading_options(options)
+    mesh = own_cells_of(read(source, dm, keys, **reading))
+    chosen = matching_patches(mesh.patch_names, reading.get("patches") or ())
     data: dict[str, dict[str, Tensor]] = {"points": {}, "cells": {}}
     used = {}
     for role, key in zip(names, keys):
@@ -35,8 +55,15 @@ def forces(
 
     patches = {}
     for k, (force, moment) in enumerate(zip(loads.patch_force, loads.patch_moment)):
+        if chosen and k not in chosen:
+            continue
         name = mesh.patch_names[k] if k < len(mesh.patch_names) else f"patch {k}"
         name = f"{name} ({k})" if name in patches else name
         patches[name] = {"force": force.tolist(), "moment": moment.tolist()}
-    totals = {"force": loads.force.tolist(), "moment": loads.moment.tolist()}
+    totals: dict[str, Any] = {"force": loads.force.tolist(), "moment": loads.moment.tolist()}
+    if speed is not None:
+        found = force_coefficients(
+            loads, **scales, density=density, drag_axis=drag_axis, lift_axis=lift_axis
+        )
+        totals["coefficients"] = {name: float(x) for name, x in found._asdict().items()}
     return totals | used | {"patches": patches}

@@ -16,7 +16,6 @@ from meshdp.core.fields import GROUPS, find
 from meshdp.core.files import dtype_name
 from meshdp.core.rows import bounds
 from meshdp.core.tensor import unwrap
-from meshdp.mesh import Mesh
 
 
 def _contents(listed: io.FileInfo) -> dict[str, Any]:
@@ -38,7 +37,7 @@ def _range(field: Tensor, group: Group) -> dict[str, Any]:
     return {"min": low, "max": high, "n_nonfinite": field.numel() - n_finite}
 
 
-def _geometry(mesh: Mesh) -> dict[str, Any]:
+def _geometry(mesh: Any) -> dict[str, Any]:
     topology, faults = validation.topology_summary(mesh), mesh.validate()
     result = sizes(mesh)
     if mesh.codimension == 1 and mesh.n_cells and not topology.n_boundary_facets:
@@ -62,14 +61,14 @@ def info(
     *,
     header: bool = False,
     ranges: bool = False,
-    manifold_dim: int | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """A mesh's size, topology, quality, faults and fields. Fields stay unread if they can."""
     if header:
         described = io.describe(source, dm)
         return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
     listed = None if ranges else group_of(dm).once(lambda: io.header_of(Path(source)))
-    mesh = read(source, dm, None if listed is None else [], manifold_dim)
+    mesh = read(source, dm, None if listed is None else [], **reading)
     listed = listed or io.describe_mesh(mesh)
     contents = _contents(listed._replace(patch_names=mesh.patch_names))
     for name in GROUPS[:2] if ranges else ():

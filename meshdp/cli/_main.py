@@ -30,6 +30,7 @@ _RUN_OPTIONS = ("command", "ranks", "device", "timeout", "json", "traceback")
 # How the library's advice reads on the command line.
 _AS_FLAGS = {
     "overwrite=True": "--overwrite",
+    "split=False": "--no-split",
     "nested=False": "--no-nested",
     "manifold_dim=": "--manifold-dim ",
 }

@@ -58,6 +58,13 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
         metavar="D",
         help="which cells to read from a file that mixes dimensions (default: the highest)",
     )
+    common.add_argument(
+        "--no-split", dest="split", action="store_false", help="keep polygons and polyhedra whole"
+    )
+    if name != "render":  # where this flag colours by patch, and takes the names as well
+        common.add_argument(
+            "--patches", nargs="+", metavar="NAME", help="keep only these patches; * and ? match"
+        )
     common.add_argument("--ranks", type=_count(1), metavar="N", help="run on N local processes")
     common.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     common.add_argument(
@@ -104,6 +111,12 @@ def _add_forces(commands: Any) -> None:
     add("--on", choices=["points", "cells"], help="default: cells, for a field that is on both")
     add("--reference-pressure", type=_number, default=0.0, metavar="P", help="default: 0")
     add("--center", type=_number, nargs="+", metavar="X", help="of moments (default: the origin)")
+    add("--speed", type=_number, metavar="U", help="with --area and --length, gives coefficients")
+    add("--area", type=_number, metavar="A", help="the reference area")
+    add("--length", type=_number, metavar="L", help="the reference length")
+    add("--density", type=_number, default=1.0, metavar="RHO", help="default: 1")
+    add("--drag-axis", type=_direction, default="x", metavar="DIR", help="default: x")
+    add("--lift-axis", type=_direction, default="z", metavar="DIR", help="default: z")
     add(
         "--convention",
         choices=["body", "openfoam"],
@@ -135,8 +148,13 @@ def _add_render(commands: Any) -> None:
     parser = _command(commands, "render", "draw a mesh", "the picture: .png, .jpg, .pdf or .svg")
     color, add = parser.add_mutually_exclusive_group().add_argument, parser.add_argument
     color("--field", metavar="KEY", help="colour by a field; vectors show their norm")
+    add(
+        "--patches",
+        nargs="*",
+        metavar="NAME",
+        help="keep only these patches; with no names, colour by patch",
+    )
     for name, what in (
-        ("patches", "patch"),
         ("partition", "rank"),
         ("halo", "rank, and mark the cells that use ghost points"),
     ):

@@ -6,14 +6,24 @@ from typing import Any
 from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.cli._steps import FileName, keys_in, name_of, progress, read_to_rewrite, sizes, write
+from meshdp.cli._steps import (
+    FileName,
+    keys_in,
+    name_of,
+    own_cells_of,
+    progress,
+    read_to_rewrite,
+    sizes,
+    write,
+)
+from meshdp.core.cells import cells_of
 from meshdp.core.fields import ID_KEYS, Key, KeyPath, expand_keys, leaves
-from meshdp.mesh import Mesh
+from meshdp.mesh import PolyMesh
 
 
-def _without_cache(mesh: Mesh) -> Mesh:
+def _without_cache(mesh: Any) -> Any:
     data = mesh.point_data, mesh.cell_data, mesh.global_data
-    return Mesh(mesh.points, mesh.cells, *data, patch_names=mesh.patch_names)
+    return type(mesh)(mesh.points, cells_of(mesh), *data, patch_names=mesh.patch_names)
 
 
 def _is_free(data: TensorDict, path: KeyPath) -> bool:
@@ -21,14 +31,14 @@ def _is_free(data: TensorDict, path: KeyPath) -> bool:
     return all(taken[: len(path)] != path[: len(taken)] for taken, _ in leaves(data))
 
 
-def _add_geometry(mesh: Mesh) -> None:
+def _add_geometry(mesh: Any) -> None:
     for rows, data in (("cell", mesh.cell_data), ("point", mesh.point_data)):
         for name in ("areas", "normals") if mesh.codimension == 1 else ("areas",):
             if _is_free(data, (name,)):
                 data.set(name, getattr(mesh, f"{rows}_{name}"))
 
 
-def _add_point_fields(mesh: Mesh, labels: Sequence[Key]) -> None:
+def _add_point_fields(mesh: Any, labels: Sequence[Key]) -> None:
     label_paths = expand_keys(mesh.cell_data, labels, "cell_data")
     for path, x in leaves(mesh.cell_data):
         if path not in ID_KEYS and _is_free(mesh.point_data, path):
@@ -48,16 +58,22 @@ def prep(
     *,
     overwrite: bool = False,
     labels: Sequence[str] = (),
+    split: bool = True,
     **reading: Any,
 ) -> dict[str, Any]:
     """Read, repartition, add "areas" and "normals", convert cell fields to points, and write.
 
-    No field of the file is replaced. Each stage's input and cache are freed before the next, so
-    nothing else may refer to the mesh.
+    Fields are converted on the file's own cells, before those are split. No field of the file is
+    replaced. Each stage's input and cache are freed before the next, so nothing else may refer to
+    the mesh.
     """
     label_keys = keys_in(source, dm, labels)
-    mesh = read_to_rewrite(source, target, dm, overwrite, **reading)
+    mesh = own_cells_of(read_to_rewrite(source, target, dm, overwrite, split=False, **reading))
     expand_keys(mesh.cell_data, label_keys, "cell_data")  # a misspelt one fails before the work
+    if split and isinstance(mesh, PolyMesh):
+        progress(dm, "converting cell fields to points, and splitting")
+        _add_point_fields(mesh, label_keys)
+        mesh = mesh.split()
     progress(dm, f"repartitioning {mesh.n_points:,} points and {mesh.n_cells:,} cells")
     mesh = _without_cache(mesh)
     mesh = mesh.repartition()

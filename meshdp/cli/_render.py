@@ -4,8 +4,17 @@ from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.cli._steps import FileName, field_on, keys_in, progress, read
+from meshdp.cli._steps import (
+    FileName,
+    field_on,
+    keys_in,
+    own_cells_of,
+    progress,
+    read,
+    reading_options,
+)
 from meshdp.core.comm import group_of
+from meshdp.errors import MeshValueError
 from meshdp.visualization import check_output
 
 
@@ -18,14 +27,19 @@ def render(
     field: str | None = None,
     on: str | None = None,
     repartition: bool = False,
-    manifold_dim: int | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Draw a mesh into a picture file. `options` are those of `Mesh.draw`."""
     with group_of(dm).agreed():
         check_output(target, overwrite)
+    if options.get("patches") == []:
+        if field is not None or options.get("color_by"):
+            raise MeshValueError(
+                "--patches with no names colours by patch, so choose no other colouring"
+            )
+        options |= {"patches": None, "color_by": "patches"}
     keys = keys_in(source, dm, [] if field is None else [field])
-    mesh = read(source, dm, keys, manifold_dim)
+    mesh = own_cells_of(read(source, dm, keys, **reading_options(options)))
     mesh = mesh.repartition() if repartition else mesh
     if keys:
         options |= {"field": keys[0], "data_source": field_on(mesh, keys[0], on, "points")[1]}

@@ -11,11 +11,12 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
-from meshdp.core.cells import resolve_field
+from meshdp.core.cells import cells_of, own_cells, ranks_of, resolve_field
 from meshdp.core.comm import group_of
 from meshdp.core.fields import Key, as_path, find
-from meshdp.mesh import Mesh
+from meshdp.core.polytopes import are_simplices
 
+READING = ("manifold_dim", "split", "patches")
 FileName = str | os.PathLike
 
 
@@ -39,7 +40,7 @@ def keys_in(source: FileName, dm: DeviceMesh | None, names: Sequence[str]) -> li
     return [known.get(name, name) for name in names]
 
 
-def field_on(mesh: Mesh, key: Key, on: str | None, preferred: str) -> tuple[Tensor, str]:
+def field_on(mesh: Any, key: Key, on: str | None, preferred: str) -> tuple[Tensor, str]:
     """A field and where it is. `preferred` settles it if the points and the cells both have it."""
     is_on_both = all(find(data, key) is not None for data in (mesh.point_data, mesh.cell_data))
     return resolve_field(mesh, key, on or (preferred if is_on_both else None))
@@ -49,12 +50,24 @@ def read(
     source: FileName,
     dm: DeviceMesh | None,
     fields: Iterable[Key] | None,
-    manifold_dim: int | None,
     dtype: str | None = None,
-) -> Mesh:
+    **choices: Any,
+) -> Any:
+    """`choices` are the options of every command that go to `io.read`."""
     progress(dm, f"reading {source}")
     precision = None if dtype is None else getattr(torch, dtype)
-    return io.read(source, dm, fields=fields, dtype=precision, manifold_dim=manifold_dim)
+    return io.read(source, dm, fields=fields, dtype=precision, **choices)
+
+
+def own_cells_of(mesh: Any) -> Any:
+    """A PolyMesh if any of the cells is no simplex, and otherwise a Mesh, which is quicker."""
+    is_simplicial = are_simplices(own_cells(cells_of(mesh)), mesh.n_manifold_dims, ranks_of(mesh))
+    return mesh.split() if is_simplicial else mesh
+
+
+def reading_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Take those that go to `io.read` out of a command's options. The cells will stay whole."""
+    return {name: options.pop(name) for name in READING if name in options} | {"split": False}
 
 
 def read_to_rewrite(
@@ -63,21 +76,20 @@ def read_to_rewrite(
     dm: DeviceMesh | None,
     overwrite: bool,
     fields: Sequence[str] | None = None,
-    manifold_dim: int | None = None,
-    dtype: str | None = None,
-) -> Mesh:
+    **reading: Any,
+) -> Any:
     """Read `source`, unless it is clear already that `target` will be refused."""
     group_of(dm).once(lambda: io.check_writable(Path(target), overwrite))
     keys = None if fields is None else keys_in(source, dm, fields)
-    return read(source, dm, keys, manifold_dim, dtype)
+    return read(source, dm, keys, **reading)
 
 
-def sizes(mesh: Mesh) -> dict[str, Any]:
+def sizes(mesh: Any) -> dict[str, Any]:
     measure = float(mesh.cell_areas.sum(dtype=torch.float64)) if mesh.n_cells else 0.0
     return {"n_points": mesh.n_points, "n_cells": mesh.n_cells, "measure": measure}
 
 
-def write(mesh: Mesh, target: FileName, overwrite: bool) -> dict[str, Any]:
+def write(mesh: Any, target: FileName, overwrite: bool) -> dict[str, Any]:
     progress(mesh.device_mesh, f"writing {target}")
     io.write(mesh, target, overwrite=overwrite)
     return {"output": str(target)}

@@ -1,6 +1,6 @@
 """The machinery under every feature. It is internal: docs/architecture.md describes it."""
 
-from meshdp.core.arguments import checked_count, checked_number, checked_path, require_choice
+from meshdp.core.arguments import checked_count, checked_number, checked_path, require_choice, warn
 from meshdp.core.launchers import Task, this_task
 from meshdp.core.moved import released_as
 from meshdp.core.text import decoded, encoding_of, plain_bytes

@@ -1,8 +1,11 @@
-"""Checks of a caller's plain arguments. They don't communicate."""
+"""Checking a caller's plain arguments, and warning the caller. Nothing here communicates."""
 
+import inspect
 import math
 import operator
 import os
+import traceback
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -49,3 +52,15 @@ def checked_number(value: Any, name: str, low: float = -math.inf, high: float = 
         )
         raise MeshValueError(f"{name} must be finite{ends}, got {number}")
     return number
+
+
+def warn(message: str) -> None:
+    """Warn, from the line of the user's program that called meshdp."""
+    package, frames = (
+        str(Path(__file__).parents[1]) + os.sep,
+        traceback.walk_stack(inspect.currentframe()),
+    )
+    inside = [
+        i for i, (frame, _) in enumerate(frames) if frame.f_code.co_filename.startswith(package)
+    ]
+    warnings.warn(message, stacklevel=inside[-1] + 2)

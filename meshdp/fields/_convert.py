@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import M, SimplexMesh, cached_topology
+from meshdp.core.cells import B, MeshBase, PolytopeMesh, SimplexMesh, cached_topology, cell_rows
 from meshdp.core.comm import SIGNED
 from meshdp.core.fields import (
     ID_KEYS,
@@ -19,44 +19,65 @@ from meshdp.core.fields import (
     mean_dtype,
     packed,
     segment_sums,
-    segment_totals,
     to_columns,
     to_rows,
     weighted,
     with_fields,
 )
 from meshdp.core.kernels import wide_dtype
-from meshdp.core.rows import by_row
-from meshdp.core.tensor import select_rows
+from meshdp.core.polytopes import corner_pairs
+from meshdp.core.rows import by_row, first_column
+from meshdp.core.tensor import row_ids, select_rows
+from meshdp.fields._sources import first_pieces, piece_shares, whole_areas
 from meshdp.geometry import cell_areas
 
 
 @cached_topology
-def _corners(mesh: SimplexMesh) -> Tensor:
+def _corners(mesh: MeshBase) -> Tensor:
     """`cells.T`. It is kept, so that the halos of its rows are."""
     if torch.compiler.is_compiling():  # there, only views of an input have cached halos
         return mesh.cells.T
     return packed(mesh.cells.T, torch.int64)
 
 
+def _sums_at_points(mesh: MeshBase, columns: Tensor, shares: Tensor | None) -> Tensor:
+    """`(C, N)` from `(C, M)`. A simplex gives each of its corners that corner's share."""
+    if isinstance(mesh, PolytopeMesh):
+        points, cells = corner_pairs(mesh)
+        return segment_sums(
+            columns.gather(1, cells.expand(len(columns), -1)), [points], mesh.points
+        )
+    if shares is None:
+        return segment_sums(columns, list(_corners(mesh).unbind(0)), mesh.points)
+    sums = segment_sums(columns, [], mesh.points)
+    for index, share in zip(_corners(mesh).unbind(0), shares.unbind(1)):
+        sums.scatter_add_(1, index.expand(len(columns), -1), columns * share)
+    return sums
+
+
+def _counts(mesh: MeshBase, shares: Tensor | None) -> Tensor:
+    dtype = torch.int32 if shares is None else torch.float64
+    ones = torch.ones_like(first_column(cell_rows(mesh)), dtype=dtype)[None]
+    return packed(_sums_at_points(mesh, ones, shares), torch.float64).clamp_(min=0.5)
+
+
 @cached_topology
-def _cells_per_point(mesh: SimplexMesh) -> Tensor:
-    return segment_totals(list(_corners(mesh).unbind(0)), mesh.points).clamp_(min=1)
+def _cells_per_point(mesh: MeshBase) -> Tensor:
+    return _counts(mesh, None)
 
 
-def _mean_at_points(mesh: SimplexMesh, values: Tensor, weighting: str) -> Tensor:
-    corners = list(_corners(mesh).unbind(0))
-    wide = wide_dtype(values.dtype)
-    trailing = values.shape[1:]
-    means = segment_sums(to_columns(values, wide), corners, mesh.points).div_(
-        _cells_per_point(mesh)
-    )
+def _mean_at_points(
+    mesh: MeshBase, values: Tensor, weighting: str, shares: Tensor | None
+) -> Tensor:
+    wide, trailing = wide_dtype(values.dtype), values.shape[1:]
+    counts = _cells_per_point(mesh) if shares is None else _counts(mesh, shares)
+    means = _sums_at_points(mesh, to_columns(values, wide), shares).div_(counts)
     if weighting == "unweighted":
         return to_rows(means, trailing, mean_dtype(values.dtype))
-    areas = cell_areas(mesh).double()
+    areas = cell_areas(mesh).double() if shares is None else whole_areas(mesh)
     terms = to_columns(weighted(values, areas), wide)
-    sums = to_rows(segment_sums(terms, corners, mesh.points), trailing, wide)
-    sizes = by_row(segment_totals(corners, mesh.points, areas)[0], sums)
+    sums = to_rows(_sums_at_points(mesh, terms, shares), trailing, wide)
+    sizes = by_row(_sums_at_points(mesh, areas[None], shares)[0], sums)
     # A point whose cells all lack area keeps the plain mean.
     means = torch.where(
         sizes == 0, to_rows(means, trailing, wide), sums / sizes.masked_fill(sizes == 0, 1)
@@ -68,17 +89,28 @@ def _as_sortable(labels: Tensor) -> Tensor:
     return labels.long() if labels.dtype in (*SIGNED, torch.bool) else labels
 
 
-def _commonest_at_points(mesh: SimplexMesh, labels: Tensor) -> Tensor:
+def _commonest(labels: Tensor, sources: Tensor, targets: Tensor, like: Tensor) -> Tensor:
+    """For each row of `like`, the commonest label of the `sources` that name it in `targets`."""
     columns = []
     for column in to_columns(labels, _as_sortable(labels[:0]).dtype):
         values, codes = column.detach().unique(return_inverse=True)
         n_values = max(len(values), 1)
-        pairs, votes = (mesh.cells * n_values + codes[:, None]).unique(return_counts=True)
-        point, code = pairs // n_values, pairs % n_values
-        wins = votes == aggregated(votes, point, mesh.points, how="max")[point]
-        winners = values[code[wins]]
-        columns.append(aggregated(winners, point[wins], mesh.points, how="min"))
+        pairs, votes = (targets * n_values + codes[sources]).unique(return_counts=True)
+        row, code = pairs // n_values, pairs % n_values
+        wins = votes == aggregated(votes, row, like, how="max")[row]
+        columns.append(aggregated(values[code[wins]], row[wins], like, how="min"))
     return to_rows(torch.stack(columns), labels.shape[1:], labels.dtype)
+
+
+def _voters(mesh: MeshBase, shares: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Cells and their points, with one piece of each source cell at a point."""
+    if isinstance(mesh, PolytopeMesh):
+        return corner_pairs(mesh)[::-1]
+    cells = row_ids(mesh.cells)[:, None]
+    if shares is None:
+        return cells, mesh.cells
+    is_first = first_pieces(mesh)
+    return cells.expand_as(mesh.cells)[is_first], mesh.cells[is_first]
 
 
 def commonest(candidates: Tensor) -> Tensor:
@@ -104,12 +136,12 @@ def _converted(
 
 
 def cell_data_to_point_data(
-    mesh: M,
+    mesh: B,
     overwrite_keys: bool = False,
     *,
     weighting: str = "unweighted",
     labels: Iterable[Key] = (),
-) -> M:
+) -> B:
     """Add each cell field's mean over the cells at each point. The cell fields stay.
 
     Parameters
@@ -122,13 +154,18 @@ def cell_data_to_point_data(
 
     Notes
     -----
-    Integer means are float64, unused points get 0, and ids such as `patch_id` are skipped. Only
-    the values of cells at seams are sent.
+    Integer means are float64, unused points get 0, and ids such as `patch_id` are skipped.
+    Simplices with one `source_cell` count as one cell. Only the values of cells at seams are sent.
     """
     require_choice(weighting, "weighting", ("unweighted", "area"))
+    shares = None
+    if isinstance(mesh, SimplexMesh) and "source_cell" in mesh.cell_data:
+        shares = piece_shares(mesh.cells, mesh.cell_data["source_cell"])
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
-        return _commonest_at_points(mesh, x) if is_label else _mean_at_points(mesh, x, weighting)
+        if is_label:
+            return _commonest(x, *_voters(mesh, shares), mesh.points)
+        return _mean_at_points(mesh, x, weighting, shares)
 
     names = "cell_data", "point_data"
     data = _converted(mesh.cell_data, mesh.point_data, names, overwrite_keys, labels, convert)
@@ -136,14 +173,21 @@ def cell_data_to_point_data(
 
 
 def point_data_to_cell_data(
-    mesh: M, overwrite_keys: bool = False, *, labels: Iterable[Key] = ()
-) -> M:
+    mesh: B, overwrite_keys: bool = False, *, labels: Iterable[Key] = ()
+) -> B:
     """Add each point field's mean over each cell's vertices. The point fields stay.
 
     The options and rules are those of `cell_data_to_point_data`. Only ghost rows are sent.
     """
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
+        if isinstance(mesh, PolytopeMesh):
+            (points, cells), like = corner_pairs(mesh), cell_rows(mesh)
+            return (
+                _commonest(x, points, cells, like)
+                if is_label
+                else aggregated(select_rows(x, points), cells, like)
+            )
         return commonest(select_rows(x, mesh.cells)) if is_label else corner_means(x, mesh.cells)
 
     names = "point_data", "cell_data"

@@ -3,6 +3,7 @@
 from meshdp.geometry._degenerate import degenerate_cells as degenerate_cells
 from meshdp.geometry._point_normals import point_normals
 from meshdp.geometry._quantities import (
+    area_vectors as area_vectors,
     bounds,
     cell_areas,
     cell_centroids,

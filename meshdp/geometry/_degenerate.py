@@ -5,17 +5,28 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, bare, cell_layout, corner_halo, local_points
-from meshdp.core.rows import positions
-from meshdp.core.simplices import ROUNDING, is_flat
+from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cell_layout, corner_halo, local_points
+from meshdp.core.polytopes import Block, measures_of, sides_of, wide_points
+from meshdp.core.rows import positions, take_rows
+from meshdp.core.simplices import ROUNDING, is_flat, length
 from meshdp.core.tensor import unwrap
 from meshdp.geometry._quantities import cell_areas
 
 _CHUNK = 1 << 16  # cells whose float64 corners are held at once
 
 
-def degenerate_cells(mesh: SimplexMesh, tolerance: float | None = None) -> Tensor:
+def _least_measures(block: Block, corners: Tensor) -> Tensor:
+    """What each cell would measure if it were as thin as the rounding of its coordinates."""
+    firsts = block.sides.offsets[:-1]
+    width = block.cell_maxima(length(take_rows(corners, block.following) - corners)[firsts])
+    return ROUNDING * block.cell_maxima(length(corners)[firsts]) * width ** (block.dim - 1)
+
+
+def degenerate_cells(mesh: MeshBase, tolerance: float | None = None) -> Tensor:
     """The local mask of the cells that `is_flat` finds."""
+    if isinstance(mesh, PolytopeMesh):
+        sizes = length(measures_of(mesh)[0].detach())
+        return sizes <= sides_of(mesh).evaluate(_least_measures, None, wide_points(mesh).detach())
     halo, d = corner_halo(mesh), mesh.n_manifold_dims
     flat = torch.zeros(cell_layout(mesh).n_local, dtype=torch.bool, device=mesh.device)
     if d == 0:

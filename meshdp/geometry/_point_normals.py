@@ -1,16 +1,35 @@
 """Point normals: weighted sums of the cell normals, made unit."""
 
+import math
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import SimplexMesh, cached_geometry, require_hypersurface
+from meshdp.core.cells import (
+    MeshBase,
+    PolytopeMesh,
+    SimplexMesh,
+    cached_geometry,
+    cached_topology,
+    point_layout,
+    require_hypersurface,
+)
 from meshdp.core.kernels import Fused, empty, launch, launch_scatter, zeros
 from meshdp.core.operators import if_fast, per_point, triangle_sums
-from meshdp.core.simplices import corner_normals, length, unit_unless_cancelled
-from meshdp.core.tensor import map_rows
+from meshdp.core.polytopes import Block, measures_of, sides_of, wide_points
+from meshdp.core.rows import Halo, Ragged, take_rows
+from meshdp.core.simplices import (
+    atan2,
+    corner_normals,
+    cross,
+    dot,
+    length,
+    unit,
+    unit_unless_cancelled,
+)
+from meshdp.core.tensor import map_rows, wrap
 from meshdp.geometry._quantities import triangle_kernels
 
 _WEIGHTINGS = {
@@ -48,7 +67,34 @@ def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
     return out
 
 
-def point_normals(mesh: SimplexMesh, weighting: str = "angle_area") -> Tensor:
+def _polygon_sums(mesh: PolytopeMesh, by_angle: bool, by_area: bool) -> Tensor:
+    """Each edge gives the corner at its head. A concave corner's angle is over π."""
+    sides = sides_of(mesh)
+
+    def formula(block: Block, corners: Tensor, vectors: Tensor) -> Tensor:
+        edges, normals = corners[1::2] - corners[0::2], block.of_cell(unit(vectors))
+        weighted = block.of_cell(vectors) if by_area else normals
+        if by_angle:
+            onward = take_rows(edges, Ragged(block.counts, block.cell).following())
+            rise, run = dot(cross(edges, onward), normals), dot(edges, onward)
+            is_point = (rise == 0) & (run == 0)
+            weighted = weighted * (math.pi - atan2(rise, run.masked_fill(is_point, 1))).masked_fill(
+                is_point, math.pi / 2
+            )
+        return torch.cat([weighted, length(weighted.detach())[:, None]], 1)
+
+    terms = sides.evaluate(formula, None, wide_points(mesh), measures_of(mesh)[0])
+    return wrap(_edge_heads(mesh).put(terms), point_layout(mesh))
+
+
+@cached_topology
+def _edge_heads(mesh: PolytopeMesh) -> Halo:
+    sides = sides_of(mesh)
+    heads = torch.cat([block.sides.values[1::2] for _, _, block in sides.blocks()])
+    return sides.halo.for_part(sides.halo.to_global(heads))
+
+
+def point_normals(mesh: MeshBase, weighting: str = "angle_area") -> Tensor:
     """(N, D): unit normals, the weighted mean of the cell normals at each point.
 
     `weighting` is "angle_area", "angle", "area" or "unweighted". A point gets zero if it has no
@@ -61,7 +107,7 @@ def point_normals(mesh: SimplexMesh, weighting: str = "angle_area") -> Tensor:
 
 
 @cached_geometry
-def _point_normals(mesh: SimplexMesh, by_angle: bool, by_area: bool) -> Tensor:
+def _point_normals(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
     dtype = mesh.points.dtype
 
     def weighted(corners: Tensor) -> Tensor:
@@ -71,6 +117,9 @@ def _point_normals(mesh: SimplexMesh, by_angle: bool, by_area: bool) -> Tensor:
     def normalized(sums: Tensor) -> Tensor:
         return unit_unless_cancelled(sums[:, :-1], sums[:, -1]).to(dtype)
 
+    if isinstance(mesh, PolytopeMesh):
+        return map_rows(normalized, _polygon_sums(mesh, by_angle, by_area))
+    assert isinstance(mesh, SimplexMesh)
     if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
         return normalized(per_point(mesh, weighted))
     sums = per_point(

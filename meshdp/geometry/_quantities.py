@@ -7,12 +7,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, bare, cached_geometry, require_hypersurface
-from meshdp.core.kernels import KERNEL_DTYPES, empty, launch, launch_scatter, load, zeros
+from meshdp.core.cells import (
+    MeshBase,
+    PolytopeMesh,
+    SimplexMesh,
+    bare,
+    cached_geometry,
+    cell_layout,
+    cell_rows,
+    require_hypersurface,
+)
+from meshdp.core.fields import aggregated
+from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, launch_scatter, load, zeros
 from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_values
+from meshdp.core.polytopes import corner_pairs, measures_of
 from meshdp.core.rows import by_row
-from meshdp.core.simplices import area_vector, centroid, corner_areas, measure, normal, safe_divide
-from meshdp.core.tensor import for_each_row, total
+from meshdp.core.simplices import (
+    centroid,
+    corner_areas,
+    dot,
+    length,
+    measure,
+    normal,
+    safe_divide,
+    unit,
+)
+from meshdp.core.tensor import for_each_row, select_rows, total, wrap
 
 
 def _kernel(name: str, dtype: torch.dtype) -> Any:
@@ -41,14 +61,14 @@ def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
     return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
 
 
-def _kernel_name(mesh: SimplexMesh, by_dimension: dict[int, str]) -> str | None:
+def _kernel_name(mesh: Any, by_dimension: dict[int, str]) -> str | None:
     """The kernel for this mesh's cells, if there is one."""
     fits = mesh.n_spatial_dims == 3 and mesh.points.dtype in KERNEL_DTYPES
     return by_dimension.get(mesh.n_manifold_dims) if fits else None
 
 
 def _cell_quantity(
-    mesh: SimplexMesh, formula: Callable, kernels: dict[int, str], width: tuple[int, ...] = ()
+    mesh: Any, formula: Callable, kernels: dict[int, str], width: tuple[int, ...] = ()
 ) -> Tensor:
     name = _kernel_name(mesh, kernels)
     kernel: Kernel = partial(_each_cell, name, width) if name else None
@@ -56,7 +76,13 @@ def _cell_quantity(
     return per_cell(mesh, formula, kernel, adjoint)
 
 
-def bounds(mesh: SimplexMesh) -> Tensor:
+def _from_measures(mesh: PolytopeMesh, formula: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """From the own cells' signed sizes and their centroids, in the mesh's dtype."""
+    cast = Fused(lambda *measures: formula(*measures).to(mesh.points.dtype, copy=True))
+    return wrap(cast(*measures_of(mesh)), cell_layout(mesh))
+
+
+def bounds(mesh: MeshBase) -> Tensor:
     """(2, D): the lowest and the highest coordinates, or zeros if there are no points."""
     if mesh.n_points == 0:
         return mesh.points.sum(0).expand(2, -1).clone()
@@ -64,40 +90,65 @@ def bounds(mesh: SimplexMesh) -> Tensor:
 
 
 @cached_geometry
-def cell_centroids(mesh: SimplexMesh) -> Tensor:
-    """(M, D): the mean of each cell's vertices."""
+def cell_centroids(mesh: MeshBase) -> Tensor:
+    """(M, D): each cell's centre of mass. For a simplex that is the mean of its vertices."""
+    if isinstance(mesh, PolytopeMesh):
+        return _from_measures(mesh, lambda _, centres: centres[:, : mesh.n_spatial_dims])
     return _cell_quantity(mesh, centroid, {2: "centroids", 3: "centroids"}, (3,))
 
 
 @cached_geometry
-def cell_areas(mesh: SimplexMesh) -> Tensor:
-    """(M,): each cell's unsigned length, area or volume."""
+def cell_areas(mesh: MeshBase) -> Tensor:
+    """(M,): each cell's unsigned length, area or volume. A polygon has that of its area vector."""
+    if isinstance(mesh, PolytopeMesh):
+        return _from_measures(mesh, lambda x, _: x[:, 0].abs() if x.shape[1] == 1 else length(x))
     return _cell_quantity(mesh, measure, {2: "triangle_areas", 3: "tetrahedron_volumes"})
 
 
 @cached_geometry
-def cell_normals(mesh: SimplexMesh) -> Tensor:
+def cell_normals(mesh: MeshBase) -> Tensor:
     """(M, D): unit normals, for codimension 1. Zero for a degenerate cell.
 
-    In 3D along (v1 - v0) x (v2 - v0). In 2D along (dy, -dx): outward on an anticlockwise loop.
+    In 3D along (v1 - v0) x (v2 - v0), or a polygon's area vector. In 2D along (dy, -dx): outward on
+    an anticlockwise loop.
     """
     require_hypersurface(mesh, "normals")
+    if isinstance(mesh, PolytopeMesh):
+        return _from_measures(mesh, lambda vectors, _: unit(vectors))
     return _cell_quantity(mesh, normal, {2: "triangle_normals"}, (3,))
 
 
 @cached_geometry
-def point_areas(mesh: SimplexMesh) -> Tensor:
+def area_vectors(mesh: MeshBase) -> Tensor:
+    """(M, D) normals times areas, in float64, so that they cancel over a closed surface."""
+    if isinstance(mesh, PolytopeMesh):
+        return wrap(measures_of(mesh)[0], cell_layout(mesh))
+    wide = bare(mesh, mesh.points.double())
+    return cell_normals(wide) * cell_areas(wide).unsqueeze(1)
+
+
+@cached_geometry
+def point_areas(mesh: MeshBase) -> Tensor:
     """(N,): each point's share of the measure. They sum to the total.
 
     Mixed Voronoi areas for triangles, and equal shares of each cell otherwise.
     """
+    if isinstance(mesh, PolytopeMesh):
+        points, cells = corner_pairs(mesh)
+        shares = cell_areas(mesh).double() / aggregated(
+            torch.ones_like(cells), cells, cell_rows(mesh), how="sum"
+        )
+        return aggregated(select_rows(shares, cells), points, mesh.points, how="sum").to(
+            mesh.points.dtype
+        )
+    assert isinstance(mesh, SimplexMesh)
     name = _kernel_name(mesh, {2: "triangle_point_areas", 3: "tetrahedron_point_volumes"})
     kernel: Kernel = partial(_sums, name, ()) if name else None
     return per_point(mesh, corner_areas, kernel).to(mesh.points.dtype)
 
 
 @cached_geometry
-def enclosed_volume(mesh: SimplexMesh) -> Tensor:
+def enclosed_volume(mesh: MeshBase) -> Tensor:
     """The signed volume inside a closed surface, or area inside a closed curve. A scalar.
 
     Positive if the normals point outward. An open surface is closed by a cone to its centroid.
@@ -107,12 +158,10 @@ def enclosed_volume(mesh: SimplexMesh) -> Tensor:
         return total(cell_areas(mesh)).to(mesh.points.dtype)
     require_hypersurface(mesh, "enclosed volumes")
 
-    def cone(corners: Tensor) -> Tensor:
-        return (area_vector(corners) * corners[:, 0]).sum(1) / corners.shape[2]
-
     # An apex amid the surface keeps the terms small, however far away the origin is.
     wide = bare(mesh, mesh.points.double())
     areas, centroids = cell_areas(wide), cell_centroids(wide)
     apex = safe_divide(total(centroids * by_row(areas, centroids)), total(areas))
     around = bare(mesh, wide.points - for_each_row(apex, wide.points))
-    return total(per_cell(around, cone)).to(mesh.points.dtype)
+    cones = dot(area_vectors(around), cell_centroids(around))[:, 0]
+    return (total(cones) / mesh.n_spatial_dims).to(mesh.points.dtype)

@@ -34,6 +34,7 @@ class Format(NamedTuple):
     writable: bool = False
     one_file: bool = True  # so it can be gzipped
     gzipped: bool = False
+    only_simplices: bool = False
 
     @property
     def module(self) -> Any:
@@ -42,12 +43,14 @@ class Format(NamedTuple):
 
 FORMATS = {
     ".mdp": Format("_stores.mdp", ranged=True, writable=True, one_file=False),
-    ".pmsh": Format("_stores.pmsh", ranged=True, writable=True, one_file=False),
+    ".pmsh": Format(
+        "_stores.pmsh", ranged=True, writable=True, one_file=False, only_simplices=True
+    ),
     ".vtp": Format("_vtk_xml.reading", ranged=True, writable=True),
     ".vtu": Format("_vtk_xml.reading", ranged=True, writable=True),
     ".pvtp": Format("_vtk_xml.reading", ranged=True, writable=True, one_file=False),
     ".pvtu": Format("_vtk_xml.reading", ranged=True, writable=True, one_file=False),
-    ".stl": Format("_surfaces.stl", ranged=True, writable=True),
+    ".stl": Format("_surfaces.stl", ranged=True, writable=True, only_simplices=True),
     ".ply": Format("_surfaces.ply", ranged=True, writable=True),
     ".obj": Format("_surfaces.obj", writable=True),
     ".su2": Format("_solvers.su2"),

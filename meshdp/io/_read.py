@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_count, checked_path
+from meshdp.core.cells import MeshBase, as_poly_mesh
 from meshdp.core.comm import SOLO, group_of, on_device
 from meshdp.core.fields import GROUPS, Key, as_paths, entries, find, key_name, leaves
 from meshdp.core.files import agreed_on, naming
@@ -28,6 +30,7 @@ from meshdp.errors import (
 from meshdp.io._formats import Format, format_of
 from meshdp.io._pieces import FileInfo, Request, assemble, file_info, nested
 from meshdp.mesh import Mesh
+from meshdp.transformations import select_patches, split
 
 
 def read(
@@ -37,7 +40,9 @@ def read(
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
     manifold_dim: int | None = None,
-) -> Mesh:
+    split: bool = True,
+    patches: str | Iterable[str] | None = None,
+) -> Any:
     """Read a mesh, dense or in even shards on the device of `device_mesh`.
 
     Parameters
@@ -55,15 +60,28 @@ def read(
     manifold_dim : int, optional
         Which cells to read where the file mixes dimensions; the highest by default. 0 gives a
         point cloud if the file has no vertex cells.
+    split : bool
+        False gives a `PolyMesh` of the file's own polygons or polyhedra. Curves and point clouds
+        are always a `Mesh`.
+    patches : list of str, optional
+        Names or glob patterns. Only the cells of these patches are kept, with the points they use.
 
     Returns
     -------
-    Mesh
+    Mesh or PolyMesh
         In file order, and the same for any rank count. Exactly equal points are welded in STL
-        and at the seams between pieces. Ghost and hidden cells are left out. Other cells than
-        simplices are split, and `cell_data["source_cell"]` then gives the file's cell.
+        and at the seams between pieces. Ghost and hidden cells are left out. Where cells are split
+        or left out, `cell_data["source_cell"]` gives the file's cell.
     """
-    return start_read(path, device_mesh, fields=fields, dtype=dtype, manifold_dim=manifold_dim)()
+    return start_read(
+        path,
+        device_mesh,
+        fields=fields,
+        dtype=dtype,
+        manifold_dim=manifold_dim,
+        split=split,
+        patches=patches,
+    )()
 
 
 def start_read(
@@ -73,7 +91,9 @@ def start_read(
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
     manifold_dim: int | None = None,
-) -> Callable[[], Mesh]:
+    split: bool = True,
+    patches: str | Iterable[str] | None = None,
+) -> Callable[[], Any]:
     """The half of `read` that waits for the disk. It never communicates, so a thread may run it.
 
     The function that it returns does the rest, once, and raises any error on all ranks.
@@ -81,7 +101,13 @@ def start_read(
     group, failure = group_of(device_mesh), None
     try:
         file = checked_path(path)
-        request = Request(group, _checked_keys(fields), manifold_dim)
+        request = Request(
+            group,
+            _checked_keys(fields),
+            manifold_dim,
+            split=bool(split),
+            patches=_checked_names(patches),
+        )
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
         if manifold_dim is not None:
@@ -91,17 +117,24 @@ def start_read(
     except Exception as error:
         failure = error
 
-    def finish() -> Mesh:
+    def finish() -> Any:
         group.raise_any(failure)
-        arguments = {"fields": request.fields, "dtype": dtype, "manifold_dim": manifold_dim}
+        arguments = {
+            "fields": request.fields,
+            "dtype": dtype,
+            "manifold_dim": manifold_dim,
+            "split": request.split,
+            "patches": request.patches,
+        }
         group.require_same_entries({"path": str(file), **arguments})
         with agreed_on(file, group):
             found = held.pop()
             found = found() if callable(found) else found
         with naming(file):
-            is_mesh = group.any(isinstance(found, Mesh))
+            is_mesh = group.any(isinstance(found, MeshBase))
             mesh = _filtered(found, request) if is_mesh else assemble(found, request)
             _check_found(mesh, request)
+            mesh = mesh if request.patches is None else select_patches(mesh, request.patches)
         mesh = mesh if dtype is None else mesh.to(dtype)
         return on_device(mesh, group)
 
@@ -142,6 +175,19 @@ def _checked_keys(fields: Any) -> tuple[tuple[str, ...], ...] | None:
     return tuple(sorted(set(as_paths(fields))))
 
 
+def _checked_names(patches: Any) -> tuple[str, ...] | None:
+    if patches is None:
+        return None
+    names = (
+        tuple(patches)
+        if isinstance(patches, Iterable) and not isinstance(patches, str)
+        else (patches,)
+    )
+    if not names or not all(isinstance(name, str) for name in names):
+        raise MeshTypeError(f"patches must be one or more names, got {patches!r}")
+    return names
+
+
 def existing_format(path: Path) -> Format:
     if not path.exists():
         raise MeshFileNotFoundError("no such file")
@@ -176,12 +222,12 @@ def _read_own_part(path: Path, request: Request) -> Any:
         return (getattr(kind.module, "start", None) or kind.module.read)(path, request)
     if request.group.rank:
         return None
-    alone = Request(SOLO, request.fields, request.manifold_dim, request.offered)
+    alone = replace(request, group=SOLO)
     with _unpacked(path, kind) as plain:
         return kind.module.read(plain, alone)
 
 
-def _filtered(mesh: Mesh, request: Request) -> Mesh:
+def _filtered(mesh: MeshBase, request: Request) -> Any:
     """Apply the request to a mesh that a format stores as it is."""
 
     def wanted(data: TensorDict) -> dict:
@@ -190,7 +236,7 @@ def _filtered(mesh: Mesh, request: Request) -> Mesh:
     if request.fields is not None:
         mesh = mesh.with_data(wanted(mesh.point_data), wanted(mesh.cell_data))
     if request.manifold_dim in (None, mesh.n_manifold_dims):
-        return mesh
+        return split(mesh) if request.split else as_poly_mesh(mesh)
     if request.manifold_dim:
         raise MeshValueError(
             f"no cells of dimension {request.manifold_dim}; "
@@ -199,7 +245,7 @@ def _filtered(mesh: Mesh, request: Request) -> Mesh:
     return Mesh(mesh.points, None, mesh.point_data, None, mesh.global_data)
 
 
-def _check_found(mesh: Mesh, request: Request) -> None:
+def _check_found(mesh: MeshBase, request: Request) -> None:
     if not request.fields:
         return
     offered = set().union(*request.group.all_gather_objects(request.offered))
@@ -210,7 +256,7 @@ def _check_found(mesh: Mesh, request: Request) -> None:
             raise MeshKeyError(f"no field {key_name(key)}: the file has {names}")
 
 
-def describe_mesh(mesh: Mesh) -> FileInfo:
+def describe_mesh(mesh: MeshBase) -> FileInfo:
     groups = [dict(entries(getattr(mesh, name))) for name in GROUPS]
     return file_info((mesh.n_points, mesh.n_cells), groups, mesh.patch_names)
 

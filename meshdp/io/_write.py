@@ -10,14 +10,16 @@ from typing import Any
 import torch
 
 from meshdp.core import checked_path
-from meshdp.core.cells import ranks_of
+from meshdp.core.cells import MeshBase, ranks_of
 from meshdp.core.files import OutputKind, agreed_on, check_target, naming, staged
 from meshdp.errors import MeshTypeError
 from meshdp.io._formats import Format, format_of
-from meshdp.mesh import Mesh
+from meshdp.transformations import split
 
 
-def write(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False, **options: Any) -> None:
+def write(
+    mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False, **options: Any
+) -> None:
     """Write a mesh in the format that the extension names; add ".gz" to compress it.
 
     For a sharded mesh every rank calls, and all must see one file system. The output is built in
@@ -26,14 +28,15 @@ def write(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False, **opt
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
+        STL and `.pmsh` hold only simplices, so for them a PolyMesh is split.
     path : path
     overwrite : bool
         Without it, an existing output raises `MeshFileExistsError`.
     **options
         The format's own, such as `compress=True` for VTK XML. docs/files.md lists them.
     """
-    if not isinstance(mesh, Mesh):
+    if not isinstance(mesh, MeshBase):
         raise MeshTypeError(f"write takes a Mesh and then a path, got {type(mesh).__name__}")
     group = ranks_of(mesh)
     with group.agreed():
@@ -46,6 +49,7 @@ def write(mesh: Mesh, path: str | os.PathLike, *, overwrite: bool = False, **opt
         return kind.module.write(mesh, file, overwrite=overwrite, **options)
     with torch.no_grad():
         mesh = mesh.detach()  # also lays out fields that were assigned as plain tensors
+        mesh = split(mesh) if kind.only_simplices else mesh
     with staged(file, group, overwrite, getattr(kind.module, "OUTPUT", OutputKind())) as draft:
         plain = draft.with_name(draft.stem) if kind.gzipped else draft
         with agreed_on(file, group):

@@ -1,5 +1,6 @@
-"""The Mesh: points, cells and nested data, dense or sharded."""
+"""The kinds of mesh: points, cells and nested data, dense or sharded."""
 
 from meshdp.mesh._mesh import Mesh
+from meshdp.mesh._poly_mesh import PolyMesh
 
-__all__ = ["Mesh"]
+__all__ = ["Mesh", "PolyMesh"]

@@ -1,4 +1,4 @@
-"""Other ways to build a Mesh: from each rank's piece, and from polygons."""
+"""Other ways to build a mesh: from each rank's piece, from polygons, and from faces."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -9,16 +9,28 @@ import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.cells import M, as_tensor, checked_data, checked_points, signature_of
+from meshdp.core.cells import (
+    KINDS,
+    B,
+    Cells,
+    M,
+    Polytopes,
+    as_tensor,
+    cell_rows,
+    cells_of,
+    checked_points,
+    own_ids,
+    signature_of,
+)
 from meshdp.core.comm import group_of, on_device
-from meshdp.core.fields import Transfer, map_fields
-from meshdp.core.rows import Halo, Layout, Ragged, check_range, index_range
-from meshdp.core.tensor import common_group, layout_of, on_one_group, unwrap, wrap
-from meshdp.core.topology import Coordinates, triangulate
+from meshdp.core.fields import map_fields, with_source_ids
+from meshdp.core.polytopes import cells_from_faces, split_in_place, wound_alike
+from meshdp.core.rows import Layout, Ragged, check_range, index_range
+from meshdp.core.tensor import layout_of, on_one_group, unwrap, wrap
 from meshdp.errors import MeshTypeError, MeshValueError
 
 
-def from_local(cls: type[M], piece: M, dm: DeviceMesh) -> M:
+def from_local(cls: type[B], piece: B, dm: DeviceMesh) -> B:
     """Join each rank's dense piece, whose cells hold its own point ids. No rows move.
 
     Seams are not welded: `clean()` does that. The pieces must agree on dtypes, keys and patch
@@ -27,13 +39,20 @@ def from_local(cls: type[M], piece: M, dm: DeviceMesh) -> M:
     group = group_of(dm)
     with group.agreed():
         if not isinstance(piece, cls) or piece.is_sharded:
-            raise MeshTypeError("each rank must pass a dense Mesh")
+            raise MeshTypeError(f"each rank must pass a dense {cls.__name__}")
     group.require_same_entries(signature_of(piece, by_row=True))
     piece = on_device(piece, group)
     points, cells = (Layout.of_local(group, n) for n in (piece.n_points, piece.n_cells))
+    own = cells_of(piece)
+    ids = own_ids(own).long() + points.start
+    joined = (
+        wrap(ids, cells)
+        if isinstance(own, Tensor)
+        else Polytopes.of(own.own.with_ids(ids), cells, own.dim, points.total)
+    )
     return piece.replace(
         points=wrap(piece.points, points),
-        cells=wrap(piece.cells + points.start, cells),
+        cells=joined,
         point_data=map_fields(piece.point_data, lambda x: wrap(x, points)),
         cell_data=map_fields(piece.cell_data, lambda x: wrap(x, cells)),
     )
@@ -71,6 +90,28 @@ def _counts_and_ids(polygons: Any, counts: Any, device: torch.device) -> tuple[T
     return counts, ids
 
 
+def _loops(counts: Tensor, ids: Tensor, n_points: int, what: str) -> Ragged:
+    """This rank's polygons, checked."""
+    sizes, layout = unwrap(counts), layout_of(counts)
+    with layout.group.agreed():
+        for small in (sizes < 3).nonzero()[:1, 0].tolist():
+            raise MeshValueError(
+                f"{what} {layout.start + small} has {int(sizes[small])} points, but needs 3"
+            )
+    corners = Layout.of_local(layout.group, int(sizes.sum()))
+    if corners.total != len(ids):
+        raise MeshValueError(f"counts sum to {corners.total}, but there are {len(ids)} ids")
+    ids = unwrap(ids, corners)
+    check_range(index_range(ids, layout.group), n_points, negative=False, what=f"{what}s: point id")
+    return Ragged(sizes, ids.contiguous())
+
+
+def _polygons(points: Tensor, polygons: Any, counts: Any) -> tuple[Tensor, Polytopes]:
+    points, counts, ids = on_one_group(points, *_counts_and_ids(polygons, counts, points.device))
+    cells = Cells.of_polygons(_loops(counts, ids, len(points), "polygon"))
+    return points, Polytopes.of(cells, layout_of(counts), 2, len(points))
+
+
 def from_polygons(
     cls: type[M],
     points: Any,
@@ -105,27 +146,99 @@ def from_polygons(
     If any of `points`, `polygons` and `counts` is sharded so is the mesh, and plain ones are
     taken as replicated. Triangles stay on their polygon's rank; only halo points are sent.
     """
+    points, cells = _polygons(checked_points(points), polygons, counts)
+    whole = KINDS[True](points, cells, point_data, cell_data, global_data, patch_names=patch_names)
+    ids = with_source_ids(whole.cell_data, "source_cell", cell_rows(whole))
+    mesh = split_in_place(whole.with_data(cell_data=ids))
+    return cls(
+        mesh.points,
+        mesh.cells,
+        mesh.point_data,
+        mesh.cell_data,
+        mesh.global_data,
+        patch_names=patch_names,
+    )
+
+
+def polygon_mesh(
+    cls: type[B],
+    points: Any,
+    polygons: Any,
+    point_data: Any = None,
+    cell_data: Any = None,
+    global_data: Any = None,
+    *,
+    counts: Any = None,
+    patch_names: Sequence[str] | None = None,
+) -> B:
+    """A mesh with a cell for each polygon. The arguments are those of `Mesh.from_polygons`."""
+    shape = _polygons(checked_points(points), polygons, counts)
+    return cls(*shape, point_data, cell_data, global_data, patch_names=patch_names)
+
+
+def from_faces(
+    cls: type[B],
+    points: Any,
+    faces: Any,
+    owner: Any,
+    neighbour: Any,
+    point_data: Any = None,
+    cell_data: Any = None,
+    global_data: Any = None,
+    *,
+    counts: Any = None,
+    patch_names: Sequence[str] | None = None,
+) -> B:
+    """Polyhedra from a finite-volume solver's list of faces, in even shards if any input is
+    sharded.
+
+    Parameters
+    ----------
+    points : (N, 3) float tensor
+    faces, counts
+        As `polygons` and `counts` are for `from_polygons`. Each face's normal points out of its
+        owner.
+    owner : (F,) integer tensor
+        Cells are numbered from 0, with no gaps.
+    neighbour : integer tensor
+        The cell across each face. It is -1 for a boundary face, or ends before those.
+
+    Notes
+    -----
+    Hexahedra, wedges, pyramids and tetrahedra are recognised, and need no list of faces. Each face
+    is sent to its cells' ranks.
+    """
     points = checked_points(points)
-    counts, ids = _counts_and_ids(polygons, counts, points.device)
-    group = common_group(points, counts, ids)
-    points, counts, ids = on_one_group(points, counts, ids)
-    sizes, layout = unwrap(counts), layout_of(counts)
-    with group.agreed():
-        for small in (sizes < 3).nonzero()[:1, 0].tolist():
-            raise MeshValueError(
-                f"polygon {layout.start + small} has {int(sizes[small])} points, but needs 3"
-            )
-    corners = Layout.of_local(group, int(sizes.sum()))
-    if corners.total != len(ids):
-        raise MeshValueError(f"counts sum to {corners.total}, but there are {len(ids)} ids")
-    ids = unwrap(ids, corners)
-    check_range(index_range(ids, group), len(points), negative=False, what="polygons: point id")
-    halo = Halo(ids, layout_of(points))
-    coordinates = Coordinates(halo.gather(unwrap(points.detach())))
-    triangles = triangulate(coordinates, Ragged(sizes, halo.index))
-    cells = Layout.of_local(group, len(triangles))
-    source = wrap(torch.repeat_interleave(sizes - 2).add_(layout.start), cells)
-    given = checked_data(cell_data, "cell_data", counts, points.device)
-    cell_data = {"source_cell": source} | Transfer.of_rows(source)(given)
-    triangles = wrap(halo.to_global(triangles), cells)
-    return cls(points, triangles, point_data, cell_data, global_data, patch_names=patch_names)
+    sizes, ids = _counts_and_ids(faces, counts, points.device)
+    owner, neighbour = (
+        _integers(x, name, points.device)
+        for x, name in ((owner, "owner"), (neighbour, "neighbour"))
+    )
+    if owner.shape != sizes.shape or neighbour.ndim != 1 or len(neighbour) > len(sizes):
+        raise MeshValueError(
+            f"{len(sizes)} faces need as many owners, and at most as many neighbours; got shapes "
+            f"{tuple(owner.shape)} and {tuple(neighbour.shape)}"
+        )
+    points, sizes, ids, owner, neighbour = on_one_group(points, sizes, ids, owner, neighbour)
+    lists, layout = _loops(sizes, ids, len(points), "face"), layout_of(sizes)
+    inner = unwrap(neighbour, layout.window(0, len(neighbour)))
+    pairs = torch.stack(
+        [
+            unwrap(owner, layout),
+            torch.cat([inner, inner.new_full((layout.n_local - len(inner),), -1)]),
+        ]
+    )
+    n_cells = index_range(pairs, layout.group)[1] + 1
+    check_range(index_range(pairs[0], layout.group), n_cells, False, "owner: cell")
+    if 4 * n_cells > 2 * len(sizes):
+        raise MeshValueError(f"{len(sizes)} faces are too few for cells 0 to {n_cells - 1}")
+    rows = Layout.even(layout.group, n_cells)
+    cells = wound_alike(cells_from_faces(lists, pairs[0], pairs[1], rows))
+    return cls(
+        points,
+        Polytopes.of(cells, rows, 3, len(points)),
+        point_data,
+        cell_data,
+        global_data,
+        patch_names=patch_names,
+    )

@@ -3,39 +3,54 @@
 import torch
 
 from meshdp.core import checked_count
-from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout, point_layout
-from meshdp.core.rows import Halo, Ragged, offsets_of, require_room, runs
+from meshdp.core.cells import (
+    MeshBase,
+    PolytopeMesh,
+    cached_topology,
+    cell_layout,
+    cells_of,
+    own_cells,
+    point_layout,
+)
+from meshdp.core.polytopes import cells_round_points, cells_sharing, edge_uses
+from meshdp.core.rows import Ragged, grouped, offsets_of, runs, two_steps
 from meshdp.core.tensor import unwrap
-from meshdp.core.topology import cells_across, cells_at_points, faces_of, points_beside, star_of
+from meshdp.core.topology import cells_across, faces_of, points_beside, star_of
 from meshdp.neighbors._adjacency import Adjacency, adjacency_of, own_lists
 
 
 @cached_topology
-def get_point_to_points_adjacency(mesh: SimplexMesh) -> Adjacency:
+def get_point_to_points_adjacency(mesh: MeshBase) -> Adjacency:
     """For each point, the other points that share an edge with it, ascending.
 
     Cached. Only cells that touch another rank's points are sent.
     """
-    return adjacency_of(points_beside(star_of(mesh)), point_layout(mesh))
+    layout = point_layout(mesh)
+    if isinstance(mesh, PolytopeMesh):
+        edges = edge_uses(mesh)[1]
+        return adjacency_of(
+            grouped(edges.view(-1), edges.flip(1).view(-1), layout).distinct(), layout
+        )
+    return adjacency_of(points_beside(star_of(mesh)), layout)
 
 
 @cached_topology
-def get_point_to_cells_adjacency(mesh: SimplexMesh) -> Adjacency:
+def get_point_to_cells_adjacency(mesh: MeshBase) -> Adjacency:
     """For each point, the cells that have it as a vertex, ascending.
 
     Cached. Only cells that touch another rank's points are sent.
     """
-    return adjacency_of(cells_at_points(star_of(mesh)), point_layout(mesh))
+    return adjacency_of(cells_round_points(mesh), point_layout(mesh))
 
 
-def get_cell_to_points_adjacency(mesh: SimplexMesh) -> Adjacency:
+def get_cell_to_points_adjacency(mesh: MeshBase) -> Adjacency:
     """For each cell, its vertices in the cell's own order. No rows are sent."""
-    cells = unwrap(mesh.cells)
-    counts = cells.new_full((len(cells),), cells.shape[1])
-    return adjacency_of(Ragged(counts, cells.flatten().clone()), cell_layout(mesh))
+    corners = own_cells(cells_of(mesh)).corners
+    copies = Ragged(corners.sizes.contiguous(), corners.values.to(torch.int64, copy=True))
+    return adjacency_of(copies, cell_layout(mesh))
 
 
-def get_cell_to_cells_adjacency(mesh: SimplexMesh, adjacency_codimension: int = 1) -> Adjacency:
+def get_cell_to_cells_adjacency(mesh: MeshBase, adjacency_codimension: int = 1) -> Adjacency:
     """For each cell, the other cells that share a face with it, ascending.
 
     Parameters
@@ -54,14 +69,18 @@ def get_cell_to_cells_adjacency(mesh: SimplexMesh, adjacency_codimension: int = 
 
 
 @cached_topology
-def _cell_to_cells(mesh: SimplexMesh, n_shared: int) -> Adjacency:
+def _cell_to_cells(mesh: MeshBase, n_shared: int) -> Adjacency:
+    if isinstance(mesh, PolytopeMesh):
+        return adjacency_of(
+            cells_sharing(mesh, mesh.n_manifold_dims + 1 - n_shared), cell_layout(mesh)
+        )
     if n_shared == 0:
         counts = torch.zeros_like(unwrap(mesh.cells)[:, 0])
         return adjacency_of(Ragged(counts, counts.new_empty(0)), cell_layout(mesh))
     return adjacency_of(cells_across(faces_of(mesh, n_shared)), cell_layout(mesh))
 
 
-def k_ring(mesh: SimplexMesh, k: int) -> Adjacency:
+def k_ring(mesh: MeshBase, k: int) -> Adjacency:
     """For each point, the other points within k edges of it, ascending.
 
     `k = 1` is the point adjacency, and `k = 0` gives empty rows. Each further ring fetches the
@@ -76,14 +95,8 @@ def k_ring(mesh: SimplexMesh, k: int) -> Adjacency:
         starts = offsets_of(ring.sizes + 1)
         reached[starts[:-1]] = layout.ids(mesh.device)
         reached[runs(starts[:-1] + 1, ring.sizes)] = ring.values
-        halo = Halo(reached, layout)
-        near = first.gathered(halo)
-        require_room(int(near.sizes[halo.index].sum()), layout.group, f"the {k}-ring")
-        found = near.take(halo.index)
-        before, ring = (
-            ring,
-            Ragged(None, found.values, found.offsets[starts]).distinct(layout.start),
-        )
+        found = two_steps(Ragged(None, reached, starts), first, layout, f"the {k}-ring")
+        before, ring = ring, found.distinct(layout.start)
         if not layout.group.any(len(ring.values) > len(before.values)):
             break
     return adjacency_of(ring, layout)

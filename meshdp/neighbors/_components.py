@@ -1,15 +1,17 @@
 """The connected pieces of a mesh."""
 
+import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout
-from meshdp.core.rows import number_components
+from meshdp.core.cells import MeshBase, PolytopeMesh, cached_topology, cell_layout
+from meshdp.core.polytopes import joins_of, sides_of
+from meshdp.core.rows import components, number_components
 from meshdp.core.tensor import row_ids, wrap
 from meshdp.core.topology import facets_of
 
 
 @cached_topology
-def connected_components(mesh: SimplexMesh) -> Tensor:
+def connected_components(mesh: MeshBase) -> Tensor:
     """Label the pieces of a mesh, in which cells join through shared facets.
 
     Returns
@@ -24,5 +26,10 @@ def connected_components(mesh: SimplexMesh) -> Tensor:
     """
     if mesh.n_manifold_dims == 0:
         return row_ids(mesh.cells)
-    labels, _ = number_components(facets_of(mesh).cell_roots(), cell_layout(mesh))
+    if isinstance(mesh, PolytopeMesh):
+        pairs = torch.stack([sides_of(mesh).cell_ids(), joins_of(mesh).across], 1)
+        roots = components(pairs[pairs[:, 0] != pairs[:, 1]].long(), cell_layout(mesh)).root
+    else:
+        roots = facets_of(mesh).cell_roots()
+    labels, _ = number_components(roots, cell_layout(mesh))
     return wrap(labels, cell_layout(mesh))

@@ -1,27 +1,29 @@
 """Meshes made of another mesh's faces, points or neighbouring cells."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import M, SimplexMesh, ranks_of
-from meshdp.core.fields import ID_KEYS, Transfer, aggregated, corner_means, map_items
-from meshdp.core.rows import Layout
+from meshdp.core.cells import MeshBase, PolytopeMesh, cell_layout, cell_rows, cells_of, ranks_of
+from meshdp.core.fields import Transfer, aggregated
+from meshdp.core.polytopes import part_cells, parts_of
+from meshdp.core.rows import Layout, is_leader, number_components, positions
 from meshdp.core.tensor import select_rows, unwrap, wrap, wrap_local
-from meshdp.core.topology import Faces, faces_of
+from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError
+from meshdp.fields import point_data_to_cell_data
 from meshdp.geometry import cell_areas, cell_centroids
 from meshdp.neighbors._adjacencies import get_cell_to_cells_adjacency
 
 _AGGREGATIONS = ("mean", "area_weighted", "sum", "min", "max")
 
 
-def _from_parents(mesh: SimplexMesh, faces: Faces, kept: Tensor, layout: Layout, how: str) -> dict:
-    """The cell fields, aggregated over the cells that use each kept face."""
-    sides = faces.sides.take(kept)
-    entries = Layout.of_local(layout.group, len(sides.values))
-    parents = wrap(faces.star.cells.to_global(faces.cells_of(sides.values)), entries)
-    rows, like, weights = wrap(sides.rows() + layout.start, entries), wrap(kept, layout), None
+def _from_parents(mesh: MeshBase, parents: Tensor, rows: Tensor, like: Tensor, how: str) -> dict:
+    """The cell fields, aggregated: cell `parents[k]` counts towards row `rows[k]` of `like`."""
+    weights = None
     if how == "area_weighted":
         weights, how = select_rows(cell_areas(mesh), parents), "mean"
         has_no_area = aggregated(weights.detach(), rows, like, how="max") == 0
@@ -29,13 +31,37 @@ def _from_parents(mesh: SimplexMesh, faces: Faces, kept: Tensor, layout: Layout,
     return Transfer.of_groups(parents, rows, like, weights, how)(mesh.cell_data, labels=())
 
 
+Uses = Callable[[], tuple[Tensor, Tensor]]  # the cell and the face of each use of a face, locally
+
+
+def _simplex_faces(mesh: MeshBase, n_vertices: int) -> tuple[Any, Uses]:
+    faces = faces_of(mesh, n_vertices)
+    kept = faces.with_count(1)
+    layout = Layout.of_local(ranks_of(mesh), len(kept))
+
+    def uses() -> tuple[Tensor, Tensor]:
+        sides = faces.sides.take(kept)
+        return faces.star.cells.to_global(faces.cells_of(sides.values)), sides.rows() + layout.start
+
+    return wrap(faces.vertices[kept], layout), uses
+
+
+def _polytope_faces(mesh: PolytopeMesh, codimension: int) -> tuple[Any, Uses]:
+    if codimension == 0:
+        return cells_of(mesh), lambda: (cell_layout(mesh).ids(mesh.device),) * 2
+    cells, lowest, layout, points_of = parts_of(mesh, codimension)
+    points = points_of(positions(is_leader(lowest, layout.start)))
+    faces = part_cells(mesh, points, mesh.n_manifold_dims - codimension)
+    return faces, lambda: (cells, number_components(lowest, layout)[0])
+
+
 def get_facet_mesh(
-    mesh: M,
+    mesh: MeshBase,
     manifold_codimension: int = 1,
     *,
     data_source: str = "cells",
     data_aggregation: str = "mean",
-) -> M:
+) -> Any:
     """The distinct faces of the cells, as a mesh on the same points.
 
     Parameters
@@ -54,7 +80,9 @@ def get_facet_mesh(
     -------
     Mesh
         Each face has ascending vertices, and the faces are in lexicographic order, on the rank of
-        their lowest vertex. Points and point fields stay. Only cells on seams are sent.
+        their lowest vertex. A PolyMesh's are in the order of their lowest cells, which they face
+        out of, and its edges are a `Mesh` of segments. Points and point fields stay. Only cells on
+        seams are sent.
     """
     d = mesh.n_manifold_dims
     codimension = checked_count(manifold_codimension, "manifold_codimension", 0, d)
@@ -62,30 +90,30 @@ def get_facet_mesh(
     require_choice(data_aggregation, "data_aggregation", _AGGREGATIONS)
     if data_source == "points" and data_aggregation != "mean":
         raise MeshValueError(f"point fields take only the 'mean', got {data_aggregation!r}")
-    faces = faces_of(mesh, d + 1 - codimension)
-    kept = faces.with_count(1)
-    layout = Layout.of_local(ranks_of(mesh), len(kept))
-    result = mesh.replace(cells=wrap(faces.vertices[kept], layout), cell_data={})
+    if isinstance(mesh, PolytopeMesh):
+        faces, uses = _polytope_faces(mesh, codimension)
+    else:
+        faces, uses = _simplex_faces(mesh, d + 1 - codimension)
+    result = mesh.replace(cells=faces, cell_data={})
     if data_source == "points":
-        means = map_items(
-            mesh.point_data,
-            lambda path, x: None if path in ID_KEYS else corner_means(x, result.cells),
-        )
-        return result.replace(cell_data=means)
+        return result.replace(cell_data=point_data_to_cell_data(result).cell_data)
     if mesh.cell_data.is_empty():
         return result
-    return result.replace(cell_data=_from_parents(mesh, faces, kept, layout, data_aggregation))
+    parents, rows = (wrap_local(x, ranks_of(mesh)) for x in uses())
+    return result.replace(
+        cell_data=_from_parents(mesh, parents, rows, cell_rows(result), data_aggregation)
+    )
 
 
-def to_edge_graph(mesh: M) -> M:
+def to_edge_graph(mesh: MeshBase) -> Any:
     """The distinct edges as a mesh of segments on the same points; see `get_facet_mesh`."""
     if mesh.n_manifold_dims == 0:
-        none = unwrap(mesh.cells).new_empty(0, 2)
+        none = torch.empty((0, 2), dtype=torch.int64, device=mesh.device)
         return mesh.replace(cells=wrap_local(none, ranks_of(mesh)), cell_data={})
     return get_facet_mesh(mesh, mesh.n_manifold_dims - 1)
 
 
-def to_dual_graph(mesh: M) -> M:
+def to_dual_graph(mesh: MeshBase) -> Any:
     """A mesh of segments between the centroids of cells that share a facet.
 
     The cell fields become point fields. Each pair appears once, lower cell first, in
@@ -98,13 +126,13 @@ def to_dual_graph(mesh: M) -> M:
     )
 
 
-def to_point_cloud(mesh: M, *, point_source: str = "vertices") -> M:
+def to_point_cloud(mesh: MeshBase, *, point_source: str = "vertices") -> Any:
     """A mesh without cells: the "vertices" with their fields, or the "cell_centroids" with theirs.
 
     Differentiable.
     """
     require_choice(point_source, "point_source", ("vertices", "cell_centroids"))
-    none = wrap_local(unwrap(mesh.cells).new_empty(0, 1), ranks_of(mesh))
+    none = wrap_local(torch.empty((0, 1), dtype=torch.int64, device=mesh.device), ranks_of(mesh))
     if point_source == "vertices":
         return mesh.replace(cells=none, cell_data={})
     return mesh.replace(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from meshdp import spatial
 from meshdp.core import require_choice
-from meshdp.core.cells import M, SimplexMesh
+from meshdp.core.cells import B, MeshBase
 from meshdp.core.fields import (
     ID_KEYS,
     Key,
@@ -22,6 +22,7 @@ from meshdp.core.fields import (
     missing_key,
     with_fields,
 )
+from meshdp.core.polytopes import on_piece_points, simplices_of, whole_cells
 from meshdp.core.rows import by_row
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_centroids
@@ -40,25 +41,29 @@ def _with_misses(fields: Fields, is_miss: Tensor) -> Fields:
 
 
 def _values(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     source: str,
     fields: Fields,
     cell: Tensor,
     weights: Tensor,
     labels: list[KeyPath],
 ) -> Fields:
-    """The fields in the given cells. Rows for the cell -1 are arbitrary, and get no gradient."""
+    """The fields in these cells of `simplices_of(mesh)`. Rows for the cell -1 are arbitrary, and
+    get no gradient."""
     if mesh.n_cells == 0:
         blank = torch.zeros_like(cell)
         return {path: x.new_zeros(1, *x.shape[1:])[blank] for path, x in fields.items()}
     if source == "cells":
-        return carried(Transfer.of_rows(cell.clamp(min=0)), fields)
+        return carried(Transfer.of_rows(whole_cells(mesh, cell.clamp(min=0))), fields)
     weights = weights.masked_fill((cell < 0)[:, None], 0)
-    return carried(Transfer.of_weights(mesh.cells[cell.clamp(min=0)], weights), fields, labels)
+    fields = {path: on_piece_points(mesh, path, x) for path, x in fields.items()}
+    return carried(
+        Transfer.of_weights(simplices_of(mesh).cells[cell.clamp(min=0)], weights), fields, labels
+    )
 
 
 def sample_data_at_points(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     query_points: Any,
     data_source: str = "cells",
     *,
@@ -73,7 +78,8 @@ def sample_data_at_points(
     ----------
     query_points : (..., D) tensor, plain or sharded
     data_source : "cells" or "points"
-        Cell fields are constant in each cell, and point fields linear.
+        Cell fields are constant in each cell, and point fields linear: in a PolyMesh, on each
+        simplex of `split()`.
     keys : list of keys, optional
         The fields to read; all by default.
     labels : list of keys
@@ -94,16 +100,18 @@ def sample_data_at_points(
     fields = chosen_fields(mesh, data_source, keys)
     label_paths = list(chosen_fields(mesh, data_source, labels))
     if project_onto_nearest_cell:
-        _, _, cell, weights = spatial.closest_points(mesh, query_points)
+        _, _, cell, weights = spatial.closest_points(simplices_of(mesh), query_points)
     else:
-        cell, weights = spatial.find_containing_cells(mesh, query_points, tolerance=tolerance)
+        cell, weights = spatial.find_containing_cells(
+            simplices_of(mesh), query_points, tolerance=tolerance
+        )
     shape, cell, weights = cell.shape, cell.reshape(-1), weights.reshape(-1, weights.shape[-1])
     found = _with_misses(_values(mesh, data_source, fields, cell, weights, label_paths), cell < 0)
     shaped = {path: x.reshape((*shape, *x.shape[1:])) for path, x in found.items()}
     return with_fields(TensorDict({}, batch_size=shape), "the result", shaped, False)
 
 
-def _to_transfer(source: SimplexMesh, keys: Iterable[Key] | None) -> tuple[Fields, Fields]:
+def _to_transfer(source: MeshBase, keys: Iterable[Key] | None) -> tuple[Fields, Fields]:
     groups = {"point_data": source.point_data, "cell_data": source.cell_data}
     if keys is None:
         of_points, of_cells = (
@@ -120,14 +128,14 @@ def _to_transfer(source: SimplexMesh, keys: Iterable[Key] | None) -> tuple[Field
 
 
 def transfer_fields(
-    source: SimplexMesh,
-    target: M,
+    source: MeshBase,
+    target: B,
     *,
     keys: Iterable[Key] | None = None,
     labels: Iterable[Key] = (),
     max_dist: float | None = None,
     overwrite_keys: bool = False,
-) -> M:
+) -> B:
     """`target`, with the fields of `source` read at the closest points of `source`.
 
     Point fields are interpolated at the target's points, and cell fields are read at its cell
@@ -163,7 +171,7 @@ def transfer_fields(
         if not (of_points or of_cells):
             return {}
         if source.n_cells:
-            distance, _, hit, weights = spatial.closest_points(source, queries)
+            distance, _, hit, weights = spatial.closest_points(simplices_of(source), queries)
             found = joined(
                 _values(source, "points", of_points, hit, weights, label_paths),
                 _values(source, "cells", of_cells, hit, weights, []),

@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, resolve_field
+from meshdp.core.cells import MeshBase, resolve_field
 from meshdp.core.fields import Key, KeyPath, Transfer, expand_keys, key_name, leaves
 from meshdp.errors import MeshValueError
 
 
 def chosen_fields(
-    mesh: SimplexMesh, source: str, keys: Iterable[Key] | None = None
+    mesh: MeshBase, source: str, keys: Iterable[Key] | None = None
 ) -> dict[KeyPath, Tensor]:
     """The fields on "points" or "cells", or those at `keys`, laid out like their rows."""
     name = f"{source[:-1]}_data"

@@ -8,10 +8,13 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import M, SimplexMesh, ranks_of, selected_ids
-from meshdp.core.fields import Key, Transfer, with_fields
-from meshdp.core.rows import Layout, Route, shared_seed, uniform
-from meshdp.core.tensor import for_each_row, layout_of, total, unwrap, wrap
+from meshdp.core.cells import MeshBase, PolytopeMesh, cell_layout, cell_rows, ranks_of, selected_ids
+from meshdp.core.comm import SOLO
+from meshdp.core.fields import Key, Transfer, aggregated, with_fields
+from meshdp.core.polytopes import on_piece_points, pieces_of, simplices_of, whole_cells
+from meshdp.core.rows import Layout, Route, offsets_of, shared_seed, uniform
+from meshdp.core.simplices import safe_divide
+from meshdp.core.tensor import for_each_row, layout_of, row_ids, select_rows, total, unwrap, wrap
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_areas
 from meshdp.sampling._interpolate import carried, chosen_fields, joined
@@ -19,7 +22,7 @@ from meshdp.sampling._interpolate import carried, chosen_fields, joined
 _CDF_BITS = 61
 
 
-def _agreed_seed(mesh: SimplexMesh, seed: int | None) -> int:
+def _agreed_seed(mesh: MeshBase, seed: int | None) -> int:
     ranks_of(mesh).require_same(seed, "the seed")
     return shared_seed(
         None if seed is None else checked_count(seed, "seed", -(1 << 63)), ranks_of(mesh)
@@ -35,8 +38,37 @@ def _uniform_barycentric(corners: Tensor, seed: int) -> Tensor:
     return wrap(torch.stack(ends + cuts, 1).sort(1).values.diff(dim=1), layout)
 
 
+def _piece_measures(mesh: MeshBase) -> Tensor:
+    """Those of `simplices_of(mesh)`, scaled to add up to their cells', as if they weren't
+    warped."""
+    if not isinstance(mesh, PolytopeMesh):
+        return cell_areas(mesh)
+    parents, areas = pieces_of(mesh).parents(), cell_areas(simplices_of(mesh)).double()
+    scales = safe_divide(
+        cell_areas(mesh).double(), aggregated(areas, parents, cell_rows(mesh), how="sum")
+    )
+    return areas * select_rows(scales, parents)
+
+
+def _drawn_pieces(mesh: PolytopeMesh, cells: Tensor, seed: int) -> Tensor:
+    """One piece of each of these cells, with a chance in proportion to its measure."""
+    pieces, layout = pieces_of(mesh), layout_of(cells)
+    shares = safe_divide(
+        _piece_measures(mesh), select_rows(cell_areas(mesh).double(), pieces.parents())
+    ).detach()
+    running = offsets_of((unwrap(shares).nan_to_num(0, 0) * 2**30).long() + 1)
+    ends, own = running[offsets_of(unwrap(pieces.counts))], cell_layout(mesh)
+    ids = unwrap(cells)
+    route = Route.to_owners(ids, own) if own.is_sharded else Route(torch.zeros_like(ids), SOLO)
+    rows, draws = route.send(ids) - own.start, route.send(uniform(seed, layout.ids(mesh.device)))
+    found = torch.searchsorted(
+        running, ends[rows] + (draws * (ends[rows + 1] - ends[rows])).long(), right=True
+    )
+    return wrap(route.reply(found + (layout_of(shares).start - 1)), layout)
+
+
 def sample_random_points_on_cells(
-    mesh: SimplexMesh, cell_indices: Any = None, *, seed: int | None = None
+    mesh: MeshBase, cell_indices: Any = None, *, seed: int | None = None
 ) -> Tensor:
     """(n, D): a uniformly random point in each of the given cells, or in every cell.
 
@@ -52,10 +84,14 @@ def sample_random_points_on_cells(
     The result is sharded if the mesh is, like the indices if they are, and is the same for any
     rank count. Differentiable in the mesh's points. The rows of remote cells are sent.
     """
-    seed, corners = _agreed_seed(mesh, seed), mesh.cells
-    if cell_indices is not None:
-        corners = corners[selected_ids(cell_indices, corners, "cell")]
-    return Transfer.of_weights(corners, _uniform_barycentric(corners, seed)).field((), mesh.points)
+    seed, corners, rows = _agreed_seed(mesh, seed), simplices_of(mesh).cells, cell_rows(mesh)
+    ids = None if cell_indices is None else selected_ids(cell_indices, rows, "cell")
+    if isinstance(mesh, PolytopeMesh):
+        ids = _drawn_pieces(mesh, row_ids(rows) if ids is None else ids, seed)
+    corners = corners if ids is None else corners[ids]
+    return Transfer.of_weights(corners, _uniform_barycentric(corners, seed)).field(
+        (), simplices_of(mesh).points
+    )
 
 
 def _integer_shares(areas: Tensor) -> Tensor:
@@ -84,13 +120,13 @@ def _drawn_cells(areas: Tensor, n: int, seed: int) -> Tensor:
 
 
 def sample_surface(
-    mesh: M,
+    mesh: MeshBase,
     n: int,
     seed: int | None = None,
     *,
     labels: Iterable[Key] = (),
     weight_key: Key = "weight",
-) -> M:
+) -> Any:
     """Draw n points, uniformly by length, area or volume: the same points for any rank count.
 
     The draw is stratified: the cells, in order, are cut into n parts of equal measure, and each
@@ -118,14 +154,18 @@ def sample_surface(
     ranks_of(mesh).require_same(n, "the number of samples")
     n, seed = checked_count(n, "n", 1), _agreed_seed(mesh, seed)
     label_paths = list(chosen_fields(mesh, "points", labels))
-    areas = cell_areas(mesh)
+    areas, pieces = _piece_measures(mesh), simplices_of(mesh)
     size = total(areas)
     if not 0 < size < torch.inf:
         raise MeshValueError(f"can't sample a mesh whose cells measure {size.item()} in all")
     cells = _drawn_cells(areas.detach(), n, seed)
-    corners = mesh.cells[cells]
+    corners, cells = pieces.cells[cells], whole_cells(mesh, cells)
     transfer = Transfer.of_weights(corners, _uniform_barycentric(corners, seed))
-    of_points = carried(transfer, chosen_fields(mesh, "points"), label_paths)
+    of_points = carried(
+        transfer,
+        {path: on_piece_points(mesh, path, x) for path, x in chosen_fields(mesh, "points").items()},
+        label_paths,
+    )
     if ("source_point",) in of_points:
         of_points["source_point",] = torch.full_like(cells, -1)
     of_cells = {("source_cell",): cells} | carried(
@@ -133,10 +173,10 @@ def sample_surface(
     )
     data = with_fields(TensorDict({}, [n]), "point_data", joined(of_points, of_cells), False)
     weight = (torch.ones_like(cells, dtype=torch.float64) * for_each_row(size / n, cells)).to(
-        areas.dtype
+        mesh.points.dtype
     )
     return mesh.replace(
-        points=transfer.field((), mesh.points),
+        points=transfer.field((), pieces.points),
         cells=torch.empty((0, 1), dtype=torch.int64, device=mesh.device),
         point_data=with_fields(data, "the mesh", {weight_key: weight}, False, "pass a weight_key"),
         cell_data={},

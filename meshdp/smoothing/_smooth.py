@@ -16,9 +16,9 @@ from meshdp.core.cells import (
     require_hypersurface,
     resolve_field,
 )
-from meshdp.core.fields import Field, mean_dtype
+from meshdp.core.fields import Field, mean_dtype, on_columns
 from meshdp.core.kernels import Fused, converted
-from meshdp.core.operators import cell_stencil, cotangent_weights, on_columns, point_stencil
+from meshdp.core.operators import cotangent_weights, facet_stencil, point_stencil
 from meshdp.core.simplices import length
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
@@ -46,7 +46,7 @@ def _creased_points(mesh: SimplexMesh, angle: float) -> Tensor:
 @cached_geometry
 def _are_smooth_pairs(mesh: SimplexMesh, angle: float) -> Tensor:
     require_hypersurface(mesh, "features between cells")
-    turns = cell_stencil(mesh, mesh.n_manifold_dims).take(unwrap(cell_normals(mesh).detach()))
+    turns = facet_stencil(mesh).take(unwrap(cell_normals(mesh).detach()))
     return length(turns) <= 2 * math.sin(math.radians(angle) / 2)
 
 
@@ -71,7 +71,7 @@ def _smoothed(
     require_choice(weighting, f"weighting on {source}", weightings)
     dtype, on_points = mean_dtype(values.dtype), source == "points"
     real = torch.promote_types(dtype.to_real(), torch.float32)
-    stencil = point_stencil(mesh) if on_points else cell_stencil(mesh, mesh.n_manifold_dims)
+    stencil = point_stencil(mesh) if on_points else facet_stencil(mesh)
     if weighting == "cotangent":
         weights = _clipped_cotangents(mesh, real)
     elif preserve_features and not on_points:

@@ -17,6 +17,7 @@ from meshdp.core.cells import (
     ranks_of,
 )
 from meshdp.core.kernels import converted, empty, launch, lazy
+from meshdp.core.polytopes import simplices_of
 from meshdp.core.rows import is_leader, leaders, positions, take_rows
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.spatial._tree import (
@@ -154,7 +155,7 @@ class BVH:
     """
 
     def __init__(self, mesh: SimplexMesh) -> None:
-        check_mesh(mesh)
+        check_mesh(mesh := simplices_of(mesh))
         self._search = cell_tree(mesh)
 
     @classmethod
@@ -165,7 +166,7 @@ class BVH:
         built anew only if that has made its boxes twice as large. Ranks exchange the points' halo
         and the first 63 nodes of their trees.
         """
-        check_mesh(mesh)
+        check_mesh(mesh := simplices_of(mesh))
         return _kept_bvh(mesh, cls)
 
     @property

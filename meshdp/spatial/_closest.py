@@ -21,6 +21,7 @@ from meshdp.spatial._hits import (
     WEIGHTS,
     Hits,
     find_hits,
+    in_own_cells,
     project,
     results,
 )
@@ -58,7 +59,7 @@ class ContainingCells(NamedTuple):
     cell : (n,) int64
         The global cell id, or -1 for a miss.
     barycentric : (n, d + 1) float
-        The weights of the cell's vertices, or NaN for a miss.
+        The weights of the cell's vertices, or NaN for a miss. For a PolyMesh it has no columns.
     """
 
     cell: Tensor
@@ -94,12 +95,13 @@ def _closest_formula(
     return distance, points - offsets, weights
 
 
+@in_own_cells
 def closest_points(mesh: SimplexMesh, query_points: Tensor) -> Hits:
     """The point of the mesh that is nearest to each query.
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         Cells of any dimension, in up to 3D. A query inside a volume cell is its own closest point.
         A mesh with no cells is refused.
     query_points : (n, D) or (..., D) float tensor
@@ -162,6 +164,7 @@ def _has_several_bodies(mesh: SimplexMesh) -> bool:
     return group.any(facets.cell_roots().any())
 
 
+@in_own_cells
 def signed_distance_field(
     mesh: SimplexMesh,
     query_points: Tensor,
@@ -172,7 +175,7 @@ def signed_distance_field(
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         Triangles in 3D or segments in 2D, with outward normals. A mesh with no cells is refused.
     query_points : (n, D) or (..., D) float tensor
         Plain or sharded, whether the mesh is or not.
@@ -222,6 +225,7 @@ def _containing_formula(
     return length(offsets), points - offsets, weights
 
 
+@in_own_cells
 def find_containing_cells(
     mesh: SimplexMesh, query_points: Tensor, *, tolerance: float | None = None
 ) -> ContainingCells:
@@ -229,7 +233,7 @@ def find_containing_cells(
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         Cells of any dimension, in up to 3D.
     query_points : (n, D) or (..., D) float tensor
         Plain or sharded, whether the mesh is or not.

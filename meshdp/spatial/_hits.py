@@ -5,14 +5,15 @@ corners of the cell that was found, which are fetched only if a gradient is need
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from functools import partial, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh
+from meshdp.core.cells import PolytopeMesh, SimplexMesh
 from meshdp.core.kernels import Fused, empty, needs_grad
+from meshdp.core.polytopes import simplices_of, whole_cells
 from meshdp.core.rows import best_answers
 from meshdp.core.simplices import dot
 from meshdp.core.tensor import select_rows, unwrap, wrap
@@ -24,6 +25,7 @@ from meshdp.spatial._tree import kernels, least_gaps, walk
 KEY, CELL, DISTANCE, SIDE, POINT, WEIGHTS, WIDTH = 0, 1, 2, 3, 4, 7, 11
 EPSILON = torch.finfo(torch.float64).eps
 
+R = TypeVar("R")
 Formula = Callable[..., tuple[Tensor, Tensor, Tensor]]
 
 
@@ -37,7 +39,8 @@ class Hits(NamedTuple):
     cell : (n,) int64
         The global cell id, or -1 where there is none.
     barycentric : (n, d + 1) float
-        The weights of the cell's vertices that give `point`.
+        The weights of the cell's vertices that give `point`. A PolyMesh has no such weights, and
+        this has no columns.
     """
 
     distance: Tensor
@@ -126,3 +129,19 @@ def project(corners: Tensor, is_used: Tensor, targets: Tensor) -> tuple[Tensor, 
         remainder = remainder - steps[-1] * edge
     weights = torch.cat(steps[::-1], 1)
     return weights + anchor * (1 - weights.sum(1, keepdim=True)), remainder
+
+
+def in_own_cells(search: Callable[..., R]) -> Callable[..., R]:
+    """Let a search take a PolyMesh: it runs on the pieces, and answers in the mesh's own cells."""
+
+    @wraps(search)
+    def wrapped(mesh: Any, *args: Any, **options: Any) -> Any:
+        found: Any = search(simplices_of(mesh), *args, **options)
+        if not isinstance(mesh, PolytopeMesh):
+            return found
+        changed = {"cell": whole_cells(mesh, found.cell)}
+        if hasattr(found, "barycentric"):
+            changed["barycentric"] = found.barycentric[..., :0]
+        return found._replace(**changed)
+
+    return wrapped

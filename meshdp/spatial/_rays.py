@@ -8,7 +8,7 @@ from meshdp.core.simplices import dot, length, normal
 from meshdp.core.tensor import is_sharded, layout_of, place
 from meshdp.errors import MeshValueError
 from meshdp.spatial._bvh import cell_tree, check_mesh
-from meshdp.spatial._hits import CELL, DISTANCE, Hits, find_hits, project, results
+from meshdp.spatial._hits import CELL, DISTANCE, Hits, find_hits, in_own_cells, project, results
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 
 
@@ -43,6 +43,7 @@ def _paired(origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     return matched(origins), matched(directions)
 
 
+@in_own_cells
 def intersect_rays(
     mesh: SimplexMesh,
     origins: Tensor,
@@ -57,7 +58,7 @@ def intersect_rays(
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         Triangles in 3D or segments in 2D. With no cells every ray misses.
     origins, directions : (n, D) or (..., D) float tensors
         They broadcast, so one of them may be a single vector. Directions need not be unit. Plain

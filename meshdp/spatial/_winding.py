@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, bare, cached_geometry
+from meshdp.core.polytopes import simplices_of
 from meshdp.core.rows import positions, summed_answers
 from meshdp.errors import MeshTypeError
 from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
@@ -74,7 +75,7 @@ def winding_number(mesh: SimplexMesh, query_points: Tensor, *, tolerance: float 
 
     Parameters
     ----------
-    mesh : Mesh
+    mesh : Mesh or PolyMesh
         Triangles in 3D or segments in 2D. With no cells the result is 0.
     query_points : (n, D) or (..., D) float tensor
         Plain or sharded, whether the mesh is or not.
@@ -93,6 +94,7 @@ def winding_number(mesh: SimplexMesh, query_points: Tensor, *, tolerance: float 
     -----
     A query travels only to the ranks whose cells are too near to be summed from their moments.
     """
+    mesh = simplices_of(mesh)
     check_mesh(mesh, "winding_number")
     queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
     if tolerance is None:

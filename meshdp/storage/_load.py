@@ -11,7 +11,18 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_path
-from meshdp.core.cells import M
+from meshdp.core.cells import (
+    KINDS,
+    QUADRATIC_POLYGON,
+    STRIP,
+    B,
+    PolytopeMesh,
+    Polytopes,
+    as_poly_mesh,
+    cells_of,
+    check_file_cells,
+    map_cells,
+)
 from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import Key, KeyPath, as_paths, key_name
 from meshdp.core.files import naming
@@ -19,18 +30,22 @@ from meshdp.core.rows import Layout
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshIndexError, MeshKeyError, MeshTypeError, MeshValueError
 from meshdp.storage._arrays import Array, check_size, read_rows
+from meshdp.storage._cells import own_part
 from meshdp.storage._manifest import Manifest, Value, read_manifest, walk
+from meshdp.transformations import split
 
 
 def load(
-    cls: type[M],
+    cls: type[B],
     path: str | os.PathLike,
     device_mesh: DeviceMesh | None = None,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-) -> M:
+) -> B:
     """Read a `.mdp` directory, as `save` writes it. All that is read is verified by checksum.
+
+    `Mesh.load` splits stored polygons and polyhedra, and `PolyMesh.load` keeps them.
 
     Parameters
     ----------
@@ -44,17 +59,29 @@ def load(
     dtype : torch.dtype, optional
         Casts the points and the float fields.
     """
-    return start_load(cls, path, device_mesh, fields=fields, dtype=dtype)()
+    mesh = start_load(path, device_mesh, fields=fields, dtype=dtype)()
+    mesh = as_poly_mesh(mesh) if issubclass(cls, PolytopeMesh) else split(mesh)
+    if type(mesh) is cls:
+        return mesh
+    if not issubclass(cls, type(mesh)):
+        raise MeshTypeError(f"{path} holds no polygons or polyhedra: use Mesh.load")
+    return cls(
+        mesh.points,
+        cells_of(mesh),
+        mesh.point_data,
+        mesh.cell_data,
+        mesh.global_data,
+        patch_names=mesh.patch_names,
+    )
 
 
 def start_load(
-    cls: type[M],
     path: str | os.PathLike,
     device_mesh: DeviceMesh | None = None,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-) -> Callable[[], M]:
+) -> Callable[[], Any]:
     """Read this rank's rows with no collective, so in any thread. Call the result to finish.
 
     Errors are kept for that call, which raises them on every rank.
@@ -72,13 +99,16 @@ def start_load(
     except Exception as error:
         failure = error
 
-    def finish() -> M:
+    def finish() -> Any:
         group.raise_any(failure)
         group.require_same(f"{manifest.checksum:08x}", f"the mesh at {folder} (its checksum)")
         layouts = [Layout.even(group, a.shape[0]) for a in (manifest.points, manifest.cells)]
         placed = [_place(part, layout, group) for part, layout in zip(parts, [*layouts * 2, None])]
+        if manifest.lists:
+            cells = Polytopes.of(parts[1], layouts[1], manifest.dim, layouts[0].total)
+            placed[1] = map_cells(cells, lambda x: x.to(group.device))
         try:
-            return cls(*placed, patch_names=manifest.patch_names)
+            return KINDS[bool(manifest.lists)](*placed, patch_names=manifest.patch_names)
         except (MeshIndexError, MeshValueError) as error:
             raise MeshFileError(f"{folder}: {error}") from None
 
@@ -135,7 +165,20 @@ def _read_parts(
 
     points, cells = own(manifest.points), own(manifest.cells)
     data = map(read, manifest.data.values(), (points, cells, None))
-    return [read(manifest.points, points), read(manifest.cells, cells).long(), *data]
+    if not manifest.lists:
+        return [read(manifest.points, points), read(manifest.cells, cells).long(), *data]
+    arrays = manifest.lists | {"types": manifest.cells}
+    lists = own_part(
+        lambda name, rows: read(arrays[name], rows),
+        {name: x.shape[0] for name, x in arrays.items()},
+        cells,
+    )
+    check_file_cells(lists, cells.start, manifest.points.shape[0])
+    if (lists.dims() != manifest.dim).any() or {STRIP, QUADRATIC_POLYGON} & set(lists.kinds()):
+        raise MeshFileError(
+            f"its cells are not all polygons or polyhedra of dimension {manifest.dim}"
+        )
+    return [read(manifest.points, points), lists, *data]
 
 
 def _place(node: Any, layout: Layout | None, group: Group) -> Any:

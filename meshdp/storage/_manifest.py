@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.storage._arrays import Array
 
 NAME = "manifest.json"
-VERSION = 1
+VERSION = 2  # for polygons and polyhedra; simplices are still written as version 1
 ARRAY_FILE = re.compile(r"[0-9a-f]{16}-[0-9]+\.npy")
 # Every version starts so, which lets any release name a version that it doesn't know.
 SIGNATURE = re.compile(rb'\{"format": "mdp", "version": ([0-9]{1,9})[,}]')
@@ -40,10 +40,13 @@ class Manifest:
     data: dict[str, dict]
     patch_names: list[str]
     checksum: int = 0
+    lists: dict[str, Array] = field(default_factory=dict)  # version 2, where `cells` has the types
+    dim: int = 0
 
     def arrays(self) -> Iterator[tuple[str, Array]]:
         """Every array, after its name for messages."""
         yield from (("points", self.points), ("cells", self.cells))
+        yield from ((f"the cells' {name}", array) for name, array in self.lists.items())
         for group, tree in self.data.items():
             for path, leaf in walk(tree):
                 if isinstance(leaf, Array):
@@ -75,10 +78,14 @@ def encode(manifest: Manifest) -> bytes:
         }
 
     content = {"points": described(manifest.points), "cells": described(manifest.cells)}
+    if manifest.lists:
+        content["polytopes"] = {"dim": manifest.dim} | {
+            name: described(x) for name, x in manifest.lists.items()
+        }
     content |= {group: entry(manifest.data[group])["group"] for group in GROUPS}
     text = json.dumps({**content, "patch_names": manifest.patch_names}, indent=1)
     body = text.removeprefix("{\n").encode() + b"\n"
-    return _FIRST_LINE.format(VERSION, zlib.crc32(body)).encode() + b"\n" + body
+    return _FIRST_LINE.format(2 if manifest.lists else 1, zlib.crc32(body)).encode() + b"\n" + body
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -99,7 +106,7 @@ def read_manifest(folder: Path) -> Manifest:
         )
     first, _, body = text.partition(b"\n")
     checksum = zlib.crc32(body)
-    if first != _FIRST_LINE.format(VERSION, checksum).encode():
+    if first != _FIRST_LINE.format(version, checksum).encode():
         raise MeshFileError(f"{folder}: {NAME} is truncated or altered: its checksum is wrong")
     try:
         return _decode(json.loads(text), checksum)
@@ -124,13 +131,34 @@ def _decode(content: dict, checksum: int) -> Manifest:
     points = _array(content["points"])
     cells = _array(content["cells"])
     names = content["patch_names"]
-    _require(len(points.shape) == len(cells.shape) == 2, "points and cells must be 2-D")
+    lists, dim = _polytopes(content, cells)
+    _require(
+        len(points.shape) == 2 and (lists or len(cells.shape) == 2), "points and cells must be 2-D"
+    )
     _require(points.dtype.is_floating_point, "points must be floating point")
-    _require(cells.dtype in (torch.int32, torch.int64), "cells must be int32 or int64")
+    _require(lists or cells.dtype in (torch.int32, torch.int64), "cells must be int32 or int64")
     _require(isinstance(names, list) and all(isinstance(n, str) for n in names), "bad patch_names")
     lengths = points.shape[0], cells.shape[0], None
     data = {group: tree(content[group], rows) for group, rows in zip(GROUPS, lengths)}
-    return Manifest(points, cells, data, names, checksum)
+    return Manifest(points, cells, data, names, checksum, lists, dim)
+
+
+def _polytopes(content: dict, types: Array) -> tuple[dict[str, Array], int]:
+    if content["version"] < 2:
+        return {}, 0
+    entries = dict(content["polytopes"])
+    dim, lists = entries.pop("dim"), {name: _array(entry) for name, entry in entries.items()}
+    has_faces = "face_ids" in lists
+    names = ["ends", "ids"] + ["face_ends", "face_id_ends", "face_ids"] * has_faces
+    _require(dim in (2, 3) and set(names) == set(lists), "it has the wrong arrays of cells")
+    _require(types.dtype == torch.uint8 and len(types.shape) == 1, "the cell types must be bytes")
+    for name, x in lists.items():
+        is_flat = len(x.shape) == 1 and x.dtype in (torch.int32, torch.int64)
+        _require(
+            is_flat and (name not in ("ends", "face_ends") or x.shape == types.shape),
+            f"the cells' {name} have the wrong shape or dtype",
+        )
+    return lists, dim
 
 
 def _array(entry: dict) -> Array:

@@ -11,7 +11,7 @@ from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
 from meshdp.core import checked_path
-from meshdp.core.cells import SimplexMesh, ranks_of, signature_of
+from meshdp.core.cells import MeshBase, PolytopeMesh, cells_of, ranks_of, signature_of
 from meshdp.core.comm import Group
 from meshdp.core.fields import GROUPS, key_name
 from meshdp.core.files import NPY_TYPES, OutputKind, dtype_name, json_value, staged
@@ -19,13 +19,14 @@ from meshdp.core.tensor import is_sharded, layout_of, unwrap
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.storage import _arrays
 from meshdp.storage._arrays import Array, npy_header
+from meshdp.storage._cells import stored_parts
 from meshdp.storage._manifest import ARRAY_FILE, NAME, SIGNATURE, Manifest, Value, encode
 
 _OTHER_FORMATS = (".vtp", ".vtu", ".pvtp", ".pvtu", ".vtk", ".stl", ".obj", ".ply", ".pmsh", ".gz")
 
 
-def save(mesh: SimplexMesh, path: str | os.PathLike, *, overwrite: bool = False) -> None:
-    """Write the mesh as a `.mdp` directory, which `Mesh.load` reads on any number of ranks.
+def save(mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False) -> None:
+    """Write the mesh as a `.mdp` directory, which `load` reads on any number of ranks.
 
     Points, cells, patch names and nested fields of any name, shape and dtype are kept exactly,
     and so is text in `global_data`. If the write fails or is killed, an old mesh stays whole.
@@ -52,8 +53,9 @@ def save(mesh: SimplexMesh, path: str | os.PathLike, *, overwrite: bool = False)
     with torch.no_grad():
         mesh = mesh.replace()  # lays out fields that were assigned as plain tensors
     token = group.once(lambda: secrets.token_hex(8))
+    parts = stored_parts(cells_of(mesh)) if isinstance(mesh, PolytopeMesh) else {}
     with group.agreed():
-        manifest, tensors = _describe(mesh, token)
+        manifest, tensors = _describe(mesh, parts, token)
     with staged(path, group, overwrite, _OUTPUT) as folder:
         group.once(folder.mkdir)
         _write_arrays(manifest, tensors, folder, group)
@@ -77,7 +79,9 @@ def _is_mdp(folder: Path) -> bool:
 _OUTPUT = OutputKind(".mdp mesh", _is_mdp, _our_files, head=NAME)
 
 
-def _describe(mesh: SimplexMesh, token: str) -> tuple[Manifest, dict[str, Tensor]]:
+def _describe(
+    mesh: MeshBase, parts: dict[str, Tensor], token: str
+) -> tuple[Manifest, dict[str, Tensor]]:
     """The manifest, without its checksums, and the tensor for each file."""
     tensors: dict[str, Tensor] = {}
 
@@ -101,9 +105,18 @@ def _describe(mesh: SimplexMesh, token: str) -> tuple[Manifest, dict[str, Tensor
         return found
 
     points = array(mesh.points, "points")
-    cells = array(mesh.cells, "cells", torch.int32 if mesh.n_points <= 1 << 31 else torch.int64)
+    if isinstance(mesh, PolytopeMesh):
+        lists = {name: array(x, name) for name, x in parts.items()}
+        cells = lists.pop("types")
+    else:
+        lists, cells = (
+            {},
+            array(mesh.cells, "cells", torch.int32 if mesh.n_points <= 1 << 31 else torch.int64),
+        )
     data = {name: tree(getattr(mesh, name), name, ()) for name in GROUPS}
-    return Manifest(points, cells, data, mesh.patch_names), tensors
+    return Manifest(
+        points, cells, data, mesh.patch_names, lists=lists, dim=mesh.n_manifold_dims
+    ), tensors
 
 
 def _write_arrays(

@@ -5,8 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from meshdp.core.fields import on_columns
 from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, linear_map, longs, zeros
-from meshdp.core.operators import on_columns
 from meshdp.core.rows import Halo, Route, offsets_of, reduce_rows_, runs
 from meshdp.subdivision._split import CREASE, SPLIT_KERNELS, Split
 

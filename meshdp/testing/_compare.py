@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm import launch
+from meshdp.core.cells import MeshBase, Polytopes, cells_of
 from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import leaves
 from meshdp.core.tensor import placement_of, unwrap
 from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
 from meshdp.sharded import shard_tensor
 from meshdp.testing._trace import Trace
+from meshdp.transformations import shard
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-5}
 _LOW_PRECISION_TOLERANCE = 2e-2
@@ -67,7 +68,7 @@ def assert_matches_dense(
 
 def _is_split(x: Any) -> bool:
     is_rows = isinstance(x, Tensor) and x.ndim > 0 and not isinstance(x, nn.Parameter)
-    return is_rows or isinstance(x, Mesh)
+    return is_rows or isinstance(x, MeshBase)
 
 
 def _uneven(n: int, ranks: int, empty: int) -> list[int]:
@@ -81,11 +82,11 @@ def _prepared(x: Any, group: Group, split: bool) -> Any:
     dm: Any = group.device_mesh
     if isinstance(x, nn.Module):
         return copy.deepcopy(x).to(group.device)
-    if not isinstance(x, (Tensor, Mesh)):
+    if not isinstance(x, (Tensor, MeshBase)):
         return x
     x = x.detach().to(group.device).clone()
-    if split and isinstance(x, Mesh):
-        x = x.shard(dm, _uneven(x.n_points, group.size, 1), _uneven(x.n_cells, group.size, 0))
+    if split and isinstance(x, MeshBase):
+        x = shard(x, dm, _uneven(x.n_points, group.size, 1), _uneven(x.n_cells, group.size, 0))
     elif split:
         x = shard_tensor(x, dm, _uneven(len(x), group.size, 1))
     for _, leaf in _flattened(x, ""):
@@ -98,8 +99,12 @@ def _flattened(x: Any, name: str) -> Iterator[tuple[str, Any]]:
         yield name, x if isinstance(x, Tensor) else torch.tensor(x, dtype=torch.float64)
     elif isinstance(x, nn.Module):
         yield from ((f"{name}.{key}", p) for key, p in x.named_parameters())
-    elif isinstance(x, Mesh):
-        for part in ("points", "cells", "point_data", "cell_data", "global_data"):
+    elif isinstance(x, MeshBase):
+        cells = cells_of(x)
+        yield from _flattened(
+            cells.parts if isinstance(cells, Polytopes) else cells, f"{name}.cells"
+        )
+        for part in ("points", "point_data", "cell_data", "global_data"):
             yield from _flattened(getattr(x, part), f"{name}.{part}")
     elif isinstance(x, TensorDictBase):
         yield from ((f"{name}[{', '.join(map(repr, path))}]", y) for path, y in leaves(x))

@@ -1,20 +1,22 @@
 """Affine maps of points, and of the fields that turn with them. No rows are sent."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.core import require_choice
+from meshdp.core import require_choice, warn
 from meshdp.core.cells import (
-    M,
-    SimplexMesh,
+    B,
+    MeshBase,
     Turning,
     as_parameter,
+    cells_of,
     is_directed,
+    require_cells,
     resolve_field,
+    reversed_cells,
     times_matrix,
     turned_fields,
 )
@@ -23,7 +25,7 @@ from meshdp.core.tensor import for_each_row
 from meshdp.errors import MeshValueError
 
 
-def _warn_of_unturned(mesh: SimplexMesh, matrix: Tensor, turning: Sequence[Turning]) -> None:
+def _warn_of_unturned(mesh: MeshBase, matrix: Tensor, turning: Sequence[Turning]) -> None:
     if torch.compiler.is_compiling():
         return
     if not (matrix.triu(1).any() or matrix.tril(-1).any() or (matrix.diagonal() < 0).any()):
@@ -35,22 +37,17 @@ def _warn_of_unturned(mesh: SimplexMesh, matrix: Tensor, turning: Sequence[Turni
             if which is None and x.ndim <= 3 and is_directed(x, 1, matrix.shape)
         ]
         if keys:
-            warnings.warn(
+            warn(
                 f"{name} {', '.join(keys)} may be vectors or tensors, but did not turn with the "
-                f"mesh. Pass transform_{name}=True, False or a list of keys.",
-                stacklevel=4,
+                f"mesh. Pass transform_{name}=True, False or a list of keys."
             )
 
 
-def _reversed(cells: Tensor) -> Tensor:
-    return torch.cat([cells[:, :-2], cells[:, -2:].flip(1)], 1)
-
-
 def _mapped(
-    mesh: M, matrix: Tensor, center: Any, turning: Sequence[Turning], may_mirror: bool = True
-) -> M:
+    mesh: B, matrix: Tensor, center: Any, turning: Sequence[Turning], may_mirror: bool = True
+) -> B:
     _warn_of_unturned(mesh, matrix, turning)
-    points, cells = mesh.points.double(), mesh.cells
+    points, cells = mesh.points.double(), cells_of(mesh)
     if center is None:
         points = times_matrix(points, matrix)
     else:
@@ -60,14 +57,14 @@ def _mapped(
     if may_mirror and d and is_square:
         is_mirror = torch.linalg.slogdet(matrix.detach()).sign < 0
         if torch.compiler.is_compiling():
-            cells = torch.where(is_mirror, _reversed(cells), cells)
+            cells = torch.where(is_mirror, reversed_cells(cells, mesh.n_points), cells)
         elif is_mirror:
-            cells = _reversed(cells)
+            cells = reversed_cells(cells, mesh.n_points)
     data = turned_fields(mesh, matrix, turning)
     return mesh.replace(points=points.to(mesh.points.dtype), cells=cells, **data)
 
 
-def translate(mesh: M, offset: Any) -> M:
+def translate(mesh: B, offset: Any) -> B:
     """Add `offset` (D,) to every point."""
     offset = as_parameter(mesh, offset, "offset", (mesh.n_spatial_dims,))
     return mesh.replace(
@@ -75,7 +72,7 @@ def translate(mesh: M, offset: Any) -> M:
     )
 
 
-def displace(mesh: M, displacement: Field) -> M:
+def displace(mesh: B, displacement: Field) -> B:
     """Add a point field (N, D), given as a tensor or key, to the points."""
     values, _ = resolve_field(mesh, displacement, "points")
     if values.shape != mesh.points.shape:
@@ -86,19 +83,19 @@ def displace(mesh: M, displacement: Field) -> M:
 
 
 def transform(
-    mesh: M,
+    mesh: B,
     matrix: Any,
     *,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> M:
+) -> B:
     """Map the points by `points @ matrix.T`.
 
     Parameters
     ----------
     matrix : (D', D)
-        A mirror (negative determinant) also swaps each cell's last two vertices, so that normals
+        A mirror (negative determinant) also reverses each cell's winding, so that normals
         stay outward.
     transform_point_data, transform_cell_data, transform_global_data : bool, keys, or dict of bools
         The fields that map as vectors (A v) and tensors (A T A^T). True takes every float field
@@ -115,7 +112,7 @@ def transform(
     return _mapped(mesh, matrix, None, turning)
 
 
-def rotation_matrix(mesh: SimplexMesh, angle: Any, axis: Any) -> Tensor:
+def rotation_matrix(mesh: MeshBase, angle: Any, axis: Any) -> Tensor:
     angle = as_parameter(mesh, angle, "angle", ())
     cos, sin = angle.cos(), angle.sin()
     if mesh.n_spatial_dims == 2 and axis is None:
@@ -135,7 +132,7 @@ def rotation_matrix(mesh: SimplexMesh, angle: Any, axis: Any) -> Tensor:
 
 
 def rotate(
-    mesh: M,
+    mesh: B,
     angle: Any,
     axis: Any = None,
     center: Any = None,
@@ -143,7 +140,7 @@ def rotate(
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> M:
+) -> B:
     """Rotate by `angle` radians, right-handed, about `center` (the origin by default).
 
     `axis` is a vector, "x", "y" or "z" in 3D, and None in 2D. For fields see `transform`.
@@ -154,14 +151,14 @@ def rotate(
 
 
 def scale(
-    mesh: M,
+    mesh: B,
     factor: Any,
     center: Any = None,
     *,
     transform_point_data: Turning = None,
     transform_cell_data: Turning = None,
     transform_global_data: Turning = None,
-) -> M:
+) -> B:
     """Scale by one factor, or one for each axis, about `center` (the origin by default).
 
     For mirrors and fields see `transform`.
@@ -172,3 +169,9 @@ def scale(
     turning = transform_point_data, transform_cell_data, transform_global_data
     matrix = torch.diag(factor.expand(mesh.n_spatial_dims))
     return _mapped(mesh, matrix, center, turning, may_mirror=not is_positive)
+
+
+def flip_normals(mesh: B) -> B:
+    """Reverse the winding of every cell, and so its normal. Fields stay as they are."""
+    require_cells(mesh, "normals")
+    return mesh.replace(cells=reversed_cells(cells_of(mesh), mesh.n_points))

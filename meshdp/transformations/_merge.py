@@ -9,8 +9,9 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import M, MeshBase, SimplexMesh
+from meshdp.core.cells import B, MeshBase, PolytopeMesh, as_polytopes, cell_rows, joined_polytopes
 from meshdp.core.fields import ID_KEYS, key_name, leaves, map_items
+from meshdp.core.rows import first_column
 from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
 
@@ -47,11 +48,11 @@ def _with_ids(groups: list[TensorDict], rows: list[Tensor]) -> list[TensorDict]:
         dtypes = [data[key].dtype for data in groups if key in data]
         for data, like in zip(groups, rows):
             if dtypes and key not in data:
-                data[key] = torch.full_like(like[:, 0], -1, dtype=dtypes[0])
+                data[key] = torch.full_like(first_column(like), -1, dtype=dtypes[0])
     return groups
 
 
-def _unite_patches(meshes: Sequence[SimplexMesh], cell_data: list[TensorDict]) -> list[str]:
+def _unite_patches(meshes: Sequence[MeshBase], cell_data: list[TensorDict]) -> list[str]:
     """Renumber `patch_id` in `cell_data`, and return the united names."""
     if not any(mesh.patch_names for mesh in meshes):
         return []
@@ -61,17 +62,34 @@ def _unite_patches(meshes: Sequence[SimplexMesh], cell_data: list[TensorDict]) -
         names = mesh.patch_names if is_named or "patch_id" not in data else [UNNAMED_PATCH]
         table = [united.setdefault(name, len(united)) for name in names]
         if "patch_id" in data:
-            old = data["patch_id"].long() if is_named else torch.zeros_like(mesh.cells[:, 0])
+            old = (
+                data["patch_id"].long()
+                if is_named
+                else torch.zeros_like(data["patch_id"], dtype=torch.int64)
+            )
             check_ids(old, len(table), "patch_id")
             data["patch_id"] = torch.tensor(table, dtype=torch.int64, device=mesh.device)[old]
     return list(united)
 
 
-def merge(meshes: Iterable[M], *, global_data_strategy: str = "stack") -> M:
+def _joined_cells(meshes: Sequence[MeshBase]) -> Any:
+    starts = list(accumulate((mesh.n_points for mesh in meshes), initial=0))
+    if not any(isinstance(mesh, PolytopeMesh) for mesh in meshes):
+        return _join_alike([mesh.cells + start for mesh, start in zip(meshes, starts)], "cells")
+    for i, mesh in enumerate(meshes):
+        if (d := mesh.n_manifold_dims) != meshes[0].n_manifold_dims:
+            raise MeshValueError(
+                f"cells are {meshes[0].n_manifold_dims}D in mesh 0, but {d}D in mesh {i}"
+            )
+    return joined_polytopes([as_polytopes(mesh) for mesh in meshes], starts)
+
+
+def merge(meshes: Iterable[B], *, global_data_strategy: str = "stack") -> B:
     """Join meshes in order, without welding. If any is sharded, so is the result.
 
-    They must agree on dimensions, dtypes and field keys. Patches are united by name; if only some
-    meshes have them, the others' cells form the patch "unnamed". Rows move, to keep dense order.
+    If any is a PolyMesh, so is the result. They must agree on dimensions, dtypes and field keys.
+    Patches are united by name; if only some meshes have them, the others' cells form the patch
+    "unnamed". Rows move, to keep dense order.
 
     Parameters
     ----------
@@ -83,20 +101,17 @@ def merge(meshes: Iterable[M], *, global_data_strategy: str = "stack") -> M:
         raise MeshValueError("merge needs at least one mesh")
     for i, mesh in enumerate(meshes):
         if not isinstance(mesh, MeshBase):
-            raise MeshTypeError(
-                f"merge takes meshes of one kind, but item {i} is a {type(mesh).__name__}"
-            )
+            raise MeshTypeError(f"merge takes meshes, but item {i} is a {type(mesh).__name__}")
     require_choice(global_data_strategy, "global_data_strategy", ("stack", "first"))
-    starts = accumulate((mesh.n_points for mesh in meshes), initial=0)
     point_data = _with_ids([m.point_data for m in meshes], [m.points for m in meshes])
-    cell_data = _with_ids([m.cell_data for m in meshes], [m.cells for m in meshes])
+    cell_data = _with_ids([m.cell_data for m in meshes], [cell_rows(m) for m in meshes])
     patch_names = _unite_patches(meshes, cell_data)
     global_data: Any = meshes[0].global_data
     if global_data_strategy == "stack":
         global_data = _joined([m.global_data for m in meshes], "global_data", torch.stack)
     return meshes[0].replace(
         points=_join_alike([mesh.points for mesh in meshes], "points"),
-        cells=_join_alike([mesh.cells + start for mesh, start in zip(meshes, starts)], "cells"),
+        cells=_joined_cells(meshes),
         point_data=_joined(point_data, "point_data", torch.cat),
         cell_data=_joined(cell_data, "cell_data", torch.cat),
         global_data=global_data,

@@ -1,14 +1,28 @@
 """Ordering rows along a Hilbert curve, so that any split into runs has small halos."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import M, cell_layout, point_layout, ranks_of
+from meshdp.core.cells import (
+    B,
+    cell_layout,
+    cell_rows,
+    cells_of,
+    own_ids,
+    point_layout,
+    ranks_of,
+    resolve_field,
+    taken_cells,
+    with_own_ids,
+)
 from meshdp.core.comm import Group
 from meshdp.core.fields import Transfer, with_source_ids
 from meshdp.core.kernels import converted, launch, load
-from meshdp.core.rows import Layout, Route, bounds, look_up, sorting_route
-from meshdp.core.tensor import evenly, unwrap, wrap
+from meshdp.core.rows import Layout, Route, bounds, look_up, random_bits, sorting_route
+from meshdp.core.tensor import evenly, row_ids, unwrap
 
 _MOST_AXES = 8
 
@@ -31,12 +45,21 @@ def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     return keys
 
 
-def _middle_points(cells: Tensor) -> Tensor:
+def _middle_points(cells: Any) -> Tensor:
     """(M, 1): each cell's median point id, or one of the middle two, by the parity of their sum.
 
     Any bias, as with the lowest id, would shift the cuts between cells from those between points
     by the length of a whole seam, which for many ranks outweighs their own seams.
     """
+    if not isinstance(cells, Tensor):  # the lowest or the highest serves as well
+        corners = cells.own.corners
+        rows, ids = corners.rows(), corners.values.long()
+        low, high = (
+            corners.sizes.scatter_reduce(0, rows, ids, end, include_self=False)
+            for end in ("amin", "amax")
+        )
+        return torch.where(random_bits(0, low + high) < 0, low, high)[:, None]
+    cells = unwrap(cells)
     width = cells.shape[1]
     if width == 3:
         return (cells.sum(1) - cells.amin(1) - cells.amax(1))[:, None]
@@ -49,23 +72,52 @@ def _along(route: Route, source: Layout) -> Transfer:
     return Transfer.of_local(route.send, source, route.layout).then(evenly)
 
 
-def repartition(mesh: M) -> M:
+def _sorted(mesh: B, route: Route, cell_keys: Callable[[Any], Tensor]) -> B:
+    """The points go along a route, and the cells into the order of their keys, once renumbered."""
+    old_points, old_cells = point_layout(mesh), cell_layout(mesh)
+    move = _along(route, old_points)
+    points, point_data = move.copy(mesh.points), move(mesh.point_data)
+    ids = look_up(route.reply(route.layout.ids(mesh.device)), old_points, own_ids(cells_of(mesh)))
+    cells = with_own_ids(cells_of(mesh), ids, mesh.n_points)
+    del ids
+    move = _along(sorting_route(cell_keys(cells), ranks_of(mesh)), old_cells)
+    if isinstance(cells, Tensor):
+        cells = move.copy(cells)
+    else:
+        cells = taken_cells(cells, move.copy(row_ids(cell_rows(mesh))), mesh.n_points)
+    return mesh.replace(
+        points=points, cells=cells, point_data=point_data, cell_data=move(mesh.cell_data)
+    )
+
+
+def repartition(mesh: B) -> B:
     """Reorder points and cells along a Hilbert curve, into even shards with small halos.
 
     Points follow the curve, and cells follow their middle point. The order is the same for any
     rank count, dense too. `point_data["source_point"]` and `cell_data["source_cell"]` are added if
     absent, and give the old ids. Differentiable. Most rows are sent once.
     """
-    group, old_points, old_cells = ranks_of(mesh), point_layout(mesh), cell_layout(mesh)
-    route = sorting_route(hilbert_keys(unwrap(mesh.points), group)[:, None], group)
-    move = _along(route, old_points)
-    points = move.copy(mesh.points)
-    point_data = move(with_source_ids(mesh.point_data, "source_point", mesh.points))
+    points = with_source_ids(mesh.point_data, "source_point", mesh.points)
+    cells = with_source_ids(mesh.cell_data, "source_cell", cell_rows(mesh))
+    keys = hilbert_keys(unwrap(mesh.points), ranks_of(mesh))[:, None]
+    return _sorted(
+        mesh.with_data(points, cells), sorting_route(keys, ranks_of(mesh)), _middle_points
+    )
 
-    old_to_new = route.reply(route.layout.ids(mesh.device))
-    cells = look_up(old_to_new, old_points, unwrap(mesh.cells))
-    del old_to_new
-    move = _along(sorting_route(_middle_points(cells), group), old_cells)
-    cells = move.copy(wrap(cells, old_cells))
-    cell_data = move(with_source_ids(mesh.cell_data, "source_cell", mesh.cells))
-    return mesh.replace(points=points, cells=cells, point_data=point_data, cell_data=cell_data)
+
+def restore_order(mesh: B) -> B:
+    """Undo `repartition()`: sort rows by `source_point` and `source_cell`, into even shards.
+
+    Rows with equal ids keep their order, and those with no source go last. Without such a field,
+    those rows stay. So a prediction can be written on the cells of the file that was read, with no
+    gather. Differentiable.
+    """
+
+    def keys(name: str, source: str, layout: Layout) -> Tensor:
+        if name not in getattr(mesh, f"{source[:-1]}_data"):
+            return layout.ids(mesh.device)[:, None]
+        ids = unwrap(resolve_field(mesh, name, source)[0]).long().reshape(layout.n_local, 1)
+        return ids.masked_fill(ids < 0, 1 << 62)
+
+    route = sorting_route(keys("source_point", "points", point_layout(mesh)), ranks_of(mesh))
+    return _sorted(mesh, route, lambda _: keys("source_cell", "cells", cell_layout(mesh)))

@@ -1,23 +1,45 @@
-"""Keeping some of a mesh's points or cells."""
+"""Keeping some of a mesh's points, cells or patches."""
 
+import fnmatch
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from meshdp.core.cells import M, selected_ids
+import torch
+
+from meshdp.core.cells import (
+    B,
+    cell_layout,
+    cell_rows,
+    cells_of,
+    own_cells,
+    own_ids,
+    point_layout,
+    resolve_field,
+    selected_ids,
+    taken_cells,
+    with_own_ids,
+)
 from meshdp.core.fields import Transfer, aggregated
-from meshdp.core.tensor import row_ids, select_rows
+from meshdp.core.rows import Halo, look_up
+from meshdp.core.tensor import row_ids, select_rows, unwrap, wrap
+from meshdp.errors import MeshKeyError, MeshTypeError
+from meshdp.transformations._distribution import rebalance
 
 
-def slice_cells(mesh: M, indices: Any) -> M:
+def slice_cells(mesh: B, indices: Any) -> B:
     """Keep the cells that an int, slice, mask or list of ids selects, in that order.
 
     All points stay. With a mask or a forward slice no rows move, so shards may become uneven:
     see `rebalance`.
     """
-    ids = selected_ids(indices, mesh.cells, "cell")
-    return mesh.replace(cells=mesh.cells[ids], cell_data=Transfer.of_rows(ids)(mesh.cell_data))
+    ids = selected_ids(indices, cell_rows(mesh), "cell")
+    return mesh.replace(
+        cells=taken_cells(cells_of(mesh), ids, mesh.n_points),
+        cell_data=Transfer.of_rows(ids)(mesh.cell_data),
+    )
 
 
-def slice_points(mesh: M, indices: Any) -> M:
+def slice_points(mesh: B, indices: Any) -> B:
     """Keep the points that an int, slice, mask or list of ids selects, in that order.
 
     Cells are renumbered, and those that lose a vertex are dropped. Of a point that is listed
@@ -25,11 +47,42 @@ def slice_points(mesh: M, indices: Any) -> M:
     """
     ids = selected_ids(indices, mesh.points, "point")
     old_to_new = aggregated(row_ids(ids) + 1, ids, mesh.points, how="min") - 1
-    cells = old_to_new[mesh.cells]
-    kept = (cells >= 0).all(1).nonzero()[:, 0]
+    new_ids = look_up(unwrap(old_to_new), point_layout(mesh), own_ids(cells_of(mesh)))
+    cells = with_own_ids(cells_of(mesh), new_ids, len(ids))
+    corners = own_cells(cells).corners
+    is_whole = torch.ones_like(corners.sizes, dtype=torch.bool)
+    is_whole[corners.rows()[corners.values < 0]] = False
+    kept = wrap(is_whole, cell_layout(mesh)).nonzero()[:, 0]
     return mesh.replace(
         points=select_rows(mesh.points, ids),
-        cells=cells[kept],
+        cells=taken_cells(cells, kept, len(ids)),
         point_data=Transfer.of_rows(ids)(mesh.point_data),
         cell_data=Transfer.of_rows(kept)(mesh.cell_data),
     )
+
+
+def matching_patches(known: Sequence[str], names: str | Iterable[str]) -> list[int]:
+    """The ids of the patches that any of these names or glob patterns match. Each must match."""
+    found: set[int] = set()
+    for name in [names] if isinstance(names, str) or not isinstance(names, Iterable) else names:
+        if not isinstance(name, str):
+            raise MeshTypeError(f"a patch is chosen by its name, got {name!r}")
+        ids = [i for i, other in enumerate(known) if other == name]
+        ids = ids or [i for i, other in enumerate(known) if fnmatch.fnmatchcase(other, name)]
+        if not ids:
+            raise MeshKeyError(
+                f"no patch {name!r}: the mesh has {', '.join(map(repr, known)) or 'none'}"
+            )
+        found.update(ids)
+    return sorted(found)
+
+
+def select_patches(mesh: B, names: str | Iterable[str]) -> B:
+    """Keep the cells of the patches with these names or glob patterns, and the points they use.
+
+    Rows keep their order, in even shards. `patch_id` and `patch_names` stay as they are.
+    """
+    chosen = torch.tensor(matching_patches(mesh.patch_names, names), device=mesh.device)
+    part = slice_cells(mesh, torch.isin(resolve_field(mesh, "patch_id", "cells")[0].long(), chosen))
+    is_used = Halo(own_ids(cells_of(part)), point_layout(part)).marked()
+    return rebalance(slice_points(part, wrap(is_used, point_layout(part))))

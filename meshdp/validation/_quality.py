@@ -8,7 +8,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_geometry, ranks_of
+from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cached_geometry, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.operators import per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums
@@ -17,6 +17,8 @@ from meshdp.core.tensor import unwrap
 from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_areas, degenerate_cells
+from meshdp.neighbors import to_edge_graph
+from meshdp.validation._polytopes import SHAPE_NAMES, capped_ratio, shape_table
 from meshdp.validation._topology import count_isolated_points
 
 _CHUNK = 1 << 14  # rows at a time, so that the float64 temporaries stay in cache
@@ -31,11 +33,6 @@ _NAMES = (
 _ANGLE_NAMES = ("min_angle", "max_angle")
 
 
-def _capped_ratio(a: Tensor, b: Tensor, cap: float) -> Tensor:
-    is_over = a >= b * cap
-    return (a / b.masked_fill(is_over, 1)).masked_fill(is_over, cap)
-
-
 def _sizes_and_shapes(corners: Tensor, cap: float) -> list[Tensor]:
     """The metrics in `_NAMES`."""
     d = corners.shape[1] - 1
@@ -45,7 +42,7 @@ def _sizes_and_shapes(corners: Tensor, cap: float) -> list[Tensor]:
     volume = measure(scaled)
     surface = sum(measure(scaled[:, list(facet)]) for facet in combinations(range(d + 1), d))
     # The inradius is d * volume / surface, and 1 / sqrt(2 d (d + 1)) in the regular cell.
-    aspect = _capped_ratio(surface, volume * d * math.sqrt(2 * d * (d + 1)), cap)  # type: ignore[arg-type]
+    aspect = capped_ratio(surface, volume * d * math.sqrt(2 * d * (d + 1)), cap)  # type: ignore[arg-type]
     regular_volume = math.sqrt((d + 1) / 2**d) / math.factorial(d)
     is_zero = volume == 0  # torch's `pow` would round differently at the end of a shard
     score = (
@@ -54,7 +51,7 @@ def _sizes_and_shapes(corners: Tensor, cap: float) -> list[Tensor]:
         .masked_fill(is_zero, 0)
     )
     score = safe_divide(score, safe_divide(edges, longest[:, None]).square().mean(1))
-    return [shortest, longest, _capped_ratio(longest, shortest, cap), aspect, score.clamp(max=1)]
+    return [shortest, longest, capped_ratio(longest, shortest, cap), aspect, score.clamp(max=1)]
 
 
 def _angle_range(corners: Tensor) -> list[Tensor]:
@@ -71,8 +68,10 @@ def _angle_range(corners: Tensor) -> list[Tensor]:
 
 
 @cached_geometry
-def _table(mesh: SimplexMesh, with_angles: bool) -> Tensor:
+def _table(mesh: Any, with_angles: bool) -> Tensor:
     cap = min(_FLAT_ASPECT, torch.finfo(mesh.points.dtype).max)
+    if isinstance(mesh, PolytopeMesh):
+        return shape_table(mesh, cap)
 
     def formula(corners: Tensor) -> Tensor:
         angles = _angle_range(corners) if with_angles else []
@@ -85,12 +84,13 @@ def _table(mesh: SimplexMesh, with_angles: bool) -> Tensor:
     return per_cell(mesh, formula, in_chunks)
 
 
-def _metrics(mesh: SimplexMesh, with_angles: bool) -> dict[str, Tensor]:
+def _metrics(mesh: Any, with_angles: bool) -> dict[str, Tensor]:
     table = _table(mesh, with_angles)
-    return {name: table[:, i].clone() for i, name in enumerate(_NAMES + _ANGLE_NAMES * with_angles)}
+    names = SHAPE_NAMES if isinstance(mesh, PolytopeMesh) else _NAMES + _ANGLE_NAMES * with_angles
+    return {name: table[:, i].clone() for i, name in enumerate(names)}
 
 
-def quality_metrics(mesh: SimplexMesh) -> TensorDict:
+def quality_metrics(mesh: MeshBase) -> TensorDict:
     """The shape of each cell: a TensorDict of `(M,)` tensors, laid out like the cells.
 
     Returns
@@ -98,12 +98,18 @@ def quality_metrics(mesh: SimplexMesh) -> TensorDict:
     min_edge_length, max_edge_length, edge_length_ratio
         The last is the longest over the shortest.
     aspect_ratio
-        The longest edge over the inradius, scaled to 1 for a regular cell.
+        The longest edge over the inradius, scaled to 1 for a regular cell. On a PolyMesh it
+        compares the surface with that of a square or a cube of the same measure.
     quality_score
         The mean ratio: 1 for a regular cell, falling to 0 for a flat one.
     min_angle, max_angle
         In radians: the corner angles of triangles, the dihedral angles of tetrahedra. Segments
         have neither.
+    non_orthogonality, skewness
+        What a PolyMesh has in place of the last three: the worst of a cell's faces, as in
+        OpenFOAM's checkMesh. The first is the angle in degrees between an inner face's normal and
+        the line through its cells' centroids. The second is how far from the face's centre that
+        line passes, relative to the face's size.
 
     Notes
     -----
@@ -135,7 +141,9 @@ def _spread(values: Tensor, group: Group) -> Spread:
     return Spread(low, mean, high, math.sqrt(variance))
 
 
-def _edge_lengths(mesh: SimplexMesh) -> Tensor:
+def _edge_lengths(mesh: Any) -> Tensor:
+    if isinstance(mesh, PolytopeMesh):
+        return unwrap(cell_areas(to_edge_graph(bare(mesh))))
     edges = faces_of(mesh, 2)
     points = edges.star.points.gather(unwrap(mesh.points))
     parts = (points[part].double() for part in edges.local_vertices.split(_CHUNK))
@@ -143,7 +151,7 @@ def _edge_lengths(mesh: SimplexMesh) -> Tensor:
 
 
 @torch.no_grad()
-def statistics(mesh: SimplexMesh) -> dict[str, Any]:
+def statistics(mesh: MeshBase) -> dict[str, Any]:
     """Counts and distributions, as Python values that are the same on every rank.
 
     Returns
@@ -152,10 +160,16 @@ def statistics(mesh: SimplexMesh) -> dict[str, Any]:
         The last two are those of `validate`.
     edge_length_stats, cell_area_stats, aspect_ratio_stats, quality_score_stats : named tuples
         `(min, mean, max, std)` over the distinct edges or the cells. The last two leave out the
-        degenerate cells, one of which would swamp them. All are 0 for a point cloud.
+        degenerate cells, one of which would swamp them. All are 0 for a point cloud. A PolyMesh has
+        non_orthogonality_stats and skewness_stats in place of the last.
     """
     group, flat = ranks_of(mesh), degenerate_cells(mesh)
-    names = ("edge_length", "cell_area", "aspect_ratio", "quality_score")
+    names = (
+        "edge_length",
+        "cell_area",
+        "aspect_ratio",
+        *(SHAPE_NAMES[-2:] if isinstance(mesh, PolytopeMesh) else ["quality_score"]),
+    )
     values = dict.fromkeys(names, torch.empty(0, device=mesh.device))
     if mesh.n_manifold_dims > 0:
         metrics = _metrics(mesh, with_angles=False)

@@ -1,15 +1,18 @@
 """Counting a mesh's topological features over all ranks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from meshdp.boundaries import is_watertight
-from meshdp.core.cells import SimplexMesh, bare, cell_layout, ranks_of
+from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cell_layout, ranks_of
+from meshdp.core.polytopes import sides_of, simplices_of
 from meshdp.core.rows import is_leader
 from meshdp.core.simplices import has_repeat
 from meshdp.core.tensor import map_rows, unwrap
 from meshdp.core.topology import cell_leaders, faces_of, facets_of, star_of
 from meshdp.neighbors import connected_components
 from meshdp.transformations import slice_cells
+from meshdp.validation._polytopes import count_faces, count_misoriented_faces, polytope_leaders
 
 _CHUNK = 1 << 16
 
@@ -42,16 +45,20 @@ class TopologySummary:
     euler_characteristic: int
 
 
-def count_facets(mesh: SimplexMesh, low: int, high: int | None = None) -> int:
+def count_facets(mesh: Any, low: int, high: int | None = None) -> int:
     """The facets that `low` to `high` cells have."""
     if mesh.n_manifold_dims == 0:
         return 0
+    if isinstance(mesh, PolytopeMesh):
+        return count_faces(mesh, low, high)
     return ranks_of(mesh).sum(len(facets_of(mesh).with_count(low, high)))
 
 
-def count_misoriented_facets(mesh: SimplexMesh) -> int:
+def count_misoriented_facets(mesh: Any) -> int:
     if mesh.n_manifold_dims == 0:
         return 0
+    if isinstance(mesh, PolytopeMesh):
+        return count_misoriented_faces(mesh)
     facets = facets_of(mesh)
     count = 0
     for pairs in facets.with_count(2, 2).split(_CHUNK):
@@ -60,20 +67,24 @@ def count_misoriented_facets(mesh: SimplexMesh) -> int:
     return ranks_of(mesh).sum(count)
 
 
-def count_duplicate_cells(mesh: SimplexMesh) -> int:
-    return mesh.n_cells - ranks_of(mesh).sum(
-        is_leader(cell_leaders(mesh)[0], cell_layout(mesh).start).sum()
-    )
+def count_duplicate_cells(mesh: Any) -> int:
+    lowest = polytope_leaders(mesh) if isinstance(mesh, PolytopeMesh) else cell_leaders(mesh)[0]
+    return mesh.n_cells - ranks_of(mesh).sum(is_leader(lowest, cell_layout(mesh).start).sum())
 
 
-def count_isolated_points(mesh: SimplexMesh) -> int:
+def count_isolated_points(mesh: Any) -> int:
     """The points that no cell uses. A point cloud has none: its points are all that it has."""
     if mesh.n_manifold_dims == 0:
         return 0
-    return mesh.n_points - ranks_of(mesh).sum(star_of(mesh).points.marked().sum())
+    is_used = (
+        sides_of(mesh).halo.marked(sides_of(mesh).table.ids)
+        if isinstance(mesh, PolytopeMesh)
+        else star_of(mesh).points.marked()
+    )
+    return mesh.n_points - ranks_of(mesh).sum(is_used.sum())
 
 
-def _euler_characteristic(mesh: SimplexMesh) -> int:
+def _euler_characteristic(mesh: Any) -> int:
     d = mesh.n_manifold_dims
     if d == 0:
         return mesh.n_points
@@ -84,7 +95,7 @@ def _euler_characteristic(mesh: SimplexMesh) -> int:
     return sum(counts[::2]) - sum(counts[1::2])
 
 
-def topology_summary(mesh: SimplexMesh) -> TopologySummary:
+def topology_summary(mesh: MeshBase) -> TopologySummary:
     """Count the boundary, the topological faults and the pieces. Only rows on seams are sent."""
     return TopologySummary(
         n_boundary_facets=count_facets(mesh, 1, 1),
@@ -93,5 +104,5 @@ def topology_summary(mesh: SimplexMesh) -> TopologySummary:
         n_duplicate_cells=count_duplicate_cells(mesh),
         n_components=int(connected_components(mesh).max()) + 1 if mesh.n_cells else 0,
         is_watertight=is_watertight(mesh),
-        euler_characteristic=_euler_characteristic(mesh),
+        euler_characteristic=_euler_characteristic(simplices_of(mesh)),
     )

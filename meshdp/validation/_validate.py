@@ -4,12 +4,21 @@ from dataclasses import asdict, dataclass
 
 import torch
 
-from meshdp.core.cells import SimplexMesh, corner_halo, local_points, point_layout, ranks_of
+from meshdp.core.cells import (
+    MeshBase,
+    PolytopeMesh,
+    corner_halo,
+    local_points,
+    point_layout,
+    ranks_of,
+)
+from meshdp.core.polytopes import simplices_of
 from meshdp.core.rows import is_leader, leaders
 from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import pinched_points
 from meshdp.geometry import degenerate_cells
+from meshdp.validation._polytopes import inverted_cells
 from meshdp.validation._topology import (
     count_duplicate_cells,
     count_facets,
@@ -70,16 +79,18 @@ class ValidationReport:
         return "\n".join(faults) or "no faults"
 
 
-def _count_inverted(mesh: SimplexMesh, flat: torch.Tensor) -> int:
+def _count_inverted(mesh: MeshBase, flat: torch.Tensor) -> int:
     if mesh.codimension != 0:
         return 0
+    if isinstance(mesh, PolytopeMesh):
+        return ranks_of(mesh).sum((inverted_cells(mesh) & ~flat).sum())
     points, cells = local_points(mesh), corner_halo(mesh).index
     signs = [signed_measure(points[part].double()) < 0 for part in cells.split(_CHUNK)]
     return ranks_of(mesh).sum((torch.cat(signs) & ~flat).sum())
 
 
 @torch.no_grad()
-def validate(mesh: SimplexMesh) -> ValidationReport:
+def validate(mesh: MeshBase) -> ValidationReport:
     """Count the mesh's faults. The report is the same on every rank.
 
     `meshdp.repair` mends most kinds. Self-intersections are not looked for. The search for
@@ -95,6 +106,6 @@ def validate(mesh: SimplexMesh) -> ValidationReport:
         n_duplicate_cells=count_duplicate_cells(mesh),
         n_inverted_cells=_count_inverted(mesh, flat),
         n_nonmanifold_facets=count_facets(mesh, 3),
-        n_nonmanifold_points=group.sum(pinched_points(mesh).sum()),
+        n_nonmanifold_points=group.sum(pinched_points(simplices_of(mesh)).sum()),
         n_misoriented_facets=count_misoriented_facets(mesh),
     )

@@ -9,15 +9,18 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import (
-    SimplexMesh,
+    MeshBase,
     cell_layout,
+    cells_of,
     corner_halo,
+    own_cells,
     point_layout,
     ranks_of,
     resolve_field,
 )
 from meshdp.core.comm import Group
 from meshdp.core.fields import Field, as_path
+from meshdp.core.polytopes import on_piece_points, simplices_of
 from meshdp.core.rows import bounds
 from meshdp.core.tensor import unwrap, wrap_local
 from meshdp.errors import MeshIndexError, MeshValueError
@@ -45,7 +48,7 @@ class Coloring(NamedTuple):
         return self.table[values]
 
 
-def _table(colors: Sequence[Sequence[float]], mesh: SimplexMesh) -> Tensor:
+def _table(colors: Sequence[Sequence[float]], mesh: MeshBase) -> Tensor:
     return torch.tensor(colors, dtype=torch.float64, device=mesh.device)
 
 
@@ -56,12 +59,12 @@ def _palette(n: int) -> list[Color]:
     return [colorsys.hsv_to_rgb(hue, *tones[k // 5 % 3]) for k, hue in enumerate(hues)]
 
 
-def is_cloud(mesh: SimplexMesh) -> bool:
+def is_cloud(mesh: MeshBase) -> bool:
     """Whether the points are drawn, for want of cells."""
     return mesh.n_cells == 0
 
 
-def plain(mesh: SimplexMesh) -> Coloring:
+def plain(mesh: MeshBase) -> Coloring:
     layout = point_layout(mesh) if is_cloud(mesh) else cell_layout(mesh)
     zero = torch.zeros((), dtype=torch.int64, device=mesh.device)
     return Coloring(zero.expand(layout.n_local), _table([_PLAIN], mesh))
@@ -90,7 +93,7 @@ def _limits(values: Tensor, group: Group, vmin: float | None, vmax: float | None
 
 
 def by_field(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field,
     data_source: str | None,
     component: int | None,
@@ -104,13 +107,14 @@ def by_field(
         raise MeshValueError(f"cmap must name a matplotlib colormap, such as viridis; got {cmap!r}")
     values, source = resolve_field(mesh, field, "points" if is_cloud(mesh) else data_source)
     name = "field" if isinstance(field, Tensor) else "/".join(as_path(field))
+    values = on_piece_points(mesh, (), values) if source == "points" else values
     scalars, label = _scalars(unwrap(values).detach(), name, component)
     low, high = _limits(scalars, ranks_of(mesh), vmin, vmax)
     shades = (scalars - low) / (high - low) * _SHADES
     on_points = source == "points" and not is_cloud(mesh)
     colors = colormaps[cmap]([(k + 0.5) / _SHADES for k in range(_SHADES)])[:, :3].tolist()
     return Coloring(
-        corner_halo(mesh).gather(shades) if on_points else shades,
+        corner_halo(simplices_of(mesh)).gather(shades) if on_points else shades,
         _table([*colors, _NOT_FINITE], mesh),
         on_points,
         Colorbar(label, cmap, low, high),
@@ -118,7 +122,7 @@ def by_field(
     )
 
 
-def by_patch(mesh: SimplexMesh) -> Coloring:
+def by_patch(mesh: MeshBase) -> Coloring:
     ids = unwrap(resolve_field(mesh, "patch_id", "cells")[0]).long().flatten()
     used = sorted(set().union(*ranks_of(mesh).all_gather_objects(ids.unique().tolist())))
     names, colors = dict(enumerate(mesh.patch_names)), _palette(len(used))
@@ -131,7 +135,7 @@ def _owners(ids: Tensor, sizes: Sequence[int]) -> Tensor:
     return torch.bucketize(ids.contiguous(), ids.new_tensor(sizes).cumsum(0), right=True)
 
 
-def _split(mesh: SimplexMesh, parts: int | None) -> list[Sequence[int]]:
+def _split(mesh: MeshBase, parts: int | None) -> list[Sequence[int]]:
     """The points and the cells of each rank, or of each of `parts` even shards."""
     if parts is None:
         return [point_layout(mesh).sizes, cell_layout(mesh).sizes]
@@ -139,7 +143,7 @@ def _split(mesh: SimplexMesh, parts: int | None) -> list[Sequence[int]]:
     return [[n // parts + (k < n % parts) for k in range(parts)] for n in totals]
 
 
-def by_partition(mesh: SimplexMesh, parts: int | None) -> Coloring:
+def by_partition(mesh: MeshBase, parts: int | None) -> Coloring:
     layout = point_layout(mesh) if is_cloud(mesh) else cell_layout(mesh)
     sizes, rows = (
         (_split(mesh, parts)[1], "cells") if mesh.n_cells else (_split(mesh, parts)[0], "points")
@@ -149,19 +153,21 @@ def by_partition(mesh: SimplexMesh, parts: int | None) -> Coloring:
     return Coloring(_owners(layout.ids(mesh.device), sizes), _table(colors, mesh), legend=legend)
 
 
-def by_halo(mesh: SimplexMesh, parts: int | None) -> Coloring:
+def by_halo(mesh: MeshBase, parts: int | None) -> Coloring:
     """The partition, paled, with the cells that use another rank's points picked out."""
     partition, (point_sizes, _) = by_partition(mesh, parts), _split(mesh, parts)
     if is_cloud(mesh):
         return partition
-    cells, rank = unwrap(mesh.cells), partition.values[:, None]
+    corners = own_cells(cells_of(mesh)).corners
+    cells, rows = corners.values.long(), corners.rows()
+    rank = partition.values[rows]
     is_ghost = _owners(cells, point_sizes) != rank
     needs = (cells * len(point_sizes) + rank)[is_ghost].unique()
     n_ghosts = len(wrap_local(needs, ranks_of(mesh)).unique())
     pale = (0.5 + 0.5 * partition.table).tolist()
     legend = [(name, tuple(color)) for (name, _), color in zip(partition.legend, pale)]
     return Coloring(
-        torch.where(is_ghost.any(1), len(pale), partition.values),
+        partition.values.index_fill(0, rows[is_ghost], len(pale)),
         _table([*pale, _HALO], mesh),
         legend=[("uses a ghost point", _HALO), *legend],
         title=f"{n_ghosts:,} ghosts, {n_ghosts / mesh.n_points:.1%} of the points",

@@ -9,24 +9,24 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import SimplexMesh, corner_halo, ranks_of
+from meshdp.core.cells import MeshBase, PolytopeMesh, corner_halo, ranks_of
 from meshdp.core.fields import Field
+from meshdp.core.polytopes import edge_uses, pieces_of, simplices_of
 from meshdp.core.rows import bounds
 from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
+from meshdp.geometry import cell_centroids
 from meshdp.visualization import _coloring
 from meshdp.visualization._camera import Camera, Direction, direction, vector, view_axes
 from meshdp.visualization._picture import Picture, check_output
-from meshdp.visualization._raster import rasterize
+from meshdp.visualization._raster import Outline, rasterize
 
 _COLOR_BY = ("partition", "halo", "patches")
 _SIZES = 16, 4096
 
 
-def _check(
-    mesh: SimplexMesh, field: Any, color_by: Any, parts: Any, size: Any, zoom: float
-) -> None:
+def _check(mesh: MeshBase, field: Any, color_by: Any, parts: Any, size: Any, zoom: float) -> None:
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(f"can't draw {mesh.n_spatial_dims} dimensions: project to 3 first")
     require_choice(color_by, "color_by", (None, *_COLOR_BY))
@@ -43,7 +43,7 @@ def _check(
         raise MeshValueError(f"can't draw the mesh: {lost:,} of its points are not finite")
 
 
-def _simplices(mesh: SimplexMesh) -> tuple[Tensor, Tensor]:
+def _simplices(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     """This rank's points with their ghosts, and the cells to draw."""
     points = in_3d(unwrap(mesh.points.detach()).double())
     if _coloring.is_cloud(mesh):
@@ -51,8 +51,22 @@ def _simplices(mesh: SimplexMesh) -> tuple[Tensor, Tensor]:
     return corner_halo(mesh).gather(points), corner_halo(mesh).index
 
 
+def _outline(mesh: PolytopeMesh) -> Outline:
+    """Only the cells' own edges are drawn, and not those that splitting adds."""
+    halo, (_, ends) = corner_halo(simplices_of(mesh)), edge_uses(mesh)
+    rows = torch.searchsorted(halo.global_ids, ends)
+    keys = torch.cat([rows[:, 0] * halo.n_rows + rows[:, 1], rows.new_tensor([1 << 62])]).unique()
+
+    def is_drawn(ids: Tensor) -> Tensor:
+        a, b = ids.roll(-1, 1), ids.roll(1, 1)
+        asked = a.minimum(b) * halo.n_rows + a.maximum(b)
+        return keys[torch.searchsorted(keys, asked)] == asked
+
+    return is_drawn
+
+
 def draw(
-    mesh: SimplexMesh,
+    mesh: MeshBase,
     field: Field | None = None,
     *,
     data_source: str | None = None,
@@ -133,15 +147,22 @@ def draw(
     else:
         coloring = _coloring.plain(mesh)
 
-    points, cells = _simplices(mesh)
+    points, cells = _simplices(simplices_of(mesh))
+    parents = None
+    if isinstance(mesh, PolytopeMesh) and mesh.n_cells:
+        parents = torch.repeat_interleave(unwrap(pieces_of(mesh).counts))
+        coloring = (
+            coloring if coloring.on_points else coloring._replace(values=coloring.values[parents])
+        )
     is_used = torch.zeros(len(points), dtype=torch.bool, device=device)
     is_used[cells] = True
     camera = Camera(points, is_used, group, axes, 2 * size, zoom, focus)
     if cut is not None:
         low, high = bounds(points[is_used], group)
         origin = (low + high) / 2 if focus is None else focus
-        heights = ((points - origin) * direction("cut", cut, device)).sum(1)
-        is_kept = heights[cells].sum(1) <= 0
+        centres = points if parents is None else in_3d(unwrap(cell_centroids(mesh)).detach())
+        heights = ((centres - origin) * direction("cut", cut, device)).sum(1)
+        is_kept = (heights[cells].sum(1) if parents is None else heights[parents]) <= 0
         cells = cells[is_kept]
         if not coloring.on_points:
             coloring = coloring._replace(values=coloring.values[is_kept])
@@ -151,7 +172,8 @@ def draw(
         show_edges = in_view <= (size * zoom / 10) ** 2
     spacing = size * zoom / math.sqrt(max(mesh.n_points, 1))
     radius = max(1.2, min(size / 130, spacing / 2) if cells.shape[1] == 1 else size / 200)
-    pixels = rasterize(camera, cells, group, coloring.paint, radius, 1.5 * show_edges)
+    outline = _outline(mesh) if isinstance(mesh, PolytopeMesh) and show_edges else None
+    pixels = rasterize(camera, cells, group, coloring.paint, radius, 1.5 * show_edges, outline)
 
     is_to_scale = mesh.n_spatial_dims < 3 and view is None and up is None
     picture = Picture(

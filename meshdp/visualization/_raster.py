@@ -19,9 +19,13 @@ _TO_LIGHT = (-0.34, -0.5, -0.8)
 
 # From cell ids (n,), their local point ids (n, k) and those points' weights (n, k), to RGB (n, 3).
 Paint = Callable[[Tensor, Tensor, Tensor], Tensor]
+# From triangles' local point ids (n, 3), to whether the edge opposite each is to be drawn.
+Outline = Callable[[Tensor], Tensor] | None
 
 
-def _on_triangles(corners: Tensor, edge_width: float) -> tuple[Tensor, Tensor]:
+def _on_triangles(
+    corners: Tensor, edge_width: float, is_drawn: Tensor | None
+) -> tuple[Tensor, Tensor]:
     """Corner weights and brightness, where `corners` are relative to the pixel."""
     after, before = corners.roll(-1, 1), corners.roll(1, 1)
     areas = after[..., 0] * before[..., 1] - after[..., 1] * before[..., 0]
@@ -32,7 +36,8 @@ def _on_triangles(corners: Tensor, edge_width: float) -> tuple[Tensor, Tensor]:
     facing = ((normal * light).sum(1) / normal.norm(dim=1)).nan_to_num(1).abs()
     brightness = (0.5 + 0.5 * facing / light[2].abs()).clamp(max=1.06)  # face on is exactly 1
     if edge_width:
-        distance = (areas.abs() / sides[..., :2].norm(dim=2)).amin(1)
+        gaps = areas.abs() / sides[..., :2].norm(dim=2)
+        distance = (gaps if is_drawn is None else gaps.masked_fill(~is_drawn, torch.inf)).amin(1)
         brightness = brightness * (1 - 0.55 * (edge_width / 2 + 0.5 - distance).clamp(0, 1))
     return weights, brightness
 
@@ -58,7 +63,13 @@ def _depth_buffer(camera: Camera, cells: Tensor, radius: float) -> Tensor:
 
 
 def rasterize(
-    camera: Camera, cells: Tensor, group: Group, paint: Paint, radius: float, edge_width: float
+    camera: Camera,
+    cells: Tensor,
+    group: Group,
+    paint: Paint,
+    radius: float,
+    edge_width: float,
+    outline: Outline,
 ) -> Tensor:
     """All ranks' `cells` as RGBA bytes, with each 2 by 2 of the camera's pixels averaged."""
     pixels, (height, width) = _depth_buffer(camera, cells, radius), camera.shape
@@ -70,7 +81,9 @@ def rasterize(
         place = torch.stack([covered % width, covered // width, 0 * covered], 1)
         corners = camera.points[ids] - place[:, None]
         if n_vertices > 2:
-            weights, brightness = _on_triangles(corners, edge_width)
+            weights, brightness = _on_triangles(
+                corners, edge_width, outline(ids) if outline else None
+            )
         else:
             weights, brightness = _on_strokes(corners, radius)
         color = (paint(face >> 2, ids, weights) * brightness[:, None]).clamp(0, 1)

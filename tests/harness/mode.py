@@ -5,6 +5,7 @@ from contextlib import contextmanager
 import torch
 
 import meshdp
+from meshdp.core.cells import cells_of
 from meshdp.core.comm import group_of
 from meshdp.sharded import ShardTensor, shard_tensor
 from tests.harness.bits import Bits
@@ -84,7 +85,13 @@ class Mode:
         """Two meshes must agree row for row, in keys, dtypes and patch names too."""
         actual, expected = self.full(actual), self.full(expected)
         assert actual.patch_names == expected.patch_names
-        pairs = [(actual.points, expected.points), (actual.cells, expected.cells)]
+        pairs = [(actual.points, expected.points)]
+        assert type(actual) is type(expected)
+        if isinstance(actual, meshdp.PolyMesh):
+            ours, theirs = cells_of(actual).parts, cells_of(expected).parts
+            pairs += [(ours[name], theirs[name]) for name in ours | theirs]
+        else:
+            pairs.append((actual.cells, expected.cells))
         for name in ("point_data", "cell_data", "global_data"):
             ours, theirs = getattr(actual, name), getattr(expected, name)
             assert set(ours.keys(True, True)) == set(theirs.keys(True, True))

@@ -1,10 +1,15 @@
 """What all kinds of mesh have in common: rows, data groups, checks and the cache."""
 
 from meshdp.core.cells.base import (
+    KINDS,
+    B,
     MeshBase,
+    bare,
     cached_geometry,
     cached_topology,
     cell_layout,
+    cell_rows,
+    cells_of,
     check_cells,
     corner_halo,
     local_points,
@@ -14,7 +19,29 @@ from meshdp.core.cells.base import (
     signature_of,
 )
 from meshdp.core.cells.cache import HandedOut
-from meshdp.core.cells.checks import as_tensor, checked_data, checked_points
+from meshdp.core.cells.cell_types import (
+    CELL_TYPES,
+    HEXAHEDRON,
+    LAGRANGE,
+    LINE,
+    POLY_LINE,
+    POLY_VERTEX,
+    POLYGON,
+    POLYHEDRON,
+    PYRAMID,
+    QUAD,
+    QUADRATIC_POLYGON,
+    SIMPLEX_TYPES,
+    STRIP,
+    TETRAHEDRON,
+    TRIANGLE,
+    VERTEX,
+    WEDGE,
+    CellType,
+)
+from meshdp.core.cells.checks import as_tensor, checked_points
+from meshdp.core.cells.file_checks import MOST_POLYHEDRON_CORNERS, check_file_cells
+from meshdp.core.cells.mixed import Cells
 from meshdp.core.cells.operands import (
     as_parameter,
     require_cells,
@@ -24,6 +51,18 @@ from meshdp.core.cells.operands import (
     result_dtype,
     selected_ids,
 )
-from meshdp.core.cells.simplex_mesh import M, SimplexMesh, bare
+from meshdp.core.cells.poly_mesh import PolytopeMesh, as_poly_mesh, as_polytopes
+from meshdp.core.cells.polytopes import (
+    Polytopes,
+    joined_polytopes,
+    map_cells,
+    own_cells,
+    own_ids,
+    placed_cells,
+    reversed_cells,
+    taken_cells,
+    with_own_ids,
+)
+from meshdp.core.cells.simplex_mesh import M, SimplexMesh
 from meshdp.core.cells.turning import Turning, is_directed, times_matrix, turned_fields
 from meshdp.core.cells.welding import collapse_points, survivors

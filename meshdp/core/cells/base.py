@@ -14,6 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core.cells.cache import Cache
 from meshdp.core.cells.checks import checked_data, checked_patch_names, checked_points, signature
+from meshdp.core.cells.polytopes import Polytopes, map_cells, own_ids, placed_cells, rows_of
 from meshdp.core.comm import Group, picklable
 from meshdp.core.fields import key_name, leaves, map_fields
 from meshdp.core.kernels import converted, is_exposed
@@ -22,6 +23,9 @@ from meshdp.core.tensor import common_group, index_halo, is_sharded, layout_of, 
 from meshdp.errors import MeshTypeError
 
 F = TypeVar("F", bound=Callable[..., Any])
+B = TypeVar("B", bound="MeshBase")  # for a function that returns the kind of mesh that it is given
+
+KINDS: dict[bool, Any] = {}  # the public class of a mesh, by whether it has Polytopes
 
 
 class MeshBase(ABC):
@@ -46,20 +50,32 @@ class MeshBase(ABC):
         patch_names: Sequence[str] | None = None,
     ) -> None:
         data = point_data, cell_data, global_data
-        if not torch.compiler.is_compiling() and (group := common_group(points, cells)).size > 1:
+        if (
+            not torch.compiler.is_compiling()
+            and (
+                group := common_group(
+                    points, cells.parts["types"] if isinstance(cells, Polytopes) else cells
+                )
+            ).size
+            > 1
+        ):
             with group.agreed():  # before any rows move, as ranks might move different fields
                 points = checked_points(points)
                 cells = self._checked_cells(cells, points)
                 parts = signature(points, cells, data, patch_names)
             group.require_same_entries(parts)
         self._set_shape(points, cells, None)
-        self.point_data, self.cell_data, self.global_data = data
+        self._set_data(*data)
         self.patch_names = checked_patch_names(patch_names)
 
     @staticmethod
     @abstractmethod
     def _checked_cells(cells: Any, points: Tensor) -> Any:
         """A caller's cells as this kind holds them, on the points' device."""
+
+    @property
+    @abstractmethod
+    def cells(self) -> Tensor: ...
 
     @property
     @abstractmethod
@@ -74,20 +90,27 @@ class MeshBase(ABC):
         """Take new points and cells, with as much of the cache of `source` as still holds."""
         points = checked_points(points)
         cells = self._checked_cells(cells, points)
-        self._points, self._cells = on_one_group(points, cells)
+        self._points, rows = on_one_group(points, rows_of(cells))
+        self._cells = rows if isinstance(cells, Tensor) else placed_cells(cells, layout_of(rows))
         self._topology_cache = self._geometry_cache = None
         if torch.compiler.is_compiling():
             return
-        if self._cells.is_inference():  # such a tensor keeps no count of writes
+        if rows.is_inference():  # such a tensor keeps no count of writes
             with torch.inference_mode(False):
-                self._cells = self._cells.clone()
+                self._cells = map_cells(self._cells, torch.clone)
         if source and source._cells is self._cells and point_layout(source) == point_layout(self):
             self._topology_cache = source._topology_cache
             self._geometry_cache = source._geometry_cache if source._points is points else None
         self._geometry_cache = self._geometry_cache or Cache(
-            self._points, self._cells, watched=self._points
+            self._points, cell_rows(self), watched=self._points
         )
         check_cells(self)
+
+    def _set_data(self, point_data: Any, cell_data: Any, global_data: Any) -> None:
+        """Not through the properties, whose setters torch 2.11 doesn't trace."""
+        self._point_data = checked_data(point_data, "point_data", self._points, self.device)
+        self._cell_data = checked_data(cell_data, "cell_data", cell_rows(self), self.device)
+        self._global_data = checked_data(global_data, "global_data", None, self.device)
 
     @property
     def points(self) -> Tensor:
@@ -114,7 +137,7 @@ class MeshBase(ABC):
 
     @cell_data.setter
     def cell_data(self, data: Any) -> None:
-        self._cell_data = checked_data(data, "cell_data", self._cells, self.device)
+        self._cell_data = checked_data(data, "cell_data", cell_rows(self), self.device)
 
     @property
     def global_data(self) -> TensorDict:
@@ -133,7 +156,7 @@ class MeshBase(ABC):
     @property
     def n_cells(self) -> int:
         """M, over all ranks."""
-        return self._cells.shape[0]
+        return cell_rows(self).shape[0]
 
     @property
     def n_spatial_dims(self) -> int:
@@ -175,11 +198,15 @@ class MeshBase(ABC):
         def either(new: Any, old: Any) -> Any:
             return old if new is None else new
 
-        mesh = object.__new__(type(self))
-        mesh._set_shape(either(points, self._points), either(cells, self._cells), self)
-        mesh.point_data = either(point_data, self._point_data)
-        mesh.cell_data = either(cell_data, self._cell_data)
-        mesh.global_data = either(global_data, self._global_data)
+        cells = either(cells, self._cells)
+        is_alike = isinstance(cells, Polytopes) == isinstance(self._cells, Polytopes)
+        mesh = object.__new__(type(self) if is_alike else KINDS[isinstance(cells, Polytopes)])
+        mesh._set_shape(either(points, self._points), cells, self)
+        mesh._set_data(
+            either(point_data, self._point_data),
+            either(cell_data, self._cell_data),
+            either(global_data, self._global_data),
+        )
         mesh.patch_names = checked_patch_names(either(patch_names, self.patch_names))
         return mesh
 
@@ -189,10 +216,10 @@ class MeshBase(ABC):
         """A mesh with the same geometry, in which each data group that is given is replaced."""
         return self.replace(point_data=point_data, cell_data=cell_data, global_data=global_data)
 
-    def _map(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _map(self, fn: Callable[[Tensor], Tensor], keeps_cells: bool = False) -> Self:
         return self.replace(
             points=fn(self._points),
-            cells=fn(self._cells),
+            cells=self._cells if keeps_cells else map_cells(self._cells, fn),
             point_data=map_fields(self._point_data, fn),
             cell_data=map_fields(self._cell_data, fn),
             global_data=map_fields(self._global_data, fn),
@@ -207,7 +234,8 @@ class MeshBase(ABC):
         return self._map(
             lambda x: (
                 x.to(*args, **kwargs) if x.is_floating_point() else x.to(target.device, **options)
-            )
+            ),
+            keeps_cells=target.device == self.device,
         )
 
     def clone(self) -> Self:
@@ -216,7 +244,7 @@ class MeshBase(ABC):
 
     def detach(self) -> Self:
         """The same mesh, outside the autograd graph."""
-        return self._map(lambda x: x.detach() if x.requires_grad else x)
+        return self._map(lambda x: x.detach() if x.requires_grad else x, keeps_cells=True)
 
     def __getstate__(self) -> dict:
         """Pickles hold this rank's rows, and no cache."""
@@ -258,7 +286,17 @@ def point_layout(mesh: MeshBase) -> Layout:
 
 
 def cell_layout(mesh: MeshBase) -> Layout:
-    return layout_of(mesh._cells)
+    return layout_of(cell_rows(mesh))
+
+
+def cells_of(mesh: MeshBase) -> Any:
+    """The mesh's `Connectivity`."""
+    return mesh._cells
+
+
+def cell_rows(mesh: MeshBase) -> Tensor:
+    """A tensor with a row for each cell."""
+    return rows_of(mesh._cells)
 
 
 def signature_of(mesh: MeshBase, by_row: bool = False) -> dict:
@@ -274,7 +312,7 @@ def cached_topology(build: F) -> F:
     def cached(mesh: MeshBase, *options: Hashable) -> Any:
         if torch.compiler.is_compiling():
             return build(mesh, *options)
-        mesh._topology_cache = mesh._topology_cache or Cache(mesh._cells)
+        mesh._topology_cache = mesh._topology_cache or Cache(cell_rows(mesh))
         return mesh._topology_cache.get((build, *options), lambda: build(mesh, *options))
 
     return cast(F, cached)
@@ -288,7 +326,7 @@ def cached_geometry(build: F) -> F:
         if torch.compiler.is_compiling():
             return build(mesh, *options)
         mesh._geometry_cache = mesh._geometry_cache or Cache(
-            mesh._points, mesh._cells, watched=mesh._points
+            mesh._points, cell_rows(mesh), watched=mesh._points
         )
         return mesh._geometry_cache.get((build, *options), lambda: build(mesh, *options))
 
@@ -298,14 +336,14 @@ def cached_geometry(build: F) -> F:
 @cached_topology
 def check_cells(mesh: MeshBase) -> None:
     """Refuse point ids that are out of range, again if the cells have been written to."""
-    ends = index_range(unwrap(mesh._cells), ranks_of(mesh))
+    ends = index_range(own_ids(mesh._cells), ranks_of(mesh))
     check_range(ends, mesh.n_points, negative=False, what="cells: point id")
 
 
 @cached_topology
 def safe_cells(mesh: MeshBase) -> Tensor:
     """This rank's cells for a kernel, which trusts their range. NumPy can't write to these."""
-    cells, group = unwrap(mesh._cells), ranks_of(mesh)
+    cells, group = unwrap(mesh.cells), ranks_of(mesh)
     check_cells(mesh)
     if group.any(is_exposed(cells)):
         cells = converted(cells, cells.dtype)
@@ -318,7 +356,7 @@ def safe_cells(mesh: MeshBase) -> Tensor:
 @cached_topology
 def corner_halo(mesh: MeshBase) -> Halo:
     """The points of this rank's cells: its `take` gives a row for each corner of each cell."""
-    if mesh.is_sharded and not ranks_of(mesh).any(is_exposed(unwrap(mesh._cells))):
+    if mesh.is_sharded and not ranks_of(mesh).any(is_exposed(unwrap(mesh.cells))):
         return index_halo(mesh._cells, point_layout(mesh), ranks_of(mesh))
     return Halo(safe_cells(mesh), point_layout(mesh))
 
@@ -326,3 +364,8 @@ def corner_halo(mesh: MeshBase) -> Halo:
 def local_points(mesh: MeshBase) -> Tensor:
     """The rows of `corner_halo`, with no gradient."""
     return corner_halo(mesh).gather(unwrap(mesh.points.detach()))
+
+
+def bare(mesh: B, points: Tensor | None = None, cells: Any = None) -> B:
+    """The mesh without its point and cell fields, and with these parts replaced."""
+    return mesh.replace(points=points, cells=cells, point_data={}, cell_data={})

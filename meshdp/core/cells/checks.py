@@ -8,6 +8,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
+from meshdp.core.cells.polytopes import Polytopes, rows_of
 from meshdp.core.fields import key_name
 from meshdp.core.tensor import is_sharded, place_like
 from meshdp.errors import MeshTypeError, MeshValueError
@@ -89,7 +90,7 @@ def checked_patch_names(names: Sequence[str] | None) -> list[str]:
 
 
 def signature(
-    points: Tensor, cells: Tensor, data: Sequence[Any], names: Any, by_row: bool = False
+    points: Tensor, cells: Any, data: Sequence[Any], names: Any, by_row: bool = False
 ) -> dict:
     """What all ranks' parts of one mesh must agree on. With `by_row`, row counts may differ."""
     found = {"patch_names": str(checked_patch_names(names))}
@@ -106,6 +107,8 @@ def signature(
             gradient = " with requires_grad" if x.requires_grad and torch.is_grad_enabled() else ""
             found[what] = f"{x.dtype} of shape ({shape}){gradient}"
 
+    if isinstance(cells, Polytopes):
+        found["cells"], cells = f"of dimension {cells.dim}", {"types": rows_of(cells)}
     names = "points", "cells", "point_data", "cell_data", "global_data"
     for name, node in zip(names, (points, cells, *data)):
         add(name, node, by_row and name != "global_data")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.arguments import require_choice
-from meshdp.core.cells.simplex_mesh import SimplexMesh
+from meshdp.core.cells.base import MeshBase, cell_rows
 from meshdp.core.comm import require_same_values
 from meshdp.core.fields import Field, find, key_name, mean_dtype, missing_key
 from meshdp.core.rows import Layout
@@ -24,11 +24,11 @@ from meshdp.errors import MeshIndexError, MeshKeyError, MeshTypeError, MeshValue
 
 
 def resolve_field(
-    mesh: SimplexMesh, field: Field, data_source: str | None = None
+    mesh: MeshBase, field: Field, data_source: str | None = None
 ) -> tuple[Tensor, str]:
     """A field's values, laid out like their rows, and whether those are "points" or "cells"."""
     require_choice(data_source, "data_source", (None, "points", "cells"))
-    rows = {"points": mesh.points, "cells": mesh.cells}
+    rows = {"points": mesh.points, "cells": cell_rows(mesh)}
     data = {"points": mesh.point_data, "cells": mesh.cell_data}
     sources = [data_source] if data_source else list(rows)
     if isinstance(field, Tensor):
@@ -53,7 +53,7 @@ def resolve_field(
     return place_like(values, rows[source]), source
 
 
-def as_parameter(mesh: SimplexMesh, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
+def as_parameter(mesh: MeshBase, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
     """`value` as float64, with its gradient kept even inside a list."""
     if isinstance(value, (list, tuple)) and any(isinstance(x, Tensor) for x in value):
         value = torch.stack([as_parameter(mesh, x, name) for x in value])
@@ -69,17 +69,17 @@ def as_parameter(mesh: SimplexMesh, value: Any, name: str, *shapes: tuple[int, .
     return tensor
 
 
-def result_dtype(mesh: SimplexMesh, values: Tensor) -> torch.dtype:
+def result_dtype(mesh: MeshBase, values: Tensor) -> torch.dtype:
     """The wider of the points' and the field's dtypes. Integers count as float64."""
     return torch.promote_types(mesh.points.dtype, mean_dtype(values.dtype))
 
 
-def require_cells(mesh: SimplexMesh, what: str) -> None:
+def require_cells(mesh: MeshBase, what: str) -> None:
     if mesh.n_manifold_dims == 0:
         raise MeshValueError(f"{what} need segments, triangles or tetrahedra, not a point cloud")
 
 
-def require_vectors(mesh: SimplexMesh, values: Tensor, what: str) -> None:
+def require_vectors(mesh: MeshBase, values: Tensor, what: str) -> None:
     if values.shape[1:2] != (mesh.n_spatial_dims,):
         raise MeshValueError(
             f"{what} needs a field of shape (n, {mesh.n_spatial_dims}, ...), "
@@ -87,7 +87,7 @@ def require_vectors(mesh: SimplexMesh, values: Tensor, what: str) -> None:
         )
 
 
-def require_hypersurface(mesh: SimplexMesh, what: str) -> None:
+def require_hypersurface(mesh: MeshBase, what: str) -> None:
     if mesh.codimension != 1:
         raise MeshValueError(
             f"{what} need codimension 1, as a surface in 3D or a curve in 2D has; "

@@ -34,8 +34,3 @@ class SimplexMesh(MeshBase):
 
 
 M = TypeVar("M", bound=SimplexMesh)  # for a function that returns the kind of mesh that it is given
-
-
-def bare(mesh: M, points: Tensor | None = None, cells: Tensor | None = None) -> M:
-    """The mesh without its point and cell fields, and with these parts replaced."""
-    return mesh.replace(points=points, cells=cells, point_data={}, cell_data={})

@@ -24,9 +24,9 @@ from meshdp.core.fields.nested import (
 from meshdp.core.fields.segments import (
     aggregated,
     corner_means,
+    on_columns,
     packed,
     segment_sums,
-    segment_totals,
     to_columns,
     to_rows,
     weighted,

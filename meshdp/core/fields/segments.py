@@ -7,9 +7,9 @@ from torch import Tensor
 
 from meshdp.core.comm import SIGNED
 from meshdp.core.fields.nested import mean_dtype
-from meshdp.core.kernels import is_float, wide_dtype
-from meshdp.core.rows import by_row, first_column
-from meshdp.core.tensor import blank_like, select_rows
+from meshdp.core.kernels import Map, is_float, wide_dtype
+from meshdp.core.rows import Layout, by_row, first_column
+from meshdp.core.tensor import blank_like, select_rows, unwrap, wrap
 
 
 def packed(x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -81,3 +81,15 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
     values = values.to(wide_dtype(values.dtype))
     weights = by_row(weights.double(), values)
     return values.masked_fill((weights == 0) & ~values.isfinite(), 0) * weights
+
+
+def on_columns(
+    fn: Map, field: Tensor, source: Layout, target: Layout, dtype: torch.dtype
+) -> Tensor:
+    """`fn` from own real rows `(m, C)` to `(n, ..., C)`, on a global field of any kind."""
+    own = unwrap(field, source).to(torch.promote_types(dtype, torch.float32))
+    own = torch.view_as_real(own.resolve_conj()) if dtype.is_complex else own
+    out = fn(own.reshape(len(own), math.prod(own.shape[1:])))
+    out = out.reshape(*out.shape[:-1], *own.shape[1:])
+    out = torch.view_as_complex(out.contiguous()) if dtype.is_complex else out
+    return wrap(out.to(dtype), target)

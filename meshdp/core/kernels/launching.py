@@ -149,6 +149,13 @@ def _run_chunk(command: Any, n: int, first: tuple[int, ...]) -> None:
 
 
 def _to_warp(wp: Any, arg: Any, expected: Any) -> Any:
+    if isinstance(arg, tuple):  # a named tuple of contiguous tensors, for a struct of arrays
+        struct = expected()
+        for name, x in arg._asdict().items():  # type: ignore[attr-defined]
+            setattr(
+                struct, name, wp.from_torch(x, expected.vars[name].type.dtype, requires_grad=False)
+            )
+        return struct
     if not isinstance(arg, Tensor):
         return arg
     if arg.numel() >= 1 << 31:

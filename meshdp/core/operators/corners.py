@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cell_layout, corner_halo, point_layout
+from meshdp.core.cells import MeshBase, SimplexMesh, cell_layout, corner_halo, point_layout
 from meshdp.core.kernels import KERNEL_DTYPES, Fused, Map, needs_grad
 from meshdp.core.rows import by_row
 from meshdp.core.tensor import unwrap, wrap
@@ -20,7 +20,7 @@ from meshdp.core.topology import star_of
 Kernel = Callable[..., Any] | None
 
 
-def if_fast(mesh: SimplexMesh, kernel: Kernel) -> Kernel:
+def if_fast(mesh: MeshBase, kernel: Kernel) -> Kernel:
     """`kernel` for triangles and tetrahedra in up to 3D, in a dtype that kernels take."""
     fits = 2 <= mesh.n_manifold_dims <= mesh.n_spatial_dims <= 3
     return kernel if fits and mesh.points.dtype in KERNEL_DTYPES else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,10 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Fused, Kernels, Map, empty, launch, lazy, needs_grad
+from meshdp.core.kernels import Fused, Kernels, empty, launch, lazy, needs_grad
 from meshdp.core.operators.stencil import Stencil
-from meshdp.core.rows import Layout
-from meshdp.core.tensor import unwrap, wrap
 
 _KERNELS = Kernels("meshdp.core.operators.sparse_kernels")
 
@@ -118,15 +115,3 @@ class _WeightGradient(torch.autograd.Function):
         (gradient, own) = ctx.saved_tensors
         operator = replace(ctx.operator, weights=weights, diagonal=None)
         return None, operator(own), operator.T(gradient)
-
-
-def on_columns(
-    fn: Map, field: Tensor, source: Layout, target: Layout, dtype: torch.dtype
-) -> Tensor:
-    """`fn` from own real rows `(m, C)` to `(n, ..., C)`, on a global field of any kind."""
-    own = unwrap(field, source).to(torch.promote_types(dtype, torch.float32))
-    own = torch.view_as_real(own.resolve_conj()) if dtype.is_complex else own
-    out = fn(own.reshape(len(own), math.prod(own.shape[1:])))
-    out = out.reshape(*out.shape[:-1], *own.shape[1:])
-    out = torch.view_as_complex(out.contiguous()) if dtype.is_complex else out
-    return wrap(out.to(dtype), target)

@@ -5,12 +5,20 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout, point_layout
-from meshdp.core.kernels import converted, lazy
-from meshdp.core.rows import Halo, Layout, Ragged, Route, narrowed, require_room, take_rows
-from meshdp.core.topology import cells_across, faces_of, points_beside, star_of
-
-_HUB = 256  # a face with more cells than this
+from meshdp.core.cells import MeshBase, PolytopeMesh, cached_topology, cell_layout, point_layout
+from meshdp.core.kernels import converted, lazy, needs_grad
+from meshdp.core.polytopes import cells_round_points, corner_lists
+from meshdp.core.rows import (
+    Halo,
+    Layout,
+    Ragged,
+    Route,
+    narrowed,
+    require_room,
+    take_rows,
+    two_steps,
+)
+from meshdp.core.topology import points_beside, star_of
 
 
 class Stencil:
@@ -25,7 +33,7 @@ class Stencil:
     halo : Halo
         The columns that these rows have.
     columns : Ragged
-        int32 offsets and local rows of `halo`, ascending in each row.
+        int32 offsets and local rows of `halo`, in an order that no split changes.
     """
 
     def __init__(self, layout: Layout, halo: Halo, columns: Ragged) -> None:
@@ -38,10 +46,10 @@ class Stencil:
 
     @staticmethod
     def of(columns: Ragged, layout: Layout, column_layout: Layout) -> Stencil:
-        """From each own row's ascending global column ids. A collective."""
+        """From each own row's global column ids. A collective."""
         require_room(len(columns.values), layout.group, "the operator")
-        halo = Halo(columns.values, column_layout)
-        return Stencil(layout, halo, columns.with_values(halo.index))
+        halo, rows = Halo.around(columns.values, column_layout)
+        return Stencil(layout, halo, columns.with_values(rows))
 
     @property
     def arguments(self) -> tuple[int, Tensor, Tensor]:
@@ -55,6 +63,12 @@ class Stencil:
     @lazy
     def _entries(self) -> Halo:
         return self.halo.for_part(self.halo.to_global(self.columns.values.long()))
+
+    def at_columns(self, own: Tensor) -> Tensor:
+        """The row of each entry's column. Differentiable."""
+        if needs_grad(own):
+            return self._entries.take(own)
+        return take_rows(self.halo.gather(own), self.columns.values)
 
     def take(self, own: Tensor) -> Tensor:
         return self._entries.take(own).double().sub_(take_rows(own, self.columns.rows()))
@@ -75,14 +89,13 @@ class Stencil:
 
 
 @cached_topology
-def point_stencil(mesh: SimplexMesh) -> Stencil:
-    """Points that share a cell. Its halo is the star's."""
+def point_stencil(mesh: MeshBase) -> Stencil:
+    """Points that share a cell. For simplices its halo is the star's."""
+    layout = point_layout(mesh)
+    if isinstance(mesh, PolytopeMesh):
+        near = two_steps(
+            cells_round_points(mesh), corner_lists(mesh), cell_layout(mesh), "the stencil"
+        )
+        return Stencil.of(near.distinct(layout.start), layout, layout)
     star = star_of(mesh)
-    return Stencil(point_layout(mesh), star.points, points_beside(star, as_global=False))
-
-
-@cached_topology
-def cell_stencil(mesh: SimplexMesh, n_vertices: int) -> Stencil:
-    """Cells that share a face with so many vertices, but for hubs."""
-    columns = cells_across(faces_of(mesh, n_vertices), _HUB)
-    return Stencil.of(columns, cell_layout(mesh), cell_layout(mesh))
+    return Stencil(layout, star.points, points_beside(star, as_global=False))

@@ -14,11 +14,11 @@ from meshdp.core.rows.local import (
     reduce_rows_,
     take_rows,
 )
-from meshdp.core.rows.ragged import Ragged, enumerate_runs, offsets_of, runs
+from meshdp.core.rows.ragged import Ragged, enumerate_runs, grouped, offsets_of, runs, two_steps
 from meshdp.core.rows.random import random_bits, shared_seed, standard_normal, uniform
 from meshdp.core.rows.route import Route, moved
 from meshdp.core.rows.sorting import lexsort, sort_keys, sorting_route
 from meshdp.core.rows.subset import Subset, in_company
 from meshdp.core.rows.sums import bounds, exact_sums, exact_sums_at
-from meshdp.core.rows.unique import is_leader, leaders, route_by_value
+from meshdp.core.rows.unique import is_leader, leaders, route_by_value, sorted_ids
 from meshdp.core.rows.visits import best_answers, circulate, listed_answers, summed_answers

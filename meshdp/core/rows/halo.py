@@ -74,6 +74,16 @@ class Halo:
         self._outside = self.layout.outside(self._ids.view(-1))
         return self._ids.view(-1)[self._outside]
 
+    @staticmethod
+    def around(ids: Tensor, layout: Layout) -> tuple[Halo, Tensor]:
+        """A halo that keeps no copy of these `(n,)` ids, and the ids as its int32 local rows."""
+        outside = layout.outside(ids)
+        halo = Halo(ids[outside], layout)
+        if not (layout.start or len(outside)):
+            return halo, ids.int()
+        rows = (ids + (halo.own.start - layout.start)).int()
+        return halo, rows.index_put_((outside,), halo.index.int())
+
     def for_part(self, ids: Tensor) -> Halo:
         """The halo, with the same local rows, of ids that are all among those. No communication."""
         part = copy.copy(self)

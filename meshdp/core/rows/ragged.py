@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from itertools import accumulate
+
 import torch
 from torch import Tensor
 
 from meshdp.core.kernels import Kernels, empty, launch, lazy, longs
+from meshdp.core.rows.checks import require_room
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.route import moved
+from meshdp.core.rows.local import narrowed, put_rows_
+from meshdp.core.rows.route import Route, moved
 
 _KERNELS = Kernels("meshdp.core.rows.ragged_kernels")
 _KEEP_ALL = -(1 << 31)  # as a first row id, it makes no row's id equal to any value
@@ -112,3 +116,59 @@ class Ragged:
         entries, ghosts = Layout.of_local(halo.layout.group, len(self.values)), halo.ghost_rows
         sizes, starts = halo.gather(self.sizes), halo.gather(self.offsets[:-1] + entries.start)
         return Ragged(sizes, Halo(runs(starts[ghosts], sizes[ghosts]), entries).gather(self.values))
+
+    def fetched(self, ids: Tensor, layout: Layout) -> Ragged:
+        """The rows with these global ids, where each rank's own have `layout`. A collective."""
+        if layout.group.size == 1:
+            return self.take(ids)
+        route = Route.to_owners(ids, layout)
+        asked = self.take(route.send(ids) - layout.start)
+        counts = asked.offsets[[0, *accumulate(route.pattern.receive)]].diff()
+        values = Route.from_runs(None, counts, layout.group).send(asked.values)  # owner by owner
+        sizes, order = route.reply(asked.sizes), route.before
+        assert order is not None
+        starts = put_rows_(torch.empty_like(sizes), order, offsets_of(sizes[order])[:-1])
+        return Ragged(sizes, values)._copy(starts, Ragged(sizes, values))
+
+    def joined(self, other: Ragged) -> Ragged:
+        """These rows, and then the other's."""
+        return Ragged(torch.cat([self.sizes, other.sizes]), torch.cat([self.values, other.values]))
+
+    def regrouped(self, counts: Tensor) -> Ragged:
+        """Runs of `counts` consecutive rows, each joined into one."""
+        return Ragged(None, self.values, self.offsets[offsets_of(counts)])
+
+    def following(self) -> Tensor:
+        """The position of the next value in each value's row, which is taken as a loop."""
+        after, is_filled = (
+            torch.arange(1, len(self.values) + 1, device=self.values.device),
+            self.sizes > 0,
+        )
+        return after.index_put_(
+            (self.offsets[1:][is_filled] - 1,), self.offsets[:-1][is_filled].long()
+        )
+
+    def reversed(self, where: Tensor | None = None) -> Ragged:
+        """Each row, or each of a mask, as a loop in the other direction from the same start."""
+        row, nth = enumerate_runs(self.sizes)
+        back = (self.sizes[row] - nth) % self.sizes[row]
+        nth = back if where is None else torch.where(where[row], back, nth)
+        return self.with_values(self.values[self.offsets[row] + nth])
+
+
+def grouped(ids: Tensor, values: Tensor, layout: Layout) -> Ragged:
+    """For each own row of `layout`, all ranks' values that have its id, in order. A collective."""
+    route = Route.to_owners(ids, layout)
+    rows = route.sort_by(narrowed(ids, layout.total)) - layout.start
+    return Ragged(torch.bincount(rows, minlength=layout.n_local), route.send(values))
+
+
+def two_steps(first: Ragged, second: Ragged, layout: Layout, what: str) -> Ragged:
+    """For each row of `first`, the rows of `second` that it names, joined. A collective.
+
+    `second` has each rank's own rows of `layout`. The result may repeat values.
+    """
+    halo = Halo(first.values, layout)
+    near = second.gathered(halo)
+    require_room(int(near.sizes[halo.index].sum()), layout.group, what)
+    return near.take(halo.index).regrouped(first.sizes)

@@ -9,6 +9,7 @@ from meshdp.core.simplices.formulas import (
     corner_areas,
     corner_normals,
     couplings,
+    cross,
     dot,
     edges_of,
     has_repeat,

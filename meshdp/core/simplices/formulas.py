@@ -240,3 +240,9 @@ def permutation_signs(columns: list[Tensor]) -> Tensor:
 def unit_unless_cancelled(sums: Tensor, sizes: Tensor) -> Tensor:
     """Sums `(n, D)` as unit vectors, or zero where terms whose lengths add up to `sizes` cancel."""
     return unit(sums.masked_fill((length(sums) <= CANCELLED * sizes).unsqueeze(1), 0))
+
+
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """Of `(n, 3)` vectors. torch's own rounds differently in its SIMD and scalar forms."""
+    (ax, ay, az), (bx, by, bz) = a.unbind(1), b.unbind(1)
+    return torch.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], 1)

@@ -1,26 +1,8 @@
 """Stars, faces, adjacencies, and splitting cells into simplices."""
 
 from meshdp.core.topology.adjacency import cells_across, cells_at_points, points_beside
-from meshdp.core.topology.cell_types import (
-    CELL_TYPES,
-    HEXAHEDRON,
-    LAGRANGE,
-    LINE,
-    POLY_LINE,
-    POLY_VERTEX,
-    POLYGON,
-    POLYHEDRON,
-    PYRAMID,
-    QUAD,
-    STRIP,
-    TETRAHEDRON,
-    TRIANGLE,
-    VERTEX,
-    WEDGE,
-)
 from meshdp.core.topology.copies import cell_leaders
 from meshdp.core.topology.faces import Faces, faces_of, facets_of
-from meshdp.core.topology.mixed import Cells
 from meshdp.core.topology.pinches import pinched_points
 from meshdp.core.topology.polygons import Coordinates, triangulate
 from meshdp.core.topology.splitting import Splitter

@@ -5,7 +5,7 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology
+from meshdp.core.cells import MeshBase, cached_topology
 from meshdp.core.kernels import arange, empty, launch, lazy, longs
 from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, positions, require_room, roots
 from meshdp.core.simplices import permutation_signs
@@ -148,7 +148,7 @@ class Faces:
 
 
 @cached_topology
-def faces_of(mesh: SimplexMesh, n_vertices: int) -> Faces:
+def faces_of(mesh: MeshBase, n_vertices: int) -> Faces:
     """The cached faces with `n_vertices`: 2 for edges, and d for facets."""
     if not 1 <= n_vertices <= mesh.n_manifold_dims + 1:
         raise MeshValueError(
@@ -157,5 +157,5 @@ def faces_of(mesh: SimplexMesh, n_vertices: int) -> Faces:
     return Faces(star_of(mesh), n_vertices)
 
 
-def facets_of(mesh: SimplexMesh) -> Faces:
+def facets_of(mesh: MeshBase) -> Faces:
     return faces_of(mesh, mesh.n_manifold_dims)

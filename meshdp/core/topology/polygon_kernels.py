@@ -2,12 +2,13 @@
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import ZERO, DoubleVectors, Ints2, Longs, Longs2, kernel
+from meshdp.core.kernels.dialect import ZERO, DoubleVectors, Ints2, Longs, Longs2, double, kernel
 
 # The columns of `links`: a linked list of the corners that are left, and the non-convex corners.
 BEFORE, AFTER, BLOCKER = (wp.constant(i) for i in range(3))
 # A full lap without an ear relaxes the test by one level.
-CLEAR, EXACT, FLAT, ANY = (wp.constant(i) for i in range(4))
+ROOMY, CLEAR, EXACT, FLAT, ANY = (wp.constant(i) for i in range(5))
+STRAIGHT = double(0.8)  # the cosine of a turn that may be a hanging point's
 
 
 @wp.func
@@ -35,6 +36,12 @@ def turn(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d, normal: wp.vec3d) -> wp.float64:
 def slack(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d, noise: wp.float64) -> wp.float64:
     """How much of a turn the rounding of the coordinates could explain."""
     return noise * (wp.length(b - a) + wp.length(c - b))
+
+
+@wp.func
+def is_straight(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d) -> bool:
+    """Two faces that share a hanging point must not both cut it off as a sliver."""
+    return wp.dot(b - a, c - b) > STRAIGHT * wp.length(b - a) * wp.length(c - b)
 
 
 @wp.func
@@ -100,7 +107,8 @@ def clip_ears(
         a, b = corner_at(points, ids, walk, n - 1), corner_at(points, ids, walk, 0)
         for i in range(n):
             c = corner_at(points, ids, walk, wp.where(i + 1 < n, i + 1, 0))
-            if turn(a, b, c, normal) <= slack(a, b, c, noise):
+            is_hanging = canonical and is_straight(a, b, c)
+            if is_hanging or turn(a, b, c, normal) <= slack(a, b, c, noise):
                 links[base + n_blockers, BLOCKER] = i
                 n_blockers += 1
             a = b
@@ -113,7 +121,8 @@ def clip_ears(
     for i in range(n):
         links[base + i, BEFORE] = (i + n - 1) % n
         links[base + i, AFTER] = (i + 1) % n
-    left, tip, misses, level = int(n), int(1), int(0), int(CLEAR)
+    best = int(wp.where(canonical, ROOMY, CLEAR))
+    left, tip, misses, level = int(n), int(1), int(0), int(best)
     while left > 2:
         before = links[base + tip, BEFORE]
         after = links[base + tip, AFTER]
@@ -126,12 +135,16 @@ def clip_ears(
                 is_ear = wp.abs(turn(u, v, w, normal)) <= margin
             else:
                 is_ear = turn(u, v, w, normal) > margin
+                is_ear = is_ear and not (level == ROOMY and is_straight(u, v, w))
                 k = int(0)
                 while is_ear and k < n_blockers:
                     other = links[base + k, BLOCKER]
                     if links[base + other, AFTER] >= 0:
                         q = corner_at(points, ids, walk, other)
                         is_ear = not blocks(q, u, v, w, normal, margin)
+                        is_ear = is_ear and not (
+                            level == ROOMY and other != tip and is_straight(u, q, w)
+                        )
                     k += 1
         if is_ear:
             emit(out, row + n - left, ids, walk, before, tip, after)
@@ -140,10 +153,11 @@ def clip_ears(
             links[base + tip, AFTER] = -1
             left -= 1
             misses = 0
-            level = wp.where(level == ANY, ANY, CLEAR)  # ANY: it crosses itself, so fan the rest
+            level = wp.where(level == ANY, ANY, best)  # ANY: it crosses itself, so fan the rest
         else:
             misses += 1
             if misses >= left:
                 misses = 0
                 level += 1
+                best = wp.where(left > 8, CLEAR, best)  # it is round, and would fail each time
         tip = after

@@ -10,6 +10,7 @@ from meshdp.core.kernels.dialect import (
     Longs,
     Longs2,
     double,
+    edge_hash,
     kernel,
 )
 
@@ -68,20 +69,12 @@ def flip(triangles: Longs2, t: int) -> None:
 
 @wp.func
 def is_consistent(triangles: Longs2, first: int, stop: int) -> bool:
-    """Whether each edge is walked once each way, by an antisymmetric hash of the edges."""
+    """Whether each edge is walked once each way."""
     total = wp.uint64(0)
     for t in range(first, stop):
         for i in range(3):
-            a, b = wp.uint64(triangles[t, i]), wp.uint64(triangles[t, (i + 1) % 3])
-            total += scramble(a, b) - scramble(b, a)
+            total += edge_hash(triangles[t, i], triangles[t, (i + 1) % 3])
     return total == wp.uint64(0)
-
-
-@wp.func
-def scramble(a: wp.uint64, b: wp.uint64) -> wp.uint64:
-    x = ((a << wp.uint64(32)) | b) * wp.uint64(2147483629)
-    x = x ^ (x >> wp.uint64(29))
-    return x * x
 
 
 @wp.func

@@ -2,7 +2,8 @@
 
 A solid's faces are triangulated by their point ids alone, so neighbours agree with no
 communication. The solid then becomes the cone over those triangles from one of its points, or
-from a new point inside it where none of its own sees all the faces.
+from a new point inside it where none of its own sees all the faces. If no point does, tetrahedra
+are cut off it first.
 """
 
 from typing import NamedTuple
@@ -10,19 +11,19 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.fields import Transfer
-from meshdp.core.kernels import Kernels, empty, launch
-from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of
-from meshdp.core.tensor import layout_of, unwrap, wrap
-from meshdp.core.topology.cell_types import (
+from meshdp.core.cells import (
     CELL_TYPES,
     POLYGON,
     POLYHEDRON,
     QUADRATIC_POLYGON,
     STRIP,
+    Cells,
     CellType,
 )
-from meshdp.core.topology.mixed import Cells
+from meshdp.core.fields import Transfer
+from meshdp.core.kernels import Kernels, empty, launch, load
+from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of, positions, runs
+from meshdp.core.tensor import layout_of, unwrap, wrap
 from meshdp.core.topology.polygons import Coordinates, triangulate
 
 _CHUNK = 1 << 17  # corners split at a time, which bounds the scratch memory
@@ -149,8 +150,14 @@ class Splitter:
         is_tangled = torch.empty(n, dtype=torch.bool, device=rows.device)
         solids = xyz, triangles, ends, apexes, centres
         launch(kernels.choose_apex, n, *solids, counts, is_tangled, grain=1024)
+        carved, cut = _carve(xyz, triangles, ends, positions(is_tangled), centres)
+        is_tangled[carved], apexes[carved] = False, -1
+        if len(carved):
+            left = offsets_of((triangles != triangles.roll(1, 1)).all(1))[ends].diff()
+            counts[carved] = cut.sizes + left[carved]
         starts = offsets_of(counts)
         tetrahedra = rows.new_empty(int(starts[-1]), 4)
+        tetrahedra[runs(starts[carved + 1] - cut.sizes, cut.sizes)] = cut.values
         launch(kernels.cone, n, *solids, rows + self._n_rows, starts, tetrahedra, grain=1024)
         self.n_tangled += int(is_tangled.sum())
         new = (apexes < 0).nonzero()[:, 0]
@@ -159,6 +166,30 @@ class Splitter:
             owner, point, weight = _affine_weights(xyz, corners, centres[new])
             self._centres.append(Centres(rows[new], centres[new], rows[new][owner], point, weight))
         return tetrahedra, counts
+
+
+def _carve(
+    xyz: Tensor, triangles: Tensor, ends: Tensor, solids: Tensor, centres: Tensor
+) -> tuple[Tensor, Ragged]:
+    """Those of the solids that can be carved, and the tetrahedra cut off each.
+
+    Their `triangles` and `centres` become those of what is left.
+    """
+    if not len(solids):
+        return solids, Ragged(solids, solids.view(0, 4))
+    sizes = ends.diff()[solids]
+    rows, starts = runs(ends[solids], sizes), offsets_of(sizes)
+    front, cut, n_cut, tips = (
+        triangles[rows],
+        rows.new_empty(len(rows), 4),
+        torch.empty_like(solids),
+        centres[solids],
+    )
+    kernel = load("meshdp.core.topology.carve_kernels").carve
+    launch(kernel, len(solids), xyz, front.clone(), starts, front, cut, n_cut, tips, grain=1)
+    is_done = (n_cut > 0).repeat_interleave(sizes)
+    triangles[rows[is_done]], centres[solids] = front[is_done], tips
+    return solids[n_cut > 0], Ragged(n_cut[n_cut > 0], cut[runs(starts[:-1], n_cut)])
 
 
 def _affine_weights(xyz: Tensor, corners: Ragged, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:

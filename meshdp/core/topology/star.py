@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from meshdp.core.cells import SimplexMesh, cached_topology, cell_layout, point_layout, safe_cells
+from meshdp.core.cells import MeshBase, cached_topology, cell_layout, point_layout, safe_cells
 from meshdp.core.rows import Halo, Layout, Route, narrowed
 
 
@@ -36,5 +36,5 @@ class Star(NamedTuple):
 
 
 @cached_topology
-def star_of(mesh: SimplexMesh) -> Star:
+def star_of(mesh: MeshBase) -> Star:
     return Star.of(safe_cells(mesh), cell_layout(mesh), point_layout(mesh))

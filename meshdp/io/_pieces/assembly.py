@@ -1,23 +1,37 @@
-"""Joining the ranks' pieces into a Mesh: choosing cells, dealing out, welding and splitting."""
+"""Joining the ranks' pieces into a mesh: choosing cells, dealing out, welding and splitting."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import as_tensor, collapse_points, point_layout
+from meshdp.core.cells import (
+    POLY_LINE,
+    POLY_VERTEX,
+    QUADRATIC_POLYGON,
+    SIMPLEX_TYPES,
+    STRIP,
+    Cells,
+    Polytopes,
+    as_tensor,
+    check_file_cells,
+    collapse_points,
+    placed_cells,
+    point_layout,
+)
 from meshdp.core.comm import Group
-from meshdp.core.fields import as_path, leaves, packed
+from meshdp.core.fields import as_path, packed
 from meshdp.core.kernels import is_exposed
-from meshdp.core.rows import Layout, leaders, look_up, moved, take_rows
+from meshdp.core.polytopes import are_simplices, wound_alike
+from meshdp.core.rows import Layout, leaders, look_up, moved, positions, take_rows
 from meshdp.core.tensor import layout_of, place, unwrap, wrap
-from meshdp.core.topology import Cells, Splitter
+from meshdp.core.topology import Splitter
 from meshdp.errors import MeshFileError, MeshValueError
-from meshdp.io._pieces.cells import cells_of, check_file_cells
+from meshdp.io._pieces.cells import cells_in
 from meshdp.io._pieces.checks import Fields, agreed_piece, check_lengths, declared_dim
 from meshdp.io._pieces.piece import GHOSTS, Piece, Request
 from meshdp.mesh import Mesh
+from meshdp.transformations import matching_patches, split
 
 # The bits of "vtkGhostType".
 _DUPLICATE, _HIDDEN_POINT, _REFINED_CELL, _HIDDEN_CELL = 1, 2, 8, 32
@@ -37,21 +51,25 @@ def nested(flat: dict[Any, Any]) -> dict:
     return root
 
 
-def assemble(piece: Piece | None, request: Request) -> Mesh:
+def assemble(piece: Piece | None, request: Request) -> Any:
     """The mesh of all ranks' pieces, on the CPU and in even shards. A collective."""
     group = request.group
     piece = agreed_piece(piece, request)
     empty_dim = declared_dim(piece)
     with group.agreed():
-        cells = cells_of(piece, _CPU)
+        cells = cells_in(piece, _CPU)
         check_lengths(piece, len(cells))
     point_rows, file_cells = (Layout.of_local(group, len(x)) for x in (piece.points, cells))
     with group.agreed():
         check_file_cells(cells, file_cells.start, point_rows.total)
+    if not (request.split or piece.has_types):
+        cells = cells.with_simple_types()
     piece.connectivity = piece.sizes = piece.types = piece.faces = None
 
     point_marks, cell_marks = _ghost_marks(piece.point_data), _ghost_marks(piece.cell_data)
     dims = cells.dims().masked_fill_(~_visible(cells, cell_marks, point_marks, point_rows), -1)
+    if request.patches is not None:
+        dims.masked_fill_(~_in_patches(piece, request), -1)
     dim = _chosen_dim(dims, group, request.manifold_dim, empty_dim)
     keep = dims == (-2 if dim is None else dim)
     cells, cell_data, source = _kept_cells(cells, piece.cell_data, keep, file_cells)
@@ -62,26 +80,55 @@ def assemble(piece: Piece | None, request: Request) -> Mesh:
         return Mesh(cloud.points, None, cloud.point_data, None, nested(piece.global_data))
     if not is_whole:
         cell_data.setdefault(("source_cell",), unwrap(source))
-    layout, points, point_data = layout_of(source), cloud.points, cloud.point_data
-    if group.any(bool((cells.corners.sizes != dim + 1).any()) or len(cells.faces) > 0):
-        splitter = Splitter(cells, dim, points)
+    layout, names = layout_of(source), _patch_names(piece.patch_names, cell_data, group)
+    is_simplicial = are_simplices(cells, dim, group)
+    kinds = {STRIP, QUADRATIC_POLYGON, POLY_LINE, POLY_VERTEX} & set(cells.kinds())
+    if (
+        not (is_simplicial and dim < 2)
+        and not (request.split and dim > 1)
+        and group.any(bool(kinds))
+    ):
         cell_data.setdefault(("source_cell",), unwrap(source))
-        simplices, parent = splitter.simplices, torch.repeat_interleave(splitter.counts)
-        for key in cell_data:
-            cell_data[key] = take_rows(cell_data[key], parent)
-        layout = Layout.of_local(group, len(simplices))
-        points, point_data = _with_added_points(cloud, splitter)
-        _warn_of_tangles(splitter.n_tangled, group)
-        del splitter, parent
+        cells, parents = _unrolled(cells, dim, cloud.points)
+        cell_data = {key: take_rows(cell_data.pop(key), parents) for key in sorted(cell_data)}
+        layout = Layout.of_local(group, len(cells))
+    shape: Any
+    if dim < 2 or (is_simplicial and request.split):
+        shape = _dealt(cells.corners.values.view(-1, dim + 1), layout)
+        if group.any(is_exposed(unwrap(shape))):  # or else the mesh would keep a second copy
+            shape = packed(shape, torch.int64)
     else:
-        simplices = cells.corners.values.view(-1, dim + 1)
-    del cells, cloud, source
-    names = _patch_names(piece.patch_names, cell_data, group)
-    simplices, fields = _dealt(simplices, layout), _dealt_fields(cell_data, layout)
-    if group.any(is_exposed(unwrap(simplices))):  # or else the mesh would keep a second copy
-        simplices = packed(simplices, torch.int64)
-    global_data = nested(piece.global_data)
-    return Mesh(points, simplices, point_data, nested(fields), global_data, patch_names=names)
+        shape = placed_cells(
+            Polytopes.of(wound_alike(cells), layout, dim, cloud.n_points), layout.evened()
+        )
+    del cells, source
+    mesh = cloud.replace(
+        cells=shape,
+        cell_data=nested(_dealt_fields(cell_data, layout)),
+        global_data=nested(piece.global_data),
+        patch_names=names,
+    )
+    return split(mesh) if request.split else mesh
+
+
+def _unrolled(cells: Cells, dim: int, points: Tensor) -> tuple[Cells, Tensor]:
+    """With strips, polylines and the like as their simplices, and the parent of each new cell."""
+    is_chain = (cells.types == STRIP) | (cells.types == QUADRATIC_POLYGON) | (dim < 2)
+    splitter = Splitter(cells.take(positions(is_chain)), dim, points)
+    parents = torch.repeat_interleave(
+        torch.ones_like(cells.corners.sizes).masked_scatter(is_chain, splitter.counts)
+    )
+    is_new = is_chain[parents]
+    rows = torch.where(is_new, len(cells) - 1 + is_new.cumsum(0), parents)
+    corners = cells.corners.joined(Cells.of_simplices(splitter.simplices).corners).take(rows)
+    return Cells.without_faces(
+        cells.types[parents].masked_fill(is_new, SIMPLEX_TYPES[dim]), corners
+    ), parents
+
+
+def _in_patches(piece: Piece, request: Request) -> Tensor:
+    chosen = matching_patches(piece.patch_names, request.patches or ())
+    return torch.isin(piece.cell_data["patch_id",].long(), torch.tensor(chosen, device=_CPU))
 
 
 def _dealt(rows: Tensor, layout: Layout) -> Tensor:
@@ -169,32 +216,6 @@ def _joined_points(
         lowest = torch.where(ours == theirs, ids, lowest)
     cloud, new_ids = collapse_points(cloud, lowest)
     return cloud, cells.with_ids(look_up(unwrap(new_ids), layout, cells.ids()))
-
-
-def _with_added_points(cloud: Mesh, splitter: Splitter) -> tuple[Tensor, Any]:
-    added = splitter.added
-    if not added.total:
-        return cloud.points, cloud.point_data
-    even = Layout.even(added.group, cloud.n_points + added.total)
-    head, tail = even.window(0, cloud.n_points), even.window(cloud.n_points, even.total)
-
-    def extended(x: Tensor, new: Tensor) -> Tensor:
-        return wrap(torch.cat([unwrap(x, head).to(new.dtype), moved(new, added, tail)]), even)
-
-    transfer = splitter.transfer()
-    new = {key: unwrap(transfer.field(key, x)) for key, x in leaves(cloud.point_data)}
-    fields = {key: extended(x, new.pop(key)) for key, x in leaves(cloud.point_data)}
-    return extended(cloud.points, splitter.added_points(cloud.points.dtype)), nested(fields)
-
-
-def _warn_of_tangles(count: int, group: Group) -> None:
-    with group.agreed():  # a filter may make it an error
-        if count and group.rank == 0:
-            warnings.warn(
-                f"{count} cells are flat, twisted or too concave to fill from one point, so their "
-                "tetrahedra are flat or overlap",
-                stacklevel=4,
-            )
 
 
 def _patch_names(names: list[str], cell_data: Fields, group: Group) -> list[str]:

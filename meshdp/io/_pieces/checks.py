@@ -8,10 +8,9 @@ import torch
 from tensordict import NonTensorData, is_non_tensor
 from torch import Tensor
 
-from meshdp.core.cells import as_tensor
+from meshdp.core.cells import CELL_TYPES, as_tensor
 from meshdp.core.comm import pickled
 from meshdp.core.fields import KeyPath, as_path, key_name
-from meshdp.core.topology import CELL_TYPES
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces.piece import Piece, Request
 

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from meshdp.core.cells import POLYGON
 from meshdp.core.comm import Group
 from meshdp.core.fields import Key, as_path, short_key
 from meshdp.core.rows import Layout
-from meshdp.core.topology import POLYGON
-
-MOST_POLYHEDRON_CORNERS = 1 << 14  # over all its faces; splitting one takes quadratic time
 
 GHOSTS = "vtkGhostType"
 ALWAYS_READ = ((GHOSTS,), ("vtkGhostLevels",), ("patch_id",))
@@ -26,6 +24,8 @@ class Request:
     fields: tuple[tuple[str, ...], ...] | None = None
     manifold_dim: int | None = None  # a hint: assembly drops the other cells anyway
     offered: set[tuple[str, ...]] = field(default_factory=set)
+    split: bool = True
+    patches: tuple[str, ...] | None = None  # a hint too
 
     def wants(self, key: Key) -> bool:
         """Whether to read a point or cell field. Ask for each, so that errors can list them."""
@@ -76,6 +76,8 @@ class Piece:
         The point count of each part of the file. Equal points of different parts are merged.
     point_ids : (n,) array, optional
         In place of `seams`: each point's final id. Copies are marked in "vtkGhostType".
+    has_types : bool
+        Whether the file tells a triangle or a quad from a `POLYGON` of that size.
     """
 
     points: Any
@@ -90,6 +92,7 @@ class Piece:
     weld: bool = False
     seams: tuple[int, ...] = ()
     point_ids: Any = None
+    has_types: bool = False
 
 
 class FieldInfo(NamedTuple):

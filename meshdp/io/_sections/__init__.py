@@ -7,6 +7,7 @@ from meshdp.io._sections.rows import (
     binary_rows,
     constant,
     own_patch_ids,
+    own_polygons,
     own_rows,
     points_in_3d,
     text_rows,

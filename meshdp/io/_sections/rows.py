@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import ranks_of
+from meshdp.core.cells import MeshBase, PolytopeMesh, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.files import SharedFile
+from meshdp.core.polytopes import plain_polygons
+from meshdp.core.rows import Ragged
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -39,29 +40,85 @@ def batches(n: int) -> Iterator[slice]:
     return (slice(start, min(start + _ROWS_AT_ONCE, n)) for start in range(0, n, _ROWS_AT_ONCE))
 
 
-def text_rows(line: str, *arrays: np.ndarray) -> Rows:
-    """`line % row` for each row of these 2-D arrays, set side by side."""
+def text_rows(line: str, *arrays: Any) -> Rows:
+    """`line % row` for each row of these 2-D arrays, set side by side.
+
+    One of them may be a `Ragged` of integers, whose place in the line is a "*".
+    """
 
     def chunks() -> Iterator[bytes]:
         for rows in batches(len(arrays[0])):
-            table = np.concatenate([x[rows] for x in arrays], axis=1, dtype=object)
-            yield (line * len(table) % tuple(table.ravel())).encode()
+            tables, at, lists = _batch(arrays, rows)
+            table = np.concatenate(tables, axis=1, dtype=object)
+            if lists is None:
+                yield (line * len(table) % tuple(table.ravel())).encode()
+                continue
+            sizes, which = np.unique(own_rows(lists.sizes), return_inverse=True)
+            lines = np.array([line.replace("*", " ".join(["%d"] * n)) for n in sizes], dtype=object)
+            values = _spliced(
+                table, sum(x.shape[1] for x in tables[:at]), lists, own_rows(lists.values)
+            )
+            yield ("".join(lines[which]) % tuple(values)).encode()
 
     return Rows(chunks())
 
 
-def binary_rows(order: str, *arrays: np.ndarray) -> Rows:
-    """The rows of these 2-D arrays as packed records, with byte order "<" or ">"."""
-    record = np.dtype([("", x.dtype.newbyteorder(order), x.shape[1:]) for x in arrays])  # type: ignore[arg-type]
+def _batch(arrays: Sequence[Any], rows: slice) -> tuple[list[np.ndarray], int, Ragged | None]:
+    """These rows of the plain arrays, and the position and the rows of the ragged one."""
+    tables, at, lists = [], 0, None
+    for i, x in enumerate(arrays):
+        if isinstance(x, Ragged):
+            at, lists, x = i, x.window(rows.start, rows.stop), np.empty((len(x), 0), np.uint8)
+        tables.append(x[rows])
+    return tables, at, lists
+
+
+def _spliced(table: np.ndarray, column: int, lists: Ragged, values: np.ndarray) -> np.ndarray:
+    """The flat table, with each row's share of the values put in before a column."""
+    repeats = own_rows(lists.sizes) * (len(values) // len(lists.values))
+    return np.insert(
+        table.ravel(), np.repeat(np.arange(len(table)) * table.shape[1] + column, repeats), values
+    )
+
+
+def binary_rows(order: str, *arrays: Any) -> Rows:
+    """The rows of these 2-D arrays as packed records, with byte order "<" or ">".
+
+    One of them may be a `Ragged`.
+    """
+    samples = _batch(arrays, slice(0, 0))[0]
+    record = np.dtype([("", x.dtype.newbyteorder(order), x.shape[1:]) for x in samples])  # type: ignore[arg-type]
 
     def chunks() -> Iterator[bytes]:
         for rows in batches(len(arrays[0])):
+            tables, at, lists = _batch(arrays, rows)
             table = np.empty(rows.stop - rows.start, record)
-            for name, x in zip(record.names or (), arrays):
-                table[name] = x[rows]
+            for name, x in zip(record.names or (), tables):
+                table[name] = x
+            if lists is not None:
+                values = own_rows(lists.values)
+                data = values.astype(order + values.dtype.char).view(np.uint8)
+                table = _spliced(
+                    table.view(np.uint8).reshape(len(table), -1),
+                    sum(x[0].nbytes for x in tables[:at]),
+                    lists,
+                    data,
+                )
             yield table.tobytes()
 
-    return Rows(chunks(), len(arrays[0]) * record.itemsize)
+    listed = sum(x.values.nbytes for x in arrays if isinstance(x, Ragged))
+    return Rows(chunks(), len(arrays[0]) * record.itemsize + listed)
+
+
+def own_polygons(mesh: MeshBase, first: int, dtype: torch.dtype) -> tuple[Any, str]:
+    """This rank's lists of points, counted from `first`, and their place in a line of text."""
+    lists = plain_polygons(mesh).corners
+    ids = lists.values.to(dtype) + first
+    if isinstance(mesh, PolytopeMesh):
+        return lists.with_values(ids), "*"
+    return own_rows(ids.view(-1, mesh.n_manifold_dims + 1)), " ".join(
+        ["%d"] * (mesh.n_manifold_dims + 1)
+    )
 
 
 def constant(value: int, dtype: Any, n: int) -> np.ndarray:
@@ -75,7 +132,7 @@ def own_rows(x: Tensor) -> np.ndarray:
     return (x.float() if x.is_floating_point() and x.itemsize < 4 else x).numpy()
 
 
-def points_in_3d(mesh: Mesh, format_name: str) -> Tensor:
+def points_in_3d(mesh: MeshBase, format_name: str) -> Tensor:
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(
             f"{format_name} holds points in up to 3 dimensions, not {mesh.n_spatial_dims}; use .mdp"
@@ -85,7 +142,7 @@ def points_in_3d(mesh: Mesh, format_name: str) -> Tensor:
     return torch.cat([points, *zeros], dim=1) if zeros else points
 
 
-def own_patch_ids(mesh: Mesh) -> tuple[np.ndarray | None, list[str]]:
+def own_patch_ids(mesh: MeshBase) -> tuple[np.ndarray | None, list[str]]:
     """This rank's patch ids, checked, and names on one line for all of them. A collective."""
     if "patch_id" not in mesh.cell_data:
         return None, []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdp.core.topology import (
+from meshdp.core.cells import (
     CELL_TYPES,
     HEXAHEDRON,
     LINE,

@@ -5,16 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from meshdp.core.topology import (
-    HEXAHEDRON,
-    LINE,
-    PYRAMID,
-    QUAD,
-    TETRAHEDRON,
-    TRIANGLE,
-    VERTEX,
-    WEDGE,
-)
+from meshdp.core.cells import HEXAHEDRON, LINE, PYRAMID, QUAD, TETRAHEDRON, TRIANGLE, VERTEX, WEDGE
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._text import Text, read_chunks, spans

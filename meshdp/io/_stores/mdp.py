@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from meshdp.core.cells import MeshBase
 from meshdp.io._pieces import FileInfo, Request, file_info
-from meshdp.mesh import Mesh
-from meshdp.storage import listed_contents, start_load
+from meshdp.storage import listed_contents, save, start_load
 
 
-def start(path: Path, request: Request) -> Callable[[], Mesh]:
+def start(path: Path, request: Request) -> Callable[[], MeshBase]:
     """Read this rank's rows with no collective. Calling the result builds the mesh."""
-    return start_load(Mesh, path, request.group.device_mesh, fields=request.fields)
+    return start_load(path, request.group.device_mesh, fields=request.fields)
 
 
-def write(mesh: Mesh, path: Path, *, overwrite: bool = False) -> None:
-    mesh.save(path, overwrite=overwrite)
+def write(mesh: MeshBase, path: Path, *, overwrite: bool = False) -> None:
+    save(mesh, path, overwrite=overwrite)
 
 
 def describe(path: Path) -> FileInfo:

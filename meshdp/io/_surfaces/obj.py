@@ -4,22 +4,21 @@ import re
 from pathlib import Path
 
 import numpy as np
+import torch
 
-from meshdp.core.cells import ranks_of
-from meshdp.core.topology import POLY_LINE, POLY_VERTEX, POLYGON
+from meshdp.core.cells import POLY_LINE, POLY_VERTEX, POLYGON, MeshBase, ranks_of
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._sections import (
     Rows,
-    batches,
     own_patch_ids,
+    own_polygons,
     own_rows,
     points_in_3d,
     text_rows,
     write_sections,
 )
 from meshdp.io._text import Text, read_chunks, spans
-from meshdp.mesh import Mesh
 
 _CELL_WORDS = "p", "l", "f"  # by dimension
 _CELL_TYPES = np.array([POLY_VERTEX, POLY_LINE, POLYGON], np.uint8)
@@ -114,14 +113,14 @@ def _patches(runs: list[tuple[str, int]], n_cells: int) -> tuple[np.ndarray, lis
     return np.repeat([ids.get(name, 0) for name in names], sizes), list(ids)
 
 
-def write(mesh: Mesh, path: Path) -> None:
+def write(mesh: MeshBase, path: Path) -> None:
     """Points, cells and patches, in the mesh's order."""
     if mesh.n_manifold_dims > 2:
         raise MeshValueError("OBJ holds no volume cells; write get_boundary_mesh()")
-    points, cells = own_rows(points_in_3d(mesh, "OBJ")), own_rows(mesh.cells) + 1
+    points, (cells, style) = own_rows(points_in_3d(mesh, "OBJ")), own_polygons(mesh, 1, torch.int64)
     ids, names = own_patch_ids(mesh)
     number = " %r" if points.dtype == np.float64 else " %.9g"
-    line = _CELL_WORDS[mesh.n_manifold_dims] + " %d" * cells.shape[1] + "\n"
+    line = f"{_CELL_WORDS[mesh.n_manifold_dims]} {style}\n"
     sections: list[bytes | Rows] = [b"# OBJ from meshdp\n", text_rows(f"v{number * 3}\n", points)]
     if ids is None:
         sections.append(text_rows(line, cells))
@@ -131,12 +130,7 @@ def write(mesh: Mesh, path: Path) -> None:
         ends = ranks_of(mesh).all_gather_ints([int(ids[-1]) if len(ids) else -1])
         previous = next((n for (n,) in reversed(ends[: ranks_of(mesh).rank]) if n >= 0), -1)
         changes = np.diff(ids, prepend=previous) != 0
-        chunks = (
-            chunk
-            for rows in batches(len(cells))
-            for chunk in text_rows(
-                "%s" + line, np.where(changes[rows], headings[ids[rows]], "")[:, None], cells[rows]
-            ).chunks
+        sections.append(
+            text_rows("%s" + line, np.where(changes, headings[ids], "")[:, None], cells)
         )
-        sections.append(Rows(chunks))
     write_sections(path, ranks_of(mesh), sections)

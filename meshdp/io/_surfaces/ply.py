@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from meshdp.core.cells import ranks_of
+from meshdp.core.cells import LINE, POLYGON, STRIP, TRIANGLE, MeshBase, ranks_of
 from meshdp.core.comm import SOLO, Group
 from meshdp.core.fields import key_name, leaves
 from meshdp.core.files import dtype_name
-from meshdp.core.topology import LINE, POLYGON, STRIP, TRIANGLE
+from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import FieldInfo, FileInfo, Piece, Request
 from meshdp.io._sections import (
     Rows,
     binary_rows,
     constant,
+    own_polygons,
     own_rows,
     points_in_3d,
     text_rows,
@@ -29,7 +30,6 @@ from meshdp.io._sections import (
 )
 from meshdp.io._surfaces.ply_body import Columns, Lists, read_ascii, read_binary
 from meshdp.io._surfaces.ply_header import TYPE_NAMES, Element, Header, Packed, read_header
-from meshdp.mesh import Mesh
 
 _INDEX_LISTS = "vertex_indices", "vertex_index"
 _ENDS = "vertex1", "vertex2"
@@ -159,7 +159,7 @@ def _add_cells(piece: Piece, element: Element, ids: list[Any]) -> None:
         piece.cell_data = {key: x[rows] for key, x in piece.cell_data.items()}
 
 
-def write(mesh: Mesh, path: Path, *, binary: bool = True) -> None:
+def write(mesh: MeshBase, path: Path, *, binary: bool = True) -> None:
     """Comments keep the patch names, and the keys, shapes and dtypes of the fields."""
     dim, group = mesh.n_manifold_dims, ranks_of(mesh)
     if dim > 2 or (dim == 0 and mesh.n_cells):
@@ -168,7 +168,7 @@ def write(mesh: Mesh, path: Path, *, binary: bool = True) -> None:
         )
     if mesh.n_points > 1 << 31:
         raise MeshValueError("PLY holds up to 2^31 points")
-    points, cells = own_rows(points_in_3d(mesh, "PLY")), own_rows(mesh.cells).astype(np.int32)
+    points, (cells, _) = own_rows(points_in_3d(mesh, "PLY")), own_polygons(mesh, 0, torch.int32)
     lines = ["ply", f"format {'binary_little_endian' if binary else 'ascii'} 1.0"]
     lines += [f"comment meshdp-patch {json.dumps(name)}" for name in mesh.patch_names]
     lines += [f"element vertex {mesh.n_points}"]
@@ -178,15 +178,27 @@ def write(mesh: Mesh, path: Path, *, binary: bool = True) -> None:
         lines += [f"element edge {mesh.n_cells}", *(f"property int {end}" for end in _ENDS)]
         tables += [[cells, *_spread(mesh.cell_data, "edge", {*_ENDS}, lines, group)]]
     elif dim == 2:
-        lines += [f"element face {mesh.n_cells}", f"property list uchar int {_INDEX_LISTS[0]}"]
+        sizes = constant(3, np.uint8, len(cells))
+        if isinstance(cells, Ragged):
+            is_long = group.any((cells.sizes > 255).any())
+            sizes = own_rows(cells.sizes).astype(np.int32 if is_long else np.uint8)[:, None]
+        lines += [
+            f"element face {mesh.n_cells}",
+            f"property list {TYPE_NAMES[sizes.dtype.name]} int {_INDEX_LISTS[0]}",
+        ]
         fields = _spread(mesh.cell_data, "face", {*_INDEX_LISTS}, lines, group)
-        tables += [[constant(3, np.uint8, len(cells)), cells, *fields]]
+        tables += [[sizes, cells, *fields]]
 
-    def rows(arrays: list[np.ndarray]) -> Rows:
+    def rows(arrays: list[Any]) -> Rows:
         if binary:
             return binary_rows("<", *arrays)
         styles = {"float32": "%.9g", "float64": "%r"}
-        line = " ".join(styles.get(x.dtype.name, "%d") for x in arrays for _ in range(x.shape[1]))
+        line = " ".join(
+            "*"
+            if isinstance(x, Ragged)
+            else " ".join([styles.get(x.dtype.name, "%d")] * x.shape[1])
+            for x in arrays
+        )
         return text_rows(line + "\n", *arrays)
 
     header = "\n".join([*lines, "end_header\n"]).encode()

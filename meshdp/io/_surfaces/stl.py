@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from meshdp.core import encoding_of
-from meshdp.core.cells import corner_halo, ranks_of
+from meshdp.core.cells import TRIANGLE, corner_halo, ranks_of
 from meshdp.core.tensor import unwrap
-from meshdp.core.topology import TRIANGLE
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import FileInfo, Piece, Request
 from meshdp.io._sections import (

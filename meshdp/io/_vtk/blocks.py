@@ -7,13 +7,13 @@ from collections import Counter
 import numpy as np
 import torch
 
-from meshdp.core.cells import as_tensor
+from meshdp.core.cells import CELL_TYPES, LAGRANGE, as_tensor
 from meshdp.core.fields import mean_dtype
-from meshdp.core.topology import CELL_TYPES, LAGRANGE
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import GHOSTS, Faces, Piece, Request
 from meshdp.io._vtk.block import Block
 from meshdp.io._vtk.fields import restore
+from meshdp.transformations import matching_patches
 
 
 def piece_of(blocks: list[Block], request: Request) -> Piece:
@@ -22,6 +22,8 @@ def piece_of(blocks: list[Block], request: Request) -> Piece:
         raise MeshFileError("there is no data set in it")
     dims = [_dims(block) for block in blocks]
     present = set().union(*dims)
+    if request.patches and len(blocks) > 1 and all(names := _names(blocks)):
+        present = set().union(*(dims[i] for i in matching_patches(names, request.patches)))
     dim = max(present, default=0) if request.manifold_dim is None else request.manifold_dim
     if dim in present:
         blocks = [block for block, own in zip(blocks, dims) if dim in own or not len(block.points)]
@@ -44,7 +46,7 @@ def piece_of(blocks: list[Block], request: Request) -> Piece:
             own = piece.cell_data["patch_id"] if inner else np.zeros(len(piece.sizes), np.int64)
             piece.cell_data["patch_id"] = ids[own]
     joined = pieces[0] if len(pieces) == 1 else _joined(pieces)
-    joined.patch_names = list(patches) or joined.patch_names
+    joined.patch_names, joined.has_types = list(patches) or joined.patch_names, True
     return joined
 
 

@@ -9,34 +9,43 @@ import numpy as np
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp.core.cells import TRIANGLE, MeshBase
 from meshdp.core.comm import group_of, on_device
-from meshdp.core.topology import TETRAHEDRON, TRIANGLE
+from meshdp.core.polytopes import plain_polygons, split_in_place
+from meshdp.core.rows import Ragged
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.io._pieces import Piece, Request, assemble
 from meshdp.io._sections import own_rows, points_in_3d
 from meshdp.io._vtk.blocks import piece_of
 from meshdp.io._vtk.fields import restore, tables_of
 from meshdp.mesh import Mesh
+from meshdp.transformations import gather
 
 _METADATA = "global_data"
 
 
 def from_pyvista(
-    dataset: Any, device_mesh: DeviceMesh | None = None, *, manifold_dim: int | None = None
-) -> Mesh:
+    dataset: Any,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    manifold_dim: int | None = None,
+    split: bool = True,
+) -> Any:
     """A mesh from any PyVista or VTK data set, by the same rules as `read`.
 
     Parameters
     ----------
     dataset : DataSet or MultiBlock
-        Other cells than simplices are split, and blocks become patches. Point, cell and field
+        Blocks become patches. Point, cell and field
         data are kept, but for text on points or cells.
     device_mesh : DeviceMesh, optional
         Deals rank 0's data set out in even shards. The other ranks may pass None.
     manifold_dim : int, optional
         Which cells to take where there are several dimensions; the highest by default.
+    split : bool
+        False gives a `PolyMesh` of the data set's own cells.
     """
-    request = Request(group_of(device_mesh), None, manifold_dim)
+    request = Request(group_of(device_mesh), None, manifold_dim, split=bool(split))
     return _assembled(lambda: _vtk_piece(dataset, request), request)
 
 
@@ -47,25 +56,33 @@ def _vtk_piece(dataset: Any, request: Request) -> Piece:
     return piece_of([copy.deepcopy(block) for block in blocks], request)
 
 
-def to_pyvista(mesh: Mesh) -> Any:
-    """A `PolyData`, or an `UnstructuredGrid` for tetrahedra. Gathers the mesh on every rank.
+def to_pyvista(mesh: MeshBase) -> Any:
+    """A `PolyData`, or an `UnstructuredGrid` for solids. Gathers the mesh on every rank.
 
     Points get 3 coordinates. Nested keys are joined by "/", and fields are flattened to
     `(n, k)`; `from_pyvista` undoes all three. `field_data["patch_names"]` has the patch names.
     """
     pyvista = import_module("pyvista")
     mesh = _dense(mesh)
-    points, cells = own_rows(points_in_3d(mesh, "VTK")).copy(), own_rows(mesh.cells).copy()
-    if mesh.n_manifold_dims == 3:
-        dataset = pyvista.UnstructuredGrid()
-        dataset.points = points
-        dataset.SetCells(TETRAHEDRON, pyvista.CellArray.from_regular_cells(cells, deep=True))
-    else:
-        dataset = pyvista.PolyData()
-        dataset.points = points
-        if len(cells):
-            kind = ("verts", "lines", "faces")[mesh.n_manifold_dims]
-            setattr(dataset, kind, pyvista.CellArray.from_regular_cells(cells, deep=True))
+    cells, is_solid = plain_polygons(mesh), mesh.n_manifold_dims == 3
+    dataset = pyvista.UnstructuredGrid() if is_solid else pyvista.PolyData()
+    dataset.points = own_rows(points_in_3d(mesh, "VTK")).copy()
+
+    def listed(rows: Ragged) -> Any:
+        return pyvista.CellArray.from_arrays(
+            own_rows(rows.offsets), own_rows(rows.values.long()), deep=True
+        )
+
+    if len(cells.faces):
+        uses = Ragged(cells.face_counts, torch.arange(len(cells.faces)))
+        dataset.SetPolyhedralCells(
+            _vtk_array("types", own_rows(cells.types)),
+            *map(listed, (cells.corners, uses, cells.faces)),
+        )
+    elif is_solid:
+        dataset.SetCells(_vtk_array("types", own_rows(cells.types)), listed(cells.corners))
+    elif len(cells):
+        setattr(dataset, ("verts", "lines", "faces")[mesh.n_manifold_dims], listed(cells.corners))
     targets = dataset.GetPointData(), dataset.GetCellData(), dataset.GetFieldData()
     for target, tables in zip(targets, tables_of(mesh)):
         for name, table in tables.items():
@@ -132,13 +149,13 @@ def _scene_piece(scene: Any, trimesh: Any) -> Piece:
     return Piece(*shape, cell_data=data, patch_names=names)
 
 
-def to_trimesh(mesh: Mesh) -> Any:
+def to_trimesh(mesh: MeshBase) -> Any:
     """A `Trimesh` with the same points and triangles, in float64. Gathers the mesh on every rank.
 
-    Fields become vertex and face attributes, named and flattened as by `to_pyvista`. Global data
-    and patch names go in `metadata["global_data"]`.
+    Fields become vertex and face attributes, named and flattened as by `to_pyvista`. A PolyMesh is
+    split. Global data and patch names go in `metadata["global_data"]`.
     """
-    mesh = _dense(mesh)
+    mesh = split_in_place(_dense(mesh))
     if mesh.n_manifold_dims != 2:
         raise MeshValueError(f"a Trimesh has triangles, not dimension {mesh.n_manifold_dims}")
     point_data, cell_data, global_data = copy.deepcopy(tables_of(mesh))
@@ -152,14 +169,14 @@ def to_trimesh(mesh: Mesh) -> Any:
     )
 
 
-def _dense(mesh: Mesh) -> Mesh:
-    if not isinstance(mesh, Mesh):
+def _dense(mesh: MeshBase) -> Any:
+    if not isinstance(mesh, MeshBase):
         raise MeshTypeError(f"expected a Mesh, got {type(mesh).__name__}")
     with torch.no_grad():
-        return mesh.gather()
+        return gather(mesh)
 
 
-def _assembled(make: Callable[[], Piece], request: Request) -> Mesh:
+def _assembled(make: Callable[[], Piece], request: Request) -> Any:
     with request.group.agreed():
         piece = make() if request.group.rank == 0 else None
     return on_device(assemble(piece, request), request.group)

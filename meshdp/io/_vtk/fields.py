@@ -13,17 +13,17 @@ import numpy as np
 import torch
 from tensordict import is_non_tensor
 
+from meshdp.core.cells import MeshBase
 from meshdp.core.fields import GROUPS, entries, key_name
 from meshdp.core.files import NPY_TYPES, dtype_name
 from meshdp.errors import MeshTypeError
 from meshdp.io._pieces import Piece
 from meshdp.io._sections import own_rows, parsed_note
-from meshdp.mesh import Mesh
 
 _NOTES, _PATCH_NAMES = "meshdp_notes", "patch_names"
 
 
-def tables_of(mesh: Mesh) -> list[dict[str, Any]]:
+def tables_of(mesh: MeshBase) -> list[dict[str, Any]]:
     """The three data groups by name: this rank's rows in 1 or 2 dimensions, or lists of text."""
     notes: dict[str, Any] = {} if mesh.n_spatial_dims == 3 else {"dims": mesh.n_spatial_dims}
     groups = []

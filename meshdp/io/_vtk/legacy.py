@@ -5,13 +5,14 @@ from typing import Any
 from urllib.parse import quote
 
 import numpy as np
+import torch
 
-from meshdp.core.cells import cell_layout, ranks_of
-from meshdp.core.topology import TETRAHEDRON
-from meshdp.io._sections import Rows, binary_rows, constant, own_rows, points_in_3d, write_sections
+from meshdp.core.cells import MeshBase, cell_layout, ranks_of
+from meshdp.core.polytopes import plain_polygons
+from meshdp.core.rows import Layout
+from meshdp.io._sections import Rows, binary_rows, own_rows, points_in_3d, write_sections
 from meshdp.io._vtk.fields import tables_of
 from meshdp.io._vtk.foreign import read
-from meshdp.mesh import Mesh
 
 __all__ = ["read", "write"]
 
@@ -30,9 +31,9 @@ _TYPE_NAMES = {
 _POLYDATA_LISTS = "VERTICES", "LINES", "POLYGONS"
 
 
-def write(mesh: Mesh, path: Path) -> None:
-    """Version 5.1: POLYDATA, or an UNSTRUCTURED_GRID for tetrahedra."""
-    points, cells = own_rows(points_in_3d(mesh, "VTK")), own_rows(mesh.cells)
+def write(mesh: MeshBase, path: Path) -> None:
+    """Version 5.1: POLYDATA, or an UNSTRUCTURED_GRID for solids."""
+    points, cells = own_rows(points_in_3d(mesh, "VTK")), plain_polygons(mesh)
     point_data, cell_data, global_data = tables_of(mesh)
     dim, rows, n_cells = mesh.n_manifold_dims, cell_layout(mesh), mesh.n_cells
     kind = "UNSTRUCTURED_GRID" if dim == 3 else "POLYDATA"
@@ -40,13 +41,20 @@ def write(mesh: Mesh, path: Path) -> None:
     sections += _field(global_data, None)
     sections += [f"POINTS {mesh.n_points} {_TYPE_NAMES[points.dtype.name]}", _binary(points)]
     if n_cells:
-        offsets = np.arange(rows.start + (rows.group.rank > 0), rows.stop + 1) * (dim + 1)
+        lists = cells.corners
+        if len(cells.faces):  # a polyhedron's list is of its faces
+            picked = torch.arange(len(cells), device=mesh.device) + len(cells) * (
+                cells.face_counts > 0
+            )
+            lists = lists.joined(cells.face_stream()).take(picked)
+        ids = Layout.of_local(rows.group, len(lists.values))
+        offsets = own_rows(lists.offsets[int(rows.group.rank > 0) :] + ids.start)
         word = "CELLS" if dim == 3 else _POLYDATA_LISTS[dim]
-        sections += [f"{word} {n_cells + 1} {n_cells * (dim + 1)}"]
+        sections += [f"{word} {n_cells + 1} {ids.total}"]
         sections += ["OFFSETS vtktypeint64", _binary(offsets)]
-        sections += ["CONNECTIVITY vtktypeint64", _binary(cells)]
+        sections += ["CONNECTIVITY vtktypeint64", _binary(own_rows(lists.values.long()))]
     if n_cells and dim == 3:
-        sections += [f"CELL_TYPES {n_cells}", _binary(constant(TETRAHEDRON, "i4", len(cells)))]
+        sections += [f"CELL_TYPES {n_cells}", _binary(own_rows(cells.types.int()))]
     for word, tables, count in (("CELL", cell_data, n_cells), ("POINT", point_data, mesh.n_points)):
         if tables and count:
             sections += [f"{word}_DATA {count}", *_field(tables, count)]

@@ -42,6 +42,8 @@ def _block(data: Any, path: tuple[str, ...]) -> Block:
         types = np.array([*kinds, model.VTK_TRIANGLE_STRIP], np.uint8)
         block.types = np.repeat(types, [len(run) for run in sizes])
         block.sizes, block.connectivity = np.concatenate(sizes), np.concatenate(ids)
+        for size, kind in ((3, model.VTK_TRIANGLE), (4, model.VTK_QUAD)):
+            block.types[(block.types == model.VTK_POLYGON) & (block.sizes == size)] = kind
     elif shape.GetNumberOfCells():
         block.sizes, block.connectivity = _cell_array(shape.GetCells())
         block.types = vtk_to_numpy(shape.GetCellTypes())

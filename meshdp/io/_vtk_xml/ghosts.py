@@ -3,22 +3,25 @@
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import cell_layout, corner_halo, point_layout, ranks_of
-from meshdp.core.rows import Route, enumerate_runs
-from meshdp.mesh import Mesh
+from meshdp.core.cells import MeshBase, cell_layout, point_layout, ranks_of
+from meshdp.core.rows import Halo, Ragged, Route, enumerate_runs, positions
 
 
-def ghost_cells_of(mesh: Mesh) -> Tensor:
+def ghost_cells_of(mesh: MeshBase, corners: Ragged) -> Tensor:
     """The ascending ids of the remote cells that share a point with one of this rank's.
 
     A collective, in which only the cells at seams travel.
     """
-    halo, layout, group = corner_halo(mesh), cell_layout(mesh), ranks_of(mesh)
+    halo, layout, group = (
+        Halo(corners.values.long(), point_layout(mesh)),
+        cell_layout(mesh),
+        ranks_of(mesh),
+    )
     is_used = torch.zeros(halo.n_rows, dtype=torch.int32, device=mesh.device)
     is_used[halo.index] = 1
     is_shared = halo.gather(halo.collect(is_used)) > 1
-    cell, corner = is_shared[halo.index].nonzero(as_tuple=True)
-    point = halo.global_ids[halo.index[cell, corner]]
+    at = positions(is_shared[halo.index])
+    cell, point = torch.searchsorted(corners.offsets, at, right=True) - 1, corners.values[at].long()
 
     # A point's owner offers each of its cells to each other rank that uses it.
     to_owner = Route(point_layout(mesh).owner(point), group)

@@ -6,12 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from meshdp.core.cells import (
+    MOST_POLYHEDRON_CORNERS,
+    POLY_LINE,
+    POLY_VERTEX,
+    POLYGON,
+    POLYHEDRON,
+    STRIP,
+)
 from meshdp.core.fields import KeyPath
 from meshdp.core.files import naming
 from meshdp.core.rows import Ragged
-from meshdp.core.topology import POLY_LINE, POLY_VERTEX, POLYGON, POLYHEDRON, STRIP
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
-from meshdp.io._pieces import MOST_POLYHEDRON_CORNERS, Faces
+from meshdp.io._pieces import Faces
 from meshdp.io._vtk_xml.arrays import Array
 from meshdp.io._vtk_xml.scanning import Document, Element, scan
 

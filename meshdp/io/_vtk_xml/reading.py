@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import SIMPLEX_TYPES
 from meshdp.core.fields import KeyPath, key_name, short_key
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
 from meshdp.io._vtk_xml.arrays import Array
 from meshdp.io._vtk_xml.parts import CellRun, Dataset, Part, open_dataset
-from meshdp.io._vtk_xml.writing import OUTPUT, PATCH_NAMES, POINT_IDS, SIMPLEX_TYPES, write
+from meshdp.io._vtk_xml.writing import OUTPUT, PATCH_NAMES, POINT_IDS, write
 
 __all__ = ["OUTPUT", "describe", "read", "write"]
 
@@ -44,6 +45,7 @@ def read(path: Path, request: Request) -> Piece:
     counts = [part.n_points for part in parts]
     spans = [Span(parts[i], a, b) for i, a, b in _overlaps(counts, request)]
     piece = Piece(_points(dataset, spans), seams=tuple(counts))
+    piece.has_types = any("Cells" in part.counts for part in parts)
     schema = _schema(parts, "point_data")
     if note.get("numbered") and schema.pop((POINT_IDS,), None):
         piece.point_ids = _field(spans, "point_data", (POINT_IDS,), FieldInfo(torch.int64, ()))

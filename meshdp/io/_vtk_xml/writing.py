@@ -14,13 +14,21 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core.cells import cell_layout, corner_halo, point_layout, ranks_of
+from meshdp.core.cells import (
+    Cells,
+    MeshBase,
+    cell_layout,
+    cells_of,
+    own_cells,
+    point_layout,
+    ranks_of,
+)
 from meshdp.core.comm import SOLO, Group
 from meshdp.core.fields import KeyPath, entries, key_name, leaves
 from meshdp.core.files import OutputKind, SharedFile, dtype_name
-from meshdp.core.rows import Halo, Layout
+from meshdp.core.polytopes import plain_polygons
+from meshdp.core.rows import Halo, Layout, Ragged
 from meshdp.core.tensor import unwrap
-from meshdp.core.topology import LINE, TETRAHEDRON, TRIANGLE, VERTEX
 from meshdp.errors import MeshError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import GHOSTS
 from meshdp.io._vtk_xml.appended import append_array
@@ -28,10 +36,8 @@ from meshdp.io._vtk_xml.arrays import STORED_AS, TYPES
 from meshdp.io._vtk_xml.ghosts import ghost_cells_of
 from meshdp.io._vtk_xml.parts import INDEX_KINDS, dataset_of, piece_files
 from meshdp.io._vtk_xml.scanning import NOTE, scan
-from meshdp.mesh import Mesh
 
 PATCH_NAMES, POINT_IDS = "patch_names", "vtkGlobalPointIds"
-SIMPLEX_TYPES = (VERTEX, LINE, TRIANGLE, TETRAHEDRON)
 
 _TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -105,25 +111,27 @@ def _add_note(element: Element, **entries: Any) -> None:
 
 
 def write(
-    mesh: Mesh, path: Path, *, compress: bool = False, ghost_cells: bool | None = None
+    mesh: MeshBase, path: Path, *, compress: bool = False, ghost_cells: bool | None = None
 ) -> None:
     suffix, d = path.suffix.lower(), mesh.n_manifold_dims
     kind = "PolyData" if suffix.endswith("p") else "UnstructuredGrid"
     if mesh.n_spatial_dims > 3:
         raise MeshValueError(f"VTK holds points of up to 3 dimensions, not {mesh.n_spatial_dims}")
     if d == 3 and kind == "PolyData":
-        raise MeshValueError(f"{suffix} can't hold tetrahedra; write {suffix[:-1]}u")
+        raise MeshValueError(
+            f"{suffix} can't hold tetrahedra or other solids; write {suffix[:-1]}u"
+        )
     note: dict[str, Any] = {"n_spatial_dims": mesh.n_spatial_dims, "n_manifold_dims": d}
     document = Document(kind, note, compress)
     _add_global_data(document, mesh)
+    cells = plain_polygons(mesh) if kind == "PolyData" else own_cells(cells_of(mesh))
     if not suffix.startswith(".p"):
-        rows = unwrap(mesh.cells)
-        _add_piece(document, mesh, rows, mesh.n_points, cell_layout(mesh), unwrap, unwrap)
+        _add_piece(document, mesh, cells, mesh.n_points, cell_layout(mesh), unwrap, unwrap)
         document.save(path, ranks_of(mesh), ranks_of(mesh))
         return
     if POINT_IDS in mesh.point_data or GHOSTS in mesh.point_data or GHOSTS in mesh.cell_data:
         raise MeshValueError(f"{suffix} needs the names {POINT_IDS} and {GHOSTS} for itself")
-    piece = _add_own_piece(document, mesh, d == 3 if ghost_cells is None else ghost_cells)
+    piece = _add_own_piece(document, mesh, cells, d == 3 if ghost_cells is None else ghost_cells)
     # A new folder each time, so that the old index stays whole until it is replaced.
     group = ranks_of(mesh)
     folder = _folder_prefix(path) + group.broadcast_object(secrets.token_hex(4))
@@ -152,7 +160,7 @@ def _piece_folders(path: Path) -> list[str]:
 OUTPUT = OutputKind(companions=_piece_folders)
 
 
-def _add_global_data(document: Document, mesh: Mesh) -> None:
+def _add_global_data(document: Document, mesh: MeshBase) -> None:
     section = SubElement(document.dataset, "FieldData")
 
     def add_texts(key: KeyPath, texts: Any) -> Element:
@@ -184,12 +192,12 @@ def _add_global_data(document: Document, mesh: Mesh) -> None:
 
 def _add_piece(
     document: Document,
-    mesh: Mesh,
-    cells: Tensor,
+    mesh: MeshBase,
+    cells: Cells,
     n_points: int,
     layout: Layout,
     point_rows: Callable[[Tensor], Tensor],
-    cell_rows: Callable[[Tensor], Tensor],
+    rows_of_cells: Callable[[Tensor], Tensor],
 ) -> Element:
     """`layout` is that of `cells` in this file. The functions give a field's rows in it."""
     d, is_polydata = mesh.n_manifold_dims, document.dataset.tag == "PolyData"
@@ -206,35 +214,56 @@ def _add_piece(
         return torch.nn.functional.pad(point_rows(mesh.points), (0, 3 - mesh.n_spatial_dims))
 
     add_fields("PointData", mesh.point_data, point_rows)
-    add_fields("CellData", mesh.cell_data, cell_rows)
+    add_fields("CellData", mesh.cell_data, rows_of_cells)
     document.add(SubElement(piece, "Points"), ("Points",), mesh.points.dtype, (3,), points)
-    parent = SubElement(piece, section)
-    is_small = max(mesh.n_points, mesh.n_cells * (d + 1)) < 1 << 31
-    ids = torch.int32 if is_small else torch.int64
-    document.add(parent, ("connectivity",), ids, (), lambda: cells)
-    document.add(parent, ("offsets",), ids, (), lambda: layout.ids("cpu").add_(1).mul_(d + 1))
-    if not is_polydata:
-        types = torch.tensor(SIMPLEX_TYPES[d], dtype=torch.uint8, device="cpu").expand(len(cells))
-        document.add(parent, ("types",), torch.uint8, (), lambda: types)
+    _add_cells(document, SubElement(piece, section), cells, layout.group, mesh)
     return piece
 
 
-def _add_own_piece(document: Document, mesh: Mesh, with_ghosts: bool) -> Element:
-    """This rank's cells and any ghost cells after them, with its points and those they use."""
-    halo, ghosts, n_own = corner_halo(mesh), None, cell_layout(mesh).n_local
-    if with_ghosts and ranks_of(mesh).size > 1:
-        ghosts = Halo(ghost_cells_of(mesh), cell_layout(mesh))
+def _add_cells(
+    document: Document, parent: Element, cells: Cells, writers: Group, mesh: MeshBase
+) -> None:
+    """Polyhedra's faces are in the layout that every version of VTK reads."""
 
-    def cell_rows(x: Tensor) -> Tensor:
+    def add_lists(rows: Ragged, name: str, ends_name: str) -> None:
+        values = Layout.of_local(writers, len(rows.values))
+        dtype = (
+            torch.int32
+            if ranks_of(mesh).max(max(mesh.n_points, values.total)) < 1 << 31
+            else torch.int64
+        )
+        document.add(parent, (name,), dtype, (), lambda: rows.values)
+        document.add(
+            parent,
+            (ends_name,),
+            dtype,
+            (),
+            lambda: rows.sizes.cumsum(0).add_(values.start).masked_fill_(rows.sizes == 0, -1),
+        )
+
+    add_lists(cells.corners, "connectivity", "offsets")
+    if parent.tag == "Cells":
+        document.add(parent, ("types",), torch.uint8, (), lambda: cells.types)
+    if ranks_of(mesh).any(len(cells.faces) > 0):
+        add_lists(cells.face_stream(), "faces", "faceoffsets")
+
+
+def _add_own_piece(document: Document, mesh: MeshBase, cells: Cells, with_ghosts: bool) -> Element:
+    """This rank's cells and any ghost cells after them, with its points and those they use."""
+    ghosts, own, n_own = None, cell_layout(mesh), len(cells)
+    if with_ghosts and ranks_of(mesh).size > 1:
+        ids = ghost_cells_of(mesh, cells.corners)
+        ghosts, cells = Halo(ids, own), cells.fetched(torch.cat([own.ids(ids.device), ids]), own)
+
+    def rows_of_cells(x: Tensor) -> Tensor:
         if ghosts is None:
             return unwrap(x)
         return torch.cat([unwrap(x), ghosts.take(unwrap(x))])
 
-    if ghosts is not None:
-        halo = Halo(cell_rows(mesh.cells), point_layout(mesh))
-    cells, layout = halo.index, Layout.dense(len(halo.index))
+    halo = Halo(cells.ids().long(), point_layout(mesh))
+    cells, layout = cells.with_ids(halo.index), Layout.dense(len(cells))
     piece = _add_piece(
-        document, mesh, cells, halo.n_rows, layout, lambda x: halo.gather(unwrap(x)), cell_rows
+        document, mesh, cells, halo.n_rows, layout, lambda x: halo.gather(unwrap(x)), rows_of_cells
     )
     _add_note(piece, own=[halo.own.start, halo.own.stop])
     point_data, cell_data = piece[:2]

@@ -25,6 +25,7 @@ from meshdp.core.kernels.dialect.basics import (
     smaller,
 )
 from meshdp.core.kernels.dialect.forest import find_root, unite
+from meshdp.core.kernels.dialect.hashing import edge_hash, mixed_bits
 from meshdp.core.kernels.dialect.sorting import (
     claim,
     count_if_within,

@@ -21,6 +21,8 @@ class CellType(NamedTuple):
     simplices: Parts = ()
     polygons: Parts = ()
     inner: int | None = None  # a point inside the solid
+    outline: Parts = ()  # a solid's outward faces, or the one loop round a flat cell
+    mirror: tuple[int, ...] = ()  # the order of its points that turns it over
 
     @property
     def varies(self) -> bool:
@@ -58,7 +60,7 @@ def _prism(n: int) -> Parts:
 
 
 def _solid(name: str, size: int, faces: Parts, inner: int | None = None) -> CellType:
-    return CellType(name, 3, size, polygons=faces, inner=inner)
+    return CellType(name, 3, size, polygons=faces, inner=inner, outline=faces)
 
 
 _WEDGE_ENDS = "021876 3459ab"
@@ -129,6 +131,35 @@ CELL_TYPES = {
     ),
     POLYHEDRON: CellType("polyhedron", 3, 0),
 }
+
+_LOOPS = {TRIANGLE: "012", QUAD: "0123", PIXEL: "0132", 30: "041253"}
+_LOOPS |= dict.fromkeys((22, 34), "031425") | dict.fromkeys((23, 28), "04152637")
+_OUTLINES = {kind: _parts(loop) for kind, loop in _LOOPS.items()}
+_OUTLINES |= {
+    TETRAHEDRON: _parts("021 013 032 123"),
+    24: _faces(triangle6="021654 013487 032796 123598"),
+}
+_MIRRORS = {TRIANGLE: "021", QUAD: "0321", PIXEL: "0213", 22: "021543", 34: "0215436", 30: "103245"}
+_MIRRORS |= {
+    23: "03217654",
+    28: "032176548",
+    TETRAHEDRON: "0132",
+    24: "0132487659",
+    VOXEL: "02134657",
+}
+_MIRRORS |= {
+    HEXAHEDRON: "03214765",
+    WEDGE: "021354",
+    PYRAMID: "03214",
+    15: "0432159876",
+    16: "0543216ba987",
+}
+for _kind, _outline in _OUTLINES.items():
+    CELL_TYPES[_kind] = CELL_TYPES[_kind]._replace(outline=_outline)
+for _kind, _mirror in _MIRRORS.items():
+    CELL_TYPES[_kind] = CELL_TYPES[_kind]._replace(mirror=_parts(_mirror)[0])
+
+SIMPLEX_TYPES = (VERTEX, LINE, TRIANGLE, TETRAHEDRON)
 
 # Lagrange cells of low order number their points as a fixed type does: {type: {size: that type}}.
 LAGRANGE = {

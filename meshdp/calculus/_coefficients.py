@@ -1,0 +1,81 @@
+"""Forces and moments without their units."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.calculus._forces import SurfaceForces
+from meshdp.core import checked_number, require_choice
+from meshdp.core.cells import as_tensor
+from meshdp.core.simplices import in_3d
+from meshdp.errors import MeshTypeError, MeshValueError
+
+
+class ForceCoefficients(NamedTuple):
+    """Scalar tensors. The moments are right-handed about the drag, side and lift axes in turn."""
+
+    drag: Tensor
+    side: Tensor
+    lift: Tensor
+    roll: Tensor
+    pitch: Tensor
+    yaw: Tensor
+
+
+def _axis(value: Any, name: str, like: Tensor) -> Tensor:
+    if isinstance(value, str):
+        require_choice(value, name, ("x", "y", "z", "-x", "-y", "-z"))
+        value = [(-1 if value[0] == "-" else 1) * (value[-1] == letter) for letter in "xyz"]
+    axis = as_tensor(value, name).to(like.device, torch.float64)
+    if axis.shape not in ((2,), (3,)) or not 0 < axis.norm() < math.inf:
+        raise MeshValueError(f"{name} must be a direction, got {value!r}")
+    return in_3d(axis / axis.norm())
+
+
+def force_coefficients(
+    forces: SurfaceForces,
+    *,
+    speed: Any,
+    reference_area: Any,
+    reference_length: Any,
+    density: Any = 1,
+    drag_axis: Any = "x",
+    lift_axis: Any = "z",
+) -> ForceCoefficients:
+    """Forces over `density * speed² / 2 * reference_area`, and moments over the length too.
+
+    Parameters
+    ----------
+    forces : SurfaceForces
+    density : number
+        1 for a kinematic pressure, as OpenFOAM's incompressible solvers write.
+    drag_axis, lift_axis : "x", "-z" and so on, or vectors
+        At right angles. The side axis is lift × drag. In 2D the default lift is along y, and the
+        area is a length.
+    """
+    if not isinstance(forces, SurfaceForces):
+        raise MeshTypeError(f"forces must come from surface_forces, got {type(forces).__name__}")
+    scales = {
+        "speed": speed,
+        "reference_area": reference_area,
+        "reference_length": reference_length,
+        "density": density,
+    }
+    for name, x in scales.items():
+        if not checked_number(x.detach() if isinstance(x, Tensor) else x, name) > 0:
+            raise MeshValueError(f"{name} must be positive, got {x}")
+    force, moment = forces.force.double(), forces.moment.double()
+    if len(force) == 2:
+        force, moment = in_3d(force), in_3d(moment[None]).flip(0)
+        lift_axis = "y" if isinstance(lift_axis, str) and lift_axis == "z" else lift_axis
+    drag, lift = _axis(drag_axis, "drag_axis", force), _axis(lift_axis, "lift_axis", force)
+    if (drag @ lift).abs() > 1e-3:
+        raise MeshValueError("drag_axis and lift_axis must be at right angles")
+    axes, load = (
+        torch.stack([drag, torch.linalg.cross(lift, drag), lift]),
+        density * speed**2 * reference_area / 2,
+    )
+    found = torch.cat([axes @ force / load, axes @ moment / (load * reference_length)])
+    return ForceCoefficients(*found.to(forces.force.dtype).unbind())

@@ -1,0 +1,98 @@
+"""Gradients of cell fields on polygons and polyhedra."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.calculus._fit import fit_weights
+from meshdp.core.cells import PolytopeMesh, as_tensor, cached_geometry, cell_layout, cell_rows
+from meshdp.core.fields import aggregated
+from meshdp.core.kernels import Fused, empty, launch, wide_dtype
+from meshdp.core.operators import Operator, face_stencil, side_stencil
+from meshdp.core.polytopes import (
+    SIDE_KERNELS,
+    Block,
+    joins_of,
+    measures_of,
+    n_outer_sides,
+    outer_sides,
+    side_measures,
+    sides_of,
+    wide_points,
+)
+from meshdp.core.rows import Layout, by_row, take_rows
+from meshdp.core.simplices import dot, length, safe_divide, unit
+from meshdp.core.tensor import for_each_row, is_sharded, place, select_rows, wrap
+from meshdp.errors import MeshValueError
+
+
+@cached_geometry
+def fitted_gradient(mesh: PolytopeMesh, intrinsic: bool) -> Operator:
+    stencil, (sizes, centres) = face_stencil(mesh), measures_of(mesh)
+    d, n_dims = mesh.n_manifold_dims, mesh.n_spatial_dims
+    is_layer = (n_outer_sides(mesh) > 1) & (sides_of(mesh).counts() > d + 1)
+    normals = Fused(unit)(sizes) if mesh.codimension else centres.new_zeros(len(centres), n_dims)
+    weights = fit_weights(mesh, stencil, centres[:, :n_dims], normals, intrinsic, is_layer)
+    return Operator(stencil, weights.unsqueeze(2), on_differences=True)
+
+
+def _gauss_formula(
+    block: Block, corners: Tensor, sizes: Tensor, centres: Tensor, beyond: Tensor, is_inner: Tensor
+) -> Tensor:
+    """For each side, its area vector over the volume, times the share that the far value has in it.
+
+    That share is by the two centroids' distances along the normal, and 1 on the boundary.
+    """
+    vectors, middles = side_measures(block, corners, sizes)
+    near, far = (dot(vectors, x - middles).abs() for x in (block.of_cell(centres), beyond))
+    shares = torch.where(is_inner[:, None], safe_divide(near, near + far), 1)
+    return vectors * safe_divide(shares, block.of_cell(length(sizes))[:, None])
+
+
+@cached_geometry
+def gauss_gradient(mesh: PolytopeMesh) -> Operator:
+    """A cell's area vectors add up to zero, so the sum over its faces can be one of differences."""
+    stencil, sides, (sizes, centres) = side_stencil(mesh), sides_of(mesh), measures_of(mesh)
+
+    def kernel(points: Tensor, *rows: Tensor) -> Tensor:
+        out = empty((sides.layout.n_local, 3), points.dtype, points.device)
+        launch(
+            SIDE_KERNELS.gauss_weights, sides.n_cells, sides.table, points, *rows, out, grain=2048
+        )
+        return out
+
+    inputs = sizes, centres, stencil.at_columns(centres), joins_of(mesh).uses != 1
+    weights = sides.evaluate(_gauss_formula, kernel, wide_points(mesh), *inputs)
+    return Operator(stencil, weights[:, : mesh.n_spatial_dims, None], on_differences=True)
+
+
+def boundary_gradient(mesh: PolytopeMesh, values: Tensor, given: Any) -> Tensor:
+    """What values on the boundary faces add to the gradient that has the cells' own values
+    there."""
+    outer, layout = outer_sides(mesh), cell_layout(mesh)
+    faces = Layout.of_local(layout.group, len(outer))
+    given = as_tensor(given, "boundary_values").to(mesh.device)
+    if given.shape != (faces.total, *values.shape[1:]):
+        if is_sharded(given) or given.shape not in ((), values.shape[1:]):
+            raise MeshValueError(
+                f"boundary_values must be one value, or have a row for each cell of "
+                f"get_boundary_mesh(), as {(faces.total, *values.shape[1:])}; got "
+                f"{tuple(given.shape)}"
+            )
+        given = given.to(wide_dtype(values.dtype))
+    cells = wrap(joins_of(mesh).across[outer].long(), faces)
+    inside = select_rows(values, cells).to(wide_dtype(values.dtype))
+    jumps = (
+        place(given, faces) if given.ndim == inside.ndim else for_each_row(given, inside)
+    ) - inside
+    weights = wrap(
+        Fused(lambda x: take_rows(x[:, :, 0], outer))(gauss_gradient(mesh).weights), faces
+    )
+    terms = jumps.unsqueeze(1)
+    return aggregated(
+        terms * by_row(weights, terms.expand(-1, weights.shape[1], *jumps.shape[1:])),
+        cells,
+        cell_rows(mesh),
+        how="sum",
+    )

@@ -1,0 +1,42 @@
+"""What the cells in a file must be, before a kernel may see them."""
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells.cell_types import CELL_TYPES, LAGRANGE, POLYHEDRON
+from meshdp.core.cells.mixed import Cells
+from meshdp.core.rows import offsets_of
+from meshdp.errors import MeshFileError
+
+MOST_POLYHEDRON_CORNERS = 1 << 14  # over all its faces; splitting one takes quadratic time
+
+
+def check_file_cells(cells: Cells, first: int, n_points: int) -> None:
+    """Refuse unknown types, wrong sizes and ids out of range. Cell 0 is the file's `first`."""
+    sizes = cells.corners.sizes
+
+    def refuse(is_bad: Tensor, why: str) -> None:
+        for i in is_bad.nonzero()[:1, 0].tolist():
+            raise MeshFileError(f"cell {first + i}, of {int(sizes[i])} points, {why}")
+
+    for kind in LAGRANGE.keys() & cells.kinds():
+        for size, fixed in LAGRANGE[kind].items():
+            cells.types = cells.types.masked_fill((cells.types == kind) & (sizes == size), fixed)
+    for kind in cells.kinds():
+        is_kind = cells.types == kind
+        if kind not in CELL_TYPES:
+            refuse(is_kind, f"has the unsupported VTK cell type {kind}")
+        known = CELL_TYPES[kind]
+        is_wrong = sizes < known.size if known.varies else sizes != known.size
+        refuse(is_kind & is_wrong, f"is a {known.name}, which needs {known.size}")
+        if kind == POLYHEDRON:
+            refuse(is_kind & (cells.face_counts < 4), "is a polyhedron with under 4 faces")
+            n_corners = cells.faces.offsets[offsets_of(cells.face_counts)].diff()
+            limit = MOST_POLYHEDRON_CORNERS
+            refuse(n_corners > limit, f"has more than {limit} corners on its faces")
+    if len(cells.faces) and int(cells.faces.sizes.min()) < 3:
+        raise MeshFileError("a polyhedron has a face of under 3 points")
+    for ids in (cells.corners.values, cells.faces.values):
+        for end in torch.aminmax(ids) if len(ids) else ():
+            if not 0 <= int(end) < n_points:
+                raise MeshFileError(f"point id {int(end)} is out of range for {n_points} points")

@@ -1,0 +1,29 @@
+"""The sides, faces and measures of polygons and polyhedra, and their pieces as simplices."""
+
+from meshdp.core.polytopes.building import cells_from_faces, wound_alike
+from meshdp.core.polytopes.faces import (
+    MOST_USES,
+    cells_round_points,
+    cells_sharing,
+    corner_lists,
+    corner_pairs,
+    edge_uses,
+    joins_of,
+    n_outer_sides,
+    outer_sides,
+    outward_sides,
+    part_cells,
+    parts_of,
+    plain_polygons,
+    side_leaders,
+)
+from meshdp.core.polytopes.measures import at_centroids, measures_of, side_measures, wide_points
+from meshdp.core.polytopes.pieces import (
+    are_simplices,
+    on_piece_points,
+    pieces_of,
+    simplices_of,
+    split_in_place,
+    whole_cells,
+)
+from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of

@@ -1,0 +1,215 @@
+"""Which sides are one face, and so which cells are neighbours.
+
+Sides match if they have the same lowest point and the same 64-bit hash of their points. Faces are
+in the order of their first sides, so a face's owner is the lowest of its cells.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import (
+    POLYGON,
+    QUAD,
+    TRIANGLE,
+    Cells,
+    MeshBase,
+    PolytopeMesh,
+    Polytopes,
+    cached_topology,
+    cell_layout,
+    cells_of,
+    own_cells,
+    point_layout,
+    ranks_of,
+)
+from meshdp.core.kernels import empty, launch
+from meshdp.core.polytopes.measures import measures_of
+from meshdp.core.polytopes.sides import SIDE_KERNELS, sides_of
+from meshdp.core.rows import (
+    Halo,
+    Layout,
+    Ragged,
+    grouped,
+    is_leader,
+    leaders,
+    look_up,
+    positions,
+    put_rows_,
+    take_rows,
+    two_steps,
+)
+from meshdp.core.tensor import wrap
+from meshdp.core.topology import cells_at_points, star_of
+
+MOST_USES = 127
+
+
+def side_leaders(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
+    """For each own side, the first side of its face, and the sense in which it goes round that."""
+    sides, points = sides_of(mesh), point_layout(mesh)
+    keys = empty((sides.layout.n_local, 2), torch.int64, mesh.device)
+    senses = empty((len(keys),), torch.int8, mesh.device)
+    launch(
+        SIDE_KERNELS.side_keys,
+        sides.n_cells,
+        sides.table,
+        sides.halo.id_table,
+        sides.dim,
+        keys,
+        senses,
+    )
+    return leaders(keys, sides.layout, lambda: points.owner(keys[:, 0])), senses
+
+
+class Joins(NamedTuple):
+    """A value for each own side."""
+
+    across: Tensor  # the global id of another cell that has its face, or else of its own cell
+    uses: Tensor  # int8: how many sides its face has, up to `MOST_USES`, or 0 if it has collapsed
+
+
+@cached_topology
+def joins_of(mesh: PolytopeMesh) -> Joins:
+    sides, (lowest, senses) = sides_of(mesh), side_leaders(mesh)
+    later = positions(~is_leader(lowest, sides.layout.start) & (senses != 0))
+    firsts = Halo(take_rows(lowest, later), sides.layout)
+    del lowest
+    uses = (
+        firsts.put(torch.ones_like(later, dtype=torch.int32))
+        .clamp_(max=MOST_USES - 1)
+        .add_(1)
+        .char()
+    )
+    uses = put_rows_(uses, later, firsts.take(uses)).masked_fill_(senses == 0, 0)
+    cells = sides.cell_ids()
+    across = firsts.put(take_rows(cells, later), "amax", onto=cells)
+    return Joins(put_rows_(across, later, firsts.take(cells)), uses)
+
+
+def outer_sides(mesh: PolytopeMesh) -> Tensor:
+    """The own sides that are on the boundary."""
+    return positions(joins_of(mesh).uses == 1)
+
+
+def n_outer_sides(mesh: PolytopeMesh) -> Tensor:
+    """For each own cell. A side on the boundary has its own cell across it."""
+    cells = joins_of(mesh).across[outer_sides(mesh)] - cell_layout(mesh).start
+    return torch.bincount(cells, minlength=cell_layout(mesh).n_local)
+
+
+class Parts(NamedTuple):
+    """The uses that this rank's cells make of their faces, edges or points, cell by cell."""
+
+    cells: Tensor  # global ids
+    lowest: Tensor  # the first use of the same face, edge or point
+    layout: Layout
+    points_of: Callable[[Tensor], Ragged]  # global ids, for some of the own uses
+
+
+def corner_lists(mesh: MeshBase) -> Ragged:
+    """The distinct points of each own cell, ascending."""
+    corners = own_cells(cells_of(mesh)).corners
+    return corners.with_values(corners.values.to(torch.int64, copy=True)).distinct()
+
+
+def outward_sides(mesh: PolytopeMesh, chosen: Tensor) -> Ragged:
+    """The points of these own sides, wound to face out of a cell that fills its space."""
+    sides = sides_of(mesh)
+    points = sides.points_of(chosen)
+    if mesh.codimension:
+        return points
+    is_inverted = (
+        measures_of(mesh)[0].detach()[sides.cell_ids()[chosen] - sides.cells.start, -1] < 0
+    )
+    if sides.dim == 3:
+        return points.reversed(is_inverted)
+    edges = points.values.view(-1, 2)
+    return points.with_values(torch.where(is_inverted[:, None], edges.flip(1), edges).view(-1))
+
+
+def edge_uses(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
+    """Each own cell's edges, once each: the cell's global id, and `(n, 2)` ascending point ids."""
+    sides, found = sides_of(mesh), []
+    for cells, _, block in sides.blocks():
+        ids = sides.halo.to_global(block.sides.values)
+        ends = torch.stack(
+            [block.cell[block.side] + cells.start + sides.cells.start, ids, ids[block.following]], 1
+        )
+        found.append(ends[ends[:, 1] < ends[:, 2]])  # the cell walks each edge once each way
+    table = torch.cat(found)
+    return table[:, 0].contiguous(), table[:, 1:].contiguous()
+
+
+def parts_of(mesh: PolytopeMesh, codimension: int) -> Parts:
+    group, sides = ranks_of(mesh), sides_of(mesh)
+    if codimension == 1:
+        lowest, senses = side_leaders(mesh)
+        proper = positions(senses != 0)
+        layout = Layout.of_local(group, len(proper))
+        lowest = look_up((senses != 0).cumsum(0) + (layout.start - 1), sides.layout, lowest[proper])
+        return Parts(
+            sides.cell_ids()[proper].long(),
+            lowest,
+            layout,
+            lambda rows: outward_sides(mesh, proper[rows]),
+        )
+    if codimension == sides.dim:
+        corners = corner_lists(mesh)
+        cells, ids = corners.rows() + sides.cells.start, corners.values[:, None]
+    else:
+        cells, ids = edge_uses(mesh)
+    layout = Layout.of_local(group, len(ids))
+    lowest = leaders(ids, layout, lambda: point_layout(mesh).owner(ids[:, 0]))
+    return Parts(cells, lowest, layout, lambda rows: Cells.of_simplices(ids[rows]).corners)
+
+
+def cells_sharing(mesh: PolytopeMesh, codimension: int) -> Ragged:
+    """The other cells that share a face, an edge or a point with each own cell, ascending."""
+    cells, lowest, layout, _ = parts_of(mesh, codimension)
+    own = cell_layout(mesh)
+    uses = Ragged(torch.bincount(cells - own.start, minlength=own.n_local), lowest)
+    return two_steps(uses, grouped(lowest, cells, layout), layout, "the cell adjacency").distinct(
+        own.start
+    )
+
+
+@cached_topology
+def corner_pairs(mesh: MeshBase) -> tuple[Tensor, Tensor]:
+    """The point and the cell of each distinct corner, as global tensors. They keep their halos."""
+    corners, cells = corner_lists(mesh), cell_layout(mesh)
+    layout = Layout.of_local(cells.group, len(corners.values))
+    return wrap(corners.values, layout), wrap(corners.rows().add_(cells.start), layout)
+
+
+def cells_round_points(mesh: MeshBase) -> Ragged:
+    """The global ids of each own point's cells, ascending."""
+    if not isinstance(mesh, PolytopeMesh):
+        return cells_at_points(star_of(mesh))
+    corners = corner_lists(mesh)
+    return grouped(corners.values, corners.rows().add_(cell_layout(mesh).start), point_layout(mesh))
+
+
+def part_cells(mesh: PolytopeMesh, points: Ragged, dim: int) -> Any:
+    """The connectivity of a mesh whose cells are these faces, edges or points. A collective."""
+    layout = Layout.of_local(ranks_of(mesh), len(points))
+    if dim < 2:
+        return wrap(points.values.view(-1, dim + 1), layout)
+    is_new = points.values != points.values[points.following()]  # a collapsed cell repeats points
+    points = Ragged(
+        torch.bincount(points.rows()[is_new], minlength=len(points)), points.values[is_new]
+    )
+    return Polytopes.of(Cells.of_polygons(points), layout, 2, mesh.n_points)
+
+
+def plain_polygons(mesh: MeshBase) -> Cells:
+    """The own cells, with pixels and curved cells as the polygons that go round them."""
+    cells = own_cells(cells_of(mesh))
+    is_odd = mesh.n_manifold_dims == 2 and bool(set(cells.kinds()) - {TRIANGLE, QUAD, POLYGON})
+    if not isinstance(mesh, PolytopeMesh) or not ranks_of(mesh).any(is_odd):
+        return cells
+    sides = sides_of(mesh)
+    edges = sides.points_of(torch.arange(sides.layout.n_local, device=mesh.device))
+    return Cells.of_polygons(Ragged(sides.counts().long(), edges.values[::2].contiguous()))

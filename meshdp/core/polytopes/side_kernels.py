@@ -1,0 +1,187 @@
+"""The kernels of `measures.py` and `faces.py`. `sides.py` describes the table."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.core.kernels.dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    Doubles2,
+    DoubleVectors,
+    Flags,
+    Ints,
+    Longs,
+    Longs2,
+    array,
+    double,
+    global_id,
+    kernel,
+    mixed_bits,
+)
+from meshdp.core.polytopes import measures
+from meshdp.core.simplices.dialect import reciprocal
+
+FLAT, THIRD, THREE_QUARTERS = double(measures.FLAT), double(1 / 3), double(0.75)
+Bytes: Any = array(wp.int8)
+
+
+@wp.struct
+class Table:
+    offsets: Ints
+    ids: Ints
+    starts: Ints
+    firsts: Ints
+    pool_offsets: Ints
+    pool: Ints
+
+
+@wp.func
+def row_at(table: Table, base: int, k: int) -> int:
+    """The local row of entry k of the pool, for the cell whose points start at `base`."""
+    code = table.pool[k]
+    if code < 0:
+        return -1 - code
+    return table.ids[base + code]
+
+
+@wp.func
+def fan(table: Table, points: DoubleVectors, base: int, run: wp.vec3i, origin: wp.vec3d):  # type: ignore[no-untyped-def]
+    """The area vector, and the centre less `origin`, of the loop `range(*run)` of the pool."""
+    mean, n = wp.vec3d(), int(0)
+    for k in range(run[0], run[1], run[2]):
+        mean += points[row_at(table, base, k)] - origin
+        n += 1
+    mean *= ONE / wp.float64(n)
+    last = points[row_at(table, base, run[1] - run[2])] - origin - mean
+    a, vector = wp.vec3d(last), wp.vec3d()
+    for k in range(run[0], run[1], run[2]):
+        b = points[row_at(table, base, k)] - origin - mean
+        vector += wp.cross(a, b)
+        a = b
+    total, reach, moment = wp.float64(0), wp.float64(0), wp.vec3d()
+    for k in range(run[0], wp.where(n > 3, run[1], run[0]), run[2]):
+        b = points[row_at(table, base, k)] - origin - mean
+        blade = wp.cross(a, b)
+        area = wp.where(wp.dot(blade, vector) < ZERO, -HALF, HALF) * wp.length(blade)
+        total += area
+        reach += wp.length_sq(b)
+        moment += (a + b) * area
+        a = b
+    return vector * HALF, mean + moment * wp.where(total > FLAT * reach, THIRD / total, ZERO)
+
+
+@wp.func
+def side_run(table: Table, entry: int) -> wp.vec3i:
+    return wp.vec3i(table.pool_offsets[entry], table.pool_offsets[entry + 1], 1)
+
+
+@wp.func
+def n_sides(table: Table, cell: int) -> int:
+    return table.starts[cell + 1] - table.starts[cell]
+
+
+@kernel
+def polygons(
+    start: int, table: Table, points: DoubleVectors, vectors: DoubleVectors, centres: DoubleVectors
+) -> None:
+    cell = start + wp.tid()
+    base, begin = table.offsets[cell], table.pool_offsets[table.firsts[cell]]
+    origin = points[table.ids[base]]
+    vector, centre = fan(
+        table, points, base, wp.vec3i(begin, begin + 2 * n_sides(table, cell), 2), origin
+    )
+    vectors[cell] = vector
+    centres[cell] = origin + centre
+
+
+@kernel
+def solids(
+    start: int, table: Table, points: DoubleVectors, volumes: Doubles2, centres: DoubleVectors
+) -> None:
+    """The apex is known only at the end, so the sums are kept as polynomials in it."""
+    cell = start + wp.tid()
+    base, first, n = table.offsets[cell], table.firsts[cell], n_sides(table, cell)
+    origin = points[row_at(table, base, table.pool_offsets[first])]
+    apex, closure, moment, mixed = wp.vec3d(), wp.vec3d(), wp.vec3d(), wp.mat33d()
+    tripled, surface = wp.float64(0), wp.float64(0)
+    for entry in range(first, first + n):
+        vector, centre = fan(table, points, base, side_run(table, entry), origin)
+        apex += centre
+        closure += vector
+        tripled += wp.dot(vector, centre)
+        moment += centre * wp.dot(vector, centre)
+        mixed += wp.outer(centre, vector)
+        surface += wp.length(vector)
+    apex *= ONE / wp.float64(n)
+    tripled -= wp.dot(closure, apex)
+    moment -= mixed * apex + apex * tripled
+    is_flat = wp.abs(tripled) * THIRD <= FLAT * surface * wp.sqrt(surface)
+    volumes[cell, 0] = tripled * THIRD
+    centres[cell] = origin + (apex + moment * wp.where(is_flat, ZERO, THREE_QUARTERS / tripled))
+
+
+@kernel
+def gauss_weights(
+    start: int,
+    table: Table,
+    points: DoubleVectors,
+    sizes: Doubles2,
+    centres: DoubleVectors,
+    beyond: DoubleVectors,
+    across: Flags,
+    out: DoubleVectors,
+) -> None:
+    """`calculus/_finite_volume.py` has the formula. `beyond` is the centroid across each side."""
+    cell = start + wp.tid()
+    base, own, normal = table.offsets[cell], centres[cell], wp.vec3d()
+    size = sizes[cell, 0]
+    if sizes.shape[1] == 3:
+        normal = wp.vec3d(size, sizes[cell, 1], sizes[cell, 2])
+        size = wp.length(normal)
+        normal *= reciprocal(size)
+    for i in range(n_sides(table, cell)):
+        run, side = side_run(table, table.firsts[cell] + i), table.starts[cell] + i
+        vector, centre = fan(table, points, base, run, own)
+        if sizes.shape[1] == 3:
+            vector = wp.cross(
+                points[row_at(table, base, run[0] + 1)] - points[row_at(table, base, run[0])],
+                normal,
+            )
+        near = wp.abs(wp.dot(vector, centre))
+        far = wp.abs(wp.dot(vector, beyond[side] - own - centre))
+        share = wp.where(across[side], near * reciprocal(near + far), ONE)
+        out[side] = vector * (share * reciprocal(size))
+
+
+@kernel
+def side_keys(start: int, table: Table, ids: Longs, dim: int, keys: Longs2, senses: Bytes) -> None:
+    """A side's lowest point and a hash of its points, neither of which depends on their order.
+
+    Its sense is 1 if it goes on from that point to the lower of the two next to it, and else -1.
+    It is 0 for a side that has collapsed.
+    """
+    cell = start + wp.tid()
+    base = table.offsets[cell]
+    for i in range(n_sides(table, cell)):
+        run, side = side_run(table, table.firsts[cell] + i), table.starts[cell] + i
+        before, total, n = row_at(table, base, run[1] - 1), wp.uint64(0), int(0)
+        lowest, behind, ahead = int(before), int(-1), int(-1)
+        for k in range(run[0], run[1]):
+            row = row_at(table, base, k)
+            if row != before:
+                total += mixed_bits(wp.uint64(global_id(ids, row)))
+                n += 1
+                if row <= lowest:
+                    lowest = row
+                    behind = before
+            before = row
+        for k in range(run[0], run[1]):
+            row = row_at(table, base, k)
+            ahead = wp.where(before == lowest and row != lowest, row, ahead)
+            before = row
+        is_forward = wp.where(dim == 2, row_at(table, base, run[0]) == lowest, ahead < behind)
+        keys[side, 0] = global_id(ids, lowest)
+        keys[side, 1] = wp.int64(total)
+        senses[side] = wp.int8(wp.where(n < dim, 0, wp.where(is_forward, 1, -1)))

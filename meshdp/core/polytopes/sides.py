@@ -1,0 +1,200 @@
+"""The sides of this rank's polygons or polyhedra: their edges, or their faces.
+
+Cells of one type have their sides in the same places, so a *pool* lists the sides of each type
+once, as positions among a cell's points. A polyhedron has sides of its own there, with the local
+row r of a point written as -1 - r.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import (
+    CELL_TYPES,
+    POLYGON,
+    POLYHEDRON,
+    Cells,
+    PolytopeMesh,
+    Polytopes,
+    cached_topology,
+    cells_of,
+    point_layout,
+)
+from meshdp.core.kernels import Fused, Kernels, lazy
+from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, require_room, runs, take_rows
+
+SIDE_KERNELS = Kernels("meshdp.core.polytopes.side_kernels")
+_BLOCK = 1 << 14  # the cells whose corners a formula sees at once
+
+
+class SideTable(NamedTuple):
+    """What the kernels take. All are int32."""
+
+    offsets: Tensor  # where each cell's points start in `ids`
+    ids: Tensor  # local rows
+    starts: Tensor  # the number of each cell's first side
+    firsts: Tensor  # which side of the pool that is
+    pool_offsets: Tensor
+    pool: Tensor
+
+
+def _outlines(cells: Cells, dim: int) -> tuple[list[tuple[int, ...]], Tensor, Tensor]:
+    """The sides that the types have, and each cell's first among them and its number of them."""
+    is_polygon, sizes = cells.types == POLYGON, cells.corners.sizes
+    shapes = {kind: CELL_TYPES[kind].outline for kind in cells.kinds()}
+    shapes |= {256 + n: (tuple(range(n)),) for n in sizes[is_polygon].unique().tolist()}
+    sides: list[tuple[int, ...]] = []
+    table = torch.zeros(2, max(shapes, default=0) + 1, dtype=torch.int32, device=sizes.device)
+    for shape, outline in shapes.items():
+        own = outline if dim == 3 else [e for loop in outline for e in pairwise((*loop, loop[0]))]
+        table[0, shape], table[1, shape] = len(sides), len(own)
+        sides += own
+    shape_of = (
+        torch.where(is_polygon, 256 + sizes, cells.types)
+        if POLYGON in shapes
+        else cells.types.int()
+    )
+    return sides, take_rows(table[0], shape_of), take_rows(table[1], shape_of)
+
+
+def _points_of(table: SideTable, cells: Tensor, sides: Tensor) -> Ragged:
+    """The local rows round these sides, which belong to these cells."""
+    entries = table.firsts[cells] + sides - table.starts[cells]
+    starts = table.pool_offsets[entries].long()
+    sizes = table.pool_offsets[entries + 1] - starts
+    codes = take_rows(table.pool, runs(starts, sizes))
+    at = (table.offsets[cells].repeat_interleave(sizes) + codes).clamp_(min=0)
+    return Ragged(sizes, torch.where(codes < 0, -1 - codes, take_rows(table.ids, at)).long())
+
+
+class Block:
+    """Consecutive cells, with their sides spelt out for a torch formula.
+
+    Attributes
+    ----------
+    sides : Ragged
+        The local rows of each side's points, which are its corners.
+    counts : Tensor
+        Each cell's number of sides.
+    cell, side, following : Tensor
+        The cell of each side. The side of each corner, and the next corner round it.
+    """
+
+    def __init__(self, table: SideTable, dim: int, start: int, stop: int) -> None:
+        self.dim, self.counts = dim, table.starts[start : stop + 1].diff().long()
+        self.cell = torch.repeat_interleave(self.counts)
+        first, last = table.starts[[start, stop]].tolist()
+        self.sides = _points_of(
+            table, self.cell + start, torch.arange(first, last, device=self.cell.device)
+        )
+        self.side, self.following = self.sides.rows(), self.sides.following()
+
+    def cell_sums(self, x: Tensor) -> Tensor:
+        return x.new_zeros(len(self.counts), *x.shape[1:]).index_add(0, self.cell, x)
+
+    def cell_maxima(self, x: Tensor) -> Tensor:
+        """Of a value of each side."""
+        return x.new_zeros(len(self.counts)).scatter_reduce(
+            0, self.cell, x, "amax", include_self=False
+        )
+
+    def of_cell(self, x: Tensor) -> Tensor:
+        """For each side, its cell's row of `x`."""
+        return take_rows(x, self.cell)
+
+
+class Sides:
+    """A cell's sides are consecutive, in the order of its type. As an `Access`, it gives corners.
+
+    Attributes
+    ----------
+    halo : Halo
+        The points of this rank's cells.
+    layout : Layout
+        That of the sides.
+    """
+
+    def __init__(self, cells: Polytopes, points: Layout) -> None:
+        own, self.dim, group = cells.own, cells.dim, points.group
+        self.cells, self.n_cells = cells.layout, len(own)
+        require_room(len(own.corners.values) + len(own.faces.values), group, "the cells")
+        self.halo, ids = Halo.around(own.ids(), points)
+        ids, face_ids = ids.tensor_split([len(own.corners.values)])
+        sides, firsts, counts = _outlines(own, self.dim)
+        sizes = torch.cat([ids.new_tensor([len(side) for side in sides]), own.faces.sizes.int()])
+        pool = torch.cat([ids.new_tensor([*chain(*sides)]), -1 - face_ids])
+        if len(own.faces):
+            is_polyhedron = own.types == POLYHEDRON
+            firsts = torch.where(
+                is_polyhedron, len(sides) + offsets_of(own.face_counts)[:-1], firsts
+            )
+            counts = torch.where(is_polyhedron, own.face_counts, counts)
+        columns = own.corners.offsets, ids, offsets_of(counts), firsts, offsets_of(sizes), pool
+        self.table = SideTable(*(x.int() for x in columns))
+        self.layout = Layout.of_local(group, int(self.table.starts[-1]))
+
+    def counts(self) -> Tensor:
+        return self.table.starts.diff()
+
+    def cell_ids(self) -> Tensor:
+        """The global id of each side's cell."""
+        rows = torch.repeat_interleave(self.counts(), output_size=self.layout.n_local)
+        return (rows if self.cells.total < 1 << 31 else rows.long()).add_(self.cells.start)
+
+    def blocks(self) -> Iterator[tuple[slice, slice, Block]]:
+        """At least one, each after its cells and its sides."""
+        for start in range(0, max(self.n_cells, 1), _BLOCK):
+            stop = min(start + _BLOCK, self.n_cells)
+            first, last = self.table.starts[[start, stop]].tolist()
+            yield slice(start, stop), slice(first, last), Block(self.table, self.dim, start, stop)
+
+    def points_of(self, sides: Tensor) -> Ragged:
+        """The global ids round each of these own sides."""
+        cells = torch.searchsorted(self.table.starts, sides.int(), right=True) - 1
+        rows = _points_of(self.table, cells, sides)
+        return rows.with_values(self.halo.to_global(rows.values))
+
+    @lazy
+    def _whole(self) -> tuple[Block, Halo]:
+        block = Block(self.table, self.dim, 0, self.n_cells)
+        return block, self.halo.for_part(self.halo.to_global(block.sides.values))
+
+    def take(self, own: Tensor) -> Tensor:
+        return self._whole[1].take(own)
+
+    def put(self, terms: Tensor) -> Tensor:
+        return self._whole[1].put(terms)
+
+    def evaluate(self, formula: Callable, kernel: Any, points: Tensor, *rows: Tensor) -> Any:
+        """`formula(block, corners, *rows)`, differentiably, in float64.
+
+        `points` has the own points' rows, and each of `rows` has one for each own cell or each own
+        side. `kernel(local points, *rows)` gives the same. Without one, it runs a block at a time.
+        """
+
+        def in_blocks(local: Tensor, *rows: Tensor) -> Any:
+            found = []
+            for cells, sides, block in self.blocks():
+                parts = (x[cells if len(x) == self.n_cells else sides] for x in rows)
+                found.append(formula(block, take_rows(local, block.sides.values), *parts))
+            return (
+                torch.cat(found)
+                if isinstance(found[0], Tensor)
+                else tuple(map(torch.cat, zip(*found)))
+            )
+
+        return Fused(
+            lambda *inputs: formula(self._whole[0], *inputs),
+            lambda own, *rows: (kernel or in_blocks)(self.halo.gather(own), *rows),
+            reads=[self],
+        )(points, *rows)
+
+
+@cached_topology
+def sides_of(mesh: PolytopeMesh) -> Sides:
+    return Sides(cells_of(mesh), point_layout(mesh))
