@@ -4,11 +4,22 @@ import argparse
 import sys
 
 import meshdp
-from benchmarks import halos, peers, pipeline, scaling
+from benchmarks import halos, peers, pipeline, scaling, solver_cells
 from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
-PARTS = ("grid", "shuffled", "volume", "reading", "ranks", "growth", "memory", "pipeline", "halos")
+PARTS = (
+    "grid",
+    "shuffled",
+    "volume",
+    "reading",
+    "cells",
+    "ranks",
+    "growth",
+    "memory",
+    "pipeline",
+    "halos",
+)
 
 
 def main() -> int:
@@ -34,6 +45,8 @@ def main() -> int:
         peers.compare("Tetrahedra", volume(n_cells), *options)
     if "reading" in parts:
         peers.compare_reading(surface(n_cells), args.repeats)
+    if "cells" in parts:
+        solver_cells.run(args.scale, args.repeats, targets)
     scaling.run(parts, args.scale, args.only, targets)
     if "pipeline" in parts:
         pipeline.run(50 * n_cells)

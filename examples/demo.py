@@ -1,4 +1,5 @@
-"""The main job on 2 ranks: prep a sphere in Stokes flow, and check its drag against 6πμaU."""
+"""The main job on 2 ranks: prep a sphere of polygons in Stokes flow, and check its drag against
+6πμaU."""
 
 import argparse
 import math
@@ -14,7 +15,7 @@ EXACT_DRAG = 6 * math.pi * VISCOSITY * RADIUS * SPEED
 
 def drag_and_picture(dm, prepared, picture):
     """Runs on every rank, each of which reads only its share of the mesh."""
-    mesh = meshdp.read(prepared, dm)
+    mesh = meshdp.read(prepared, dm, split=False)
     mesh.draw("pressure", data_source="points", cmap="coolwarm", path=picture, overwrite=True)
     return float(surface_forces(mesh, "pressure", "shear", data_source="cells").force[0])
 
@@ -28,9 +29,17 @@ def main(argv=None):
     args.out.mkdir(parents=True, exist_ok=True)
     raw, prepared, picture = (args.out / f"stokes_sphere.{end}" for end in ("vtp", "mdp", "png"))
 
-    sphere = primitives.stokes_sphere(args.subdivisions, RADIUS, VISCOSITY, SPEED)
+    sphere = primitives.stokes_sphere(args.subdivisions, RADIUS, VISCOSITY, SPEED, polygons=True)
     meshdp.write(sphere, raw, overwrite=True)
-    command = ["prep", str(raw), str(prepared), "--ranks", str(args.ranks), "--overwrite"]
+    command = [
+        "prep",
+        str(raw),
+        str(prepared),
+        "--no-split",
+        "--ranks",
+        str(args.ranks),
+        "--overwrite",
+    ]
     print("$ meshdp", *command, flush=True)
     if status := cli.main(command):
         raise SystemExit(status)

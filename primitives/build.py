@@ -80,6 +80,9 @@ CATALOGUE = {
     "tetrahedral_ball": shape({"n": 5}, 1331, 6000, 1, 1200, None, {"measure": 4 * pi / 3}),
     "ahmed_body": shape({"n": 12}, 3194, 6384, 2, 0, None, {"enclosed_volume": ahmed_volume()}),
     "stokes_sphere": shape({"subdivisions": 4}, 2562, 5120, 2, 0, None, SPHERE | {"drag": 6 * pi}),
+    "polygon_sphere": shape({"subdivisions": 3}, 1280, 642, 2, 0, None, SPHERE),
+    "hexahedral_box": shape({"n": 4}, 125, 64, 1, 96, {"measure": 1}),
+    "polyhedral_box": shape({"n": 4}, 225, 72, 1, 160, {"measure": 1}),
 }
 # fmt: on
 
@@ -98,12 +101,12 @@ def draw_gallery(path):
     from matplotlib.figure import Figure
 
     figure = Figure((12, 9), dpi=100, layout="constrained")
-    for name, ax in zip(CATALOGUE, figure.subplots(4, 4).flat):
+    axes = figure.subplots(4, 5, subplot_kw={"frame_on": False, "xticks": [], "yticks": []})
+    for name, ax in zip(CATALOGUE, axes.flat):
         edges = name not in ("ahmed_body", "stokes_sphere")
         picture = generate(name).draw(size=400, show_edges=edges, **LOOKS.get(name, {}))
         ax.imshow(picture.pixels)
         ax.set_title(name)
-        ax.set_axis_off()
     figure.savefig(path)
 
 

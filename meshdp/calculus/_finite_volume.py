@@ -32,7 +32,11 @@ def fitted_gradient(mesh: PolytopeMesh, intrinsic: bool) -> Operator:
     stencil, (sizes, centres) = face_stencil(mesh), measures_of(mesh)
     d, n_dims = mesh.n_manifold_dims, mesh.n_spatial_dims
     is_layer = (n_outer_sides(mesh) > 1) & (sides_of(mesh).counts() > d + 1)
-    normals = Fused(unit)(sizes) if mesh.codimension else centres.new_zeros(len(centres), n_dims)
+    normals = (
+        Fused(unit)(sizes)
+        if mesh.codimension
+        else centres.new_zeros(1, n_dims).expand(len(centres), -1)
+    )
     weights = fit_weights(mesh, stencil, centres[:, :n_dims], normals, intrinsic, is_layer)
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 

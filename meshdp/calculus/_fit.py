@@ -128,7 +128,10 @@ def _kernel(
         epsilon,
         floors.contiguous() if floors.stride(0) else floors[:0],
     )
-    vectors = in_3d(stencil.halo.gather(positions)), in_3d(normals)
+    vectors = (
+        in_3d(stencil.halo.gather(positions)),
+        in_3d(normals if normals.stride(0) else normals[:0]),
+    )
     arguments = *stencil.arguments, *vectors, *options, out
     block = block_on(positions.device, 32)
     kernel = load("meshdp.calculus._fit_kernels", positions.dtype, block).fit_weights
@@ -151,7 +154,11 @@ def fit_weights(
     floors = torch.tensor(LEAST_SPREAD, dtype=torch.float64, device=mesh.device).expand(
         len(positions)
     )
-    floors = floors if is_layer is None else floors.masked_fill(is_layer, LEAST_DEPTH)
+    floors = (
+        floors
+        if is_layer is None or not is_layer.any()
+        else floors.masked_fill(is_layer, LEAST_DEPTH)
+    )
     options = stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors
     kernel = if_fast(mesh, partial(_kernel, *options))
     return Fused(partial(_formula, *options), kernel, reads=[stencil])(

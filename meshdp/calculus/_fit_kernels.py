@@ -135,7 +135,7 @@ def fit_weights(
 ) -> None:
     """A block of points. Loops over their stencils alternate with SIMD loops over their columns."""
     base, fades = (start + wp.tid()) * BLOCK, intrinsic and n_tangents == 2
-    n = wp.min(BLOCK, normals.shape[0] - base)
+    n = wp.min(BLOCK, offsets.shape[0] - 1 - base)
     columns = scratch(wp.empty((N_ROWS, BLOCK), dtype=wp.float64))
     for j in range(n):
         own = point(positions, first + base + j)
@@ -152,7 +152,9 @@ def fit_weights(
             longest = larger(wp.length_sq(step), longest)
             all_weights += weight
         put_matrix(columns, 0, j, mirrored(moments))
-        put_vector(columns, FRAME, j, normals[base + j])
+        put_vector(columns, FRAME, j, wp.vec3d())
+        if normals.shape[0] > 0:
+            put_vector(columns, FRAME, j, normals[base + j])
         put_vector(columns, REACH, j, reach * epsilon)
         floor = wp.float64(LEAST_SPREAD)
         if floors.shape[0] > 0:

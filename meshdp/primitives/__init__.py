@@ -12,10 +12,11 @@ device_mesh : DeviceMesh, optional
 """
 
 from meshdp.primitives._boxes import ahmed_body, box_surface
+from meshdp.primitives._bricks import hexahedral_box, polyhedral_box
 from meshdp.primitives._curves import circle, helix, line
 from meshdp.primitives._planar import disk, plane, rectangle
 from meshdp.primitives._revolved import cylinder, mobius_strip, torus, uv_sphere
-from meshdp.primitives._spheres import icosphere, stokes_sphere
+from meshdp.primitives._spheres import icosphere, polygon_sphere, stokes_sphere
 from meshdp.primitives._volumes import tetrahedral_ball, tetrahedral_box
 
 __all__ = [
@@ -25,10 +26,13 @@ __all__ = [
     "cylinder",
     "disk",
     "helix",
+    "hexahedral_box",
     "icosphere",
     "line",
     "mobius_strip",
     "plane",
+    "polygon_sphere",
+    "polyhedral_box",
     "rectangle",
     "stokes_sphere",
     "tetrahedral_ball",

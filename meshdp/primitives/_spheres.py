@@ -2,15 +2,19 @@
 
 import math
 from itertools import combinations
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_count, checked_number, require_choice
-from meshdp.core.tensor import map_rows
+from meshdp.core.cells import Cells, Polytopes
+from meshdp.core.polytopes import cells_round_points
+from meshdp.core.rows import look_up
+from meshdp.core.tensor import layout_of, map_rows, unwrap
 from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
+from meshdp.mesh import Mesh, PolyMesh
 from meshdp.primitives._build import Blocks, Device, Target, columns, length
 
 
@@ -111,6 +115,32 @@ def icosphere(
     return target.mesh((2, 3), points, [cells])
 
 
+def polygon_sphere(
+    subdivisions: int = 3,
+    radius: float = 1.0,
+    *,
+    dtype: torch.dtype | None = None,
+    device: Device = None,
+    device_mesh: DeviceMesh | None = None,
+) -> PolyMesh:
+    """A sphere of 12 pentagons and `10 (4^subdivisions - 1)` hexagons: the dual of `icosphere`."""
+    target, radius = Target(dtype, device, device_mesh), length(radius, "radius")
+    mesh = icosphere(subdivisions, dtype=torch.float64, device=device, device_mesh=device_mesh)
+    points, around = map_rows(_unit, mesh.cell_centroids), cells_round_points(mesh)
+    rows, corners = around.rows(), look_up(unwrap(points), layout_of(points), around.values)
+    normals, firsts = unwrap(mesh.points)[rows], corners[around.offsets[rows]]
+    spokes, starts = corners - normals, firsts - normals
+    angles = torch.atan2(
+        (torch.linalg.cross(starts, spokes) * normals).sum(1), (starts * spokes).sum(1)
+    )
+    turns = (angles * around.sizes[rows] / math.tau).round().long() % around.sizes[rows]
+    loops = around.values.scatter(0, around.offsets[rows] + turns, around.values)
+    cells = Polytopes.of(
+        Cells.of_polygons(around.with_values(loops)), layout_of(mesh.points), 2, len(points)
+    )
+    return PolyMesh((radius * points).to(target.dtype), cells)
+
+
 def stokes_sphere(
     subdivisions: int = 4,
     radius: float = 1.0,
@@ -118,10 +148,11 @@ def stokes_sphere(
     speed: float = 1.0,
     *,
     data_source: str = "cells",
+    polygons: bool = False,
     dtype: torch.dtype | None = None,
     device: Device = None,
     device_mesh: DeviceMesh | None = None,
-) -> Mesh:
+) -> Any:
     """An `icosphere` that carries the surface stresses of creeping flow along +x.
 
     With s = 3μU / 2a and the sphere's normal n, the field `"pressure"` is -s n_x and `"shear"`,
@@ -134,6 +165,8 @@ def stokes_sphere(
         a, μ and U. They are kept in `global_data` under these names.
     data_source : {"cells", "points"}
         Where the fields are evaluated.
+    polygons : bool
+        Whether to give a `polygon_sphere` instead.
     """
     require_choice(data_source, "data_source", ("cells", "points"))
     given = {
@@ -143,7 +176,7 @@ def stokes_sphere(
     }
     target = Target(dtype, device, device_mesh)
     stress = 1.5 * given["viscosity"] * given["speed"] / given["radius"]
-    mesh = icosphere(
+    mesh = (polygon_sphere if polygons else icosphere)(
         subdivisions, radius, dtype=torch.float64, device=device, device_mesh=device_mesh
     )
 
@@ -157,4 +190,4 @@ def stokes_sphere(
     data = {"pressure": pressure, "shear": shear}
     constants = {name: target.floats(value) for name, value in given.items()}
     point_data, cell_data = (None, data) if on_cells else (data, None)
-    return Mesh(mesh.points, mesh.cells, point_data, cell_data, constants).to(target.dtype)
+    return mesh.with_data(point_data, cell_data, constants).to(target.dtype)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import meshdp
-from meshdp.core.topology import CELL_TYPES
+from meshdp.core.cells import CELL_TYPES
 from tests.io.grids import (
     CUBE_FACES,
     UNIT_CUBE,

@@ -24,11 +24,16 @@ def test_the_samples_are_the_generators_output_and_have_their_answers(mode):
     assert sorted(ANSWERS) == primitives.__all__
     for name, answers in ANSWERS.items():
         generated = getattr(primitives, name)(**answers["arguments"], dtype=torch.float64)
-        sample = meshdp.read(FOLDER / "samples" / f"{name}.vtu", mode.dm)
+        is_simplicial = isinstance(generated, meshdp.Mesh)
+        sample = meshdp.read(FOLDER / "samples" / f"{name}.vtu", mode.dm, split=is_simplicial)
         mesh = sample.replace(points=sample.points[:, : generated.n_spatial_dims])
         mode.check_mesh(mesh, generated)
         assert (mesh.n_points, mesh.n_cells) == (answers["n_points"], answers["n_cells"]), name
-        if mode.dm is None:
+        if not is_simplicial:
+            found = meshdp.validation.topology_summary(mesh)
+            assert found.euler_characteristic == answers["euler_characteristic"], name
+            assert found.n_boundary_facets == answers["n_boundary_facets"], name
+        elif mode.dm is None:
             uses = [uses_of_faces(generated, n + 1) for n in range(mesh.n_manifold_dims + 1)]
             euler = sum((-1) ** n * len(x) for n, x in enumerate(uses))
             assert euler == answers["euler_characteristic"], name

@@ -12,8 +12,9 @@ from torch import Tensor
 
 T = TypeVar("T")
 
-_WORTH_HUGE_PAGES = 1 << 22
+_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 22, 1 << 27
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if _madvise else None
 
 
 def on_huge_pages(x: Tensor) -> Tensor:
@@ -21,6 +22,8 @@ def on_huge_pages(x: Tensor) -> Tensor:
     if _madvise is None or torch.compiler.is_compiling() or type(x) is not Tensor:
         return x
     if x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
+        if x.nbytes >= _WORTH_TRIMMING and _trim:  # it can't reuse freed memory, which would add up
+            _trim(0)
         skipped = -x.data_ptr() % mmap.PAGESIZE
         start, length = ctypes.c_void_p(x.data_ptr() + skipped), ctypes.c_size_t(x.nbytes - skipped)
         _madvise(start, length, mmap.MADV_HUGEPAGE)

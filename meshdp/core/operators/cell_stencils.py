@@ -66,7 +66,7 @@ def cell_stencil(mesh: MeshBase) -> Stencil:
 
 
 def _across_sides(mesh: PolytopeMesh) -> Ragged:
-    return Ragged(None, joins_of(mesh).across, sides_of(mesh).table.starts.long())
+    return Ragged(None, joins_of(mesh).across, sides_of(mesh).table.starts)
 
 
 @cached_topology
@@ -81,20 +81,24 @@ def face_stencil(mesh: PolytopeMesh) -> Stencil:
     point."""
     sides, layout, points = sides_of(mesh), cell_layout(mesh), point_layout(mesh)
     outer, across = positions(n_outer_sides(mesh)), _across_sides(mesh)
-    corners = Ragged(None, sides.table.ids, sides.table.offsets.long())
+    corners = Ragged(None, sides.table.ids, sides.table.offsets)
     needed = corners.take(outer)
     is_needed = sides.halo.gather(sides.halo.marked(needed.values))
     at = positions(take_rows(is_needed, corners.values))
-    cells = torch.searchsorted(corners.offsets, at, right=True) + (layout.start - 1)
+    cells = torch.searchsorted(corners.offsets, at.int(), right=True) + (layout.start - 1)
     lists = grouped(
         sides.halo.to_global(corners.values[at].long()), cells.to(across.values.dtype), points
     )
     needed = needed.with_values(sides.halo.to_global(needed.values.long()))
     wide = two_steps(needed, _without_hubs(lists), points, "the stencil")
-    both = across.joined(wide)
-    rows = layout.ids(mesh.device).sub_(layout.start)
-    rows[outer] = torch.arange(len(across), len(both), device=mesh.device)
-    return Stencil.of(both.take(rows).distinct(layout.start), layout, layout)
+    wide = wide.joined(across.take(outer)).take(
+        torch.arange(2 * len(outer), device=mesh.device).view(2, -1).T.flatten()
+    )
+    return Stencil.of(
+        across.with_rows(outer, wide.regrouped(torch.full_like(outer, 2)).distinct()),
+        layout,
+        layout,
+    )
 
 
 @cached_topology

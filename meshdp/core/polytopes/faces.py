@@ -25,7 +25,7 @@ from meshdp.core.cells import (
     point_layout,
     ranks_of,
 )
-from meshdp.core.kernels import empty, launch
+from meshdp.core.kernels import empty, full, launch, launch_scatter, zeros
 from meshdp.core.polytopes.measures import measures_of
 from meshdp.core.polytopes.sides import SIDE_KERNELS, sides_of
 from meshdp.core.rows import (
@@ -38,6 +38,7 @@ from meshdp.core.rows import (
     look_up,
     positions,
     put_rows_,
+    random_bits,
     take_rows,
     two_steps,
 )
@@ -47,21 +48,28 @@ from meshdp.core.topology import cells_at_points, star_of
 MOST_USES = 127
 
 
+def _side_keys(mesh: PolytopeMesh) -> tuple[Tensor, Tensor, Tensor]:
+    sides = sides_of(mesh)
+    lows, hashes, senses = (
+        empty((sides.layout.n_local,), dtype, mesh.device)
+        for dtype in (torch.int32, torch.int64, torch.int8)
+    )
+    marks = random_bits(0, sides.halo.global_ids)
+    launch(
+        SIDE_KERNELS.side_keys, sides.n_cells, sides.table, marks, sides.dim, lows, hashes, senses
+    )
+    return lows, hashes, senses
+
+
+def _leaders(mesh: PolytopeMesh, lows: Tensor, hashes: Tensor, layout: Layout) -> Tensor:
+    keys = torch.stack([sides_of(mesh).halo.to_global(lows.long()), hashes], 1)
+    return leaders(keys, layout, lambda: point_layout(mesh).owner(keys[:, 0]))
+
+
 def side_leaders(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
     """For each own side, the first side of its face, and the sense in which it goes round that."""
-    sides, points = sides_of(mesh), point_layout(mesh)
-    keys = empty((sides.layout.n_local, 2), torch.int64, mesh.device)
-    senses = empty((len(keys),), torch.int8, mesh.device)
-    launch(
-        SIDE_KERNELS.side_keys,
-        sides.n_cells,
-        sides.table,
-        sides.halo.id_table,
-        sides.dim,
-        keys,
-        senses,
-    )
-    return leaders(keys, sides.layout, lambda: points.owner(keys[:, 0])), senses
+    lows, hashes, senses = _side_keys(mesh)
+    return _leaders(mesh, lows, hashes, sides_of(mesh).layout), senses
 
 
 class Joins(NamedTuple):
@@ -73,22 +81,45 @@ class Joins(NamedTuple):
 
 @cached_topology
 def joins_of(mesh: PolytopeMesh) -> Joins:
-    sides, (lowest, senses) = sides_of(mesh), side_leaders(mesh)
-    later = positions(~is_leader(lowest, sides.layout.start) & (senses != 0))
-    firsts = Halo(take_rows(lowest, later), sides.layout)
-    del lowest
-    uses = (
-        firsts.put(torch.ones_like(later, dtype=torch.int32))
-        .clamp_(max=MOST_USES - 1)
-        .add_(1)
-        .char()
+    """A kernel pairs most sides. Those at seams and at crowded points are matched as equal rows."""
+    sides, (lows, hashes, senses) = sides_of(mesh), _side_keys(mesh)
+    halo, n, device = sides.halo, len(lows), mesh.device
+    uses, across = senses.abs_(), empty((n,), torch.int32, device)
+    is_hard = full((halo.n_rows,), device.type != "cpu", torch.bool, device)
+    is_hard[torch.cat([halo.ghost_rows, halo.wanted + halo.own.start])] = True
+    chains = full((halo.n_rows,), -1, torch.int32, device), empty((n,), torch.int32, device)
+    launch_scatter(
+        SIDE_KERNELS.pair_sides,
+        sides.n_cells,
+        halo.n_rows,
+        sides.table.starts,
+        lows,
+        hashes,
+        *chains,
+        is_hard,
+        across,
+        uses,
     )
-    uses = put_rows_(uses, later, firsts.take(uses)).masked_fill_(senses == 0, 0)
-    cells = sides.cell_ids()
-    across = firsts.put(take_rows(cells, later), "amax", onto=cells)
-    return Joins(put_rows_(across, later, firsts.take(cells)), uses)
+    del chains
+    across = (across if sides.cells.total < 1 << 31 else across.long()).add_(sides.cells.start)
+    if not ranks_of(mesh).any(is_hard.any()):
+        return Joins(across, uses)
+    hard = positions(take_rows(is_hard, lows) & (uses != 0))
+    layout = Layout.of_local(ranks_of(mesh), len(hard))
+    lowest = _leaders(mesh, lows[hard], hashes[hard], layout)
+    cells = (
+        torch.searchsorted(sides.table.starts, hard.int(), right=True) + (sides.cells.start - 1)
+    ).to(across.dtype)
+    later = positions(~is_leader(lowest, layout.start))
+    firsts = Halo(lowest[later], layout)
+    counts = firsts.put(torch.ones_like(later)).add_(1).clamp_(max=MOST_USES).char()
+    others = firsts.put(cells[later], "amax", onto=cells)
+    uses[hard] = put_rows_(counts, later, firsts.take(counts))
+    across[hard] = put_rows_(others, later, firsts.take(cells))
+    return Joins(across, uses)
 
 
+@cached_topology
 def outer_sides(mesh: PolytopeMesh) -> Tensor:
     """The own sides that are on the boundary."""
     return positions(joins_of(mesh).uses == 1)
@@ -97,7 +128,8 @@ def outer_sides(mesh: PolytopeMesh) -> Tensor:
 def n_outer_sides(mesh: PolytopeMesh) -> Tensor:
     """For each own cell. A side on the boundary has its own cell across it."""
     cells = joins_of(mesh).across[outer_sides(mesh)] - cell_layout(mesh).start
-    return torch.bincount(cells, minlength=cell_layout(mesh).n_local)
+    counts = zeros((cell_layout(mesh).n_local,), torch.int32, mesh.device)
+    return counts.index_add_(0, cells, torch.ones_like(cells, dtype=torch.int32))
 
 
 class Parts(NamedTuple):

@@ -13,17 +13,15 @@ from meshdp.core.kernels.dialect import (
     Flags,
     Ints,
     Longs,
-    Longs2,
     array,
     double,
-    global_id,
     kernel,
-    mixed_bits,
 )
 from meshdp.core.polytopes import measures
 from meshdp.core.simplices.dialect import reciprocal
 
 FLAT, THIRD, THREE_QUARTERS = double(measures.FLAT), double(1 / 3), double(0.75)
+LONGEST_CHAIN = wp.constant(32)
 Bytes: Any = array(wp.int8)
 
 
@@ -47,8 +45,37 @@ def row_at(table: Table, base: int, k: int) -> int:
 
 
 @wp.func
+def blade_area(a: wp.vec3d, b: wp.vec3d, normal: wp.vec3d) -> wp.float64:
+    blade = wp.cross(a, b)
+    return wp.where(wp.dot(blade, normal) < ZERO, -HALF, HALF) * wp.length(blade)
+
+
+@wp.func
+def quad(p: wp.vec3d, q: wp.vec3d, r: wp.vec3d, s: wp.vec3d):  # type: ignore[no-untyped-def]
+    """`fan` for the commonest face, with no loops."""
+    mean, vector = (p + q + r + s) * (HALF * HALF), wp.cross(r - p, s - q)
+    a, b, c, d = p - mean, q - mean, r - mean, s - mean
+    ab, bc, cd, da = (
+        blade_area(a, b, vector),
+        blade_area(b, c, vector),
+        blade_area(c, d, vector),
+        blade_area(d, a, vector),
+    )
+    total, moment = ab + bc + cd + da, (a + b) * (ab - cd) + (b + c) * (bc - da)
+    reach = wp.length_sq(a) + wp.length_sq(b) + wp.length_sq(c) + wp.length_sq(d)
+    return vector * HALF, mean + moment * wp.where(total > FLAT * reach, THIRD / total, ZERO)
+
+
+@wp.func
 def fan(table: Table, points: DoubleVectors, base: int, run: wp.vec3i, origin: wp.vec3d):  # type: ignore[no-untyped-def]
     """The area vector, and the centre less `origin`, of the loop `range(*run)` of the pool."""
+    if run[1] - run[0] == 4 and run[2] == 1:
+        return quad(
+            points[row_at(table, base, run[0])] - origin,
+            points[row_at(table, base, run[0] + 1)] - origin,
+            points[row_at(table, base, run[0] + 2)] - origin,
+            points[row_at(table, base, run[0] + 3)] - origin,
+        )
     mean, n = wp.vec3d(), int(0)
     for k in range(run[0], run[1], run[2]):
         mean += points[row_at(table, base, k)] - origin
@@ -63,8 +90,7 @@ def fan(table: Table, points: DoubleVectors, base: int, run: wp.vec3i, origin: w
     total, reach, moment = wp.float64(0), wp.float64(0), wp.vec3d()
     for k in range(run[0], wp.where(n > 3, run[1], run[0]), run[2]):
         b = points[row_at(table, base, k)] - origin - mean
-        blade = wp.cross(a, b)
-        area = wp.where(wp.dot(blade, vector) < ZERO, -HALF, HALF) * wp.length(blade)
+        area = blade_area(a, b, vector)
         total += area
         reach += wp.length_sq(b)
         moment += (a + b) * area
@@ -156,8 +182,10 @@ def gauss_weights(
 
 
 @kernel
-def side_keys(start: int, table: Table, ids: Longs, dim: int, keys: Longs2, senses: Bytes) -> None:
-    """A side's lowest point and a hash of its points, neither of which depends on their order.
+def side_keys(
+    start: int, table: Table, marks: Longs, dim: int, lows: Ints, hashes: Longs, senses: Bytes
+) -> None:
+    """A side's lowest local point, and the sum of its points' marks. Their order doesn't matter.
 
     Its sense is 1 if it goes on from that point to the lower of the two next to it, and else -1.
     It is 0 for a side that has collapsed.
@@ -170,18 +198,61 @@ def side_keys(start: int, table: Table, ids: Longs, dim: int, keys: Longs2, sens
         lowest, behind, ahead = int(before), int(-1), int(-1)
         for k in range(run[0], run[1]):
             row = row_at(table, base, k)
-            if row != before:
-                total += mixed_bits(wp.uint64(global_id(ids, row)))
-                n += 1
-                if row <= lowest:
-                    lowest = row
-                    behind = before
+            is_new = row != before
+            total += wp.where(is_new, wp.uint64(marks[row]), wp.uint64(0))
+            n += int(is_new)
+            ahead = wp.where(is_new and before == lowest, row, ahead)
+            behind = wp.where(is_new and row <= lowest, before, behind)
+            lowest = wp.min(lowest, row)
             before = row
-        for k in range(run[0], run[1]):
-            row = row_at(table, base, k)
-            ahead = wp.where(before == lowest and row != lowest, row, ahead)
-            before = row
+        if before == lowest and behind >= 0:
+            k = int(run[0])
+            while row_at(table, base, k) == lowest:
+                k += 1
+            ahead = row_at(table, base, k)
         is_forward = wp.where(dim == 2, row_at(table, base, run[0]) == lowest, ahead < behind)
-        keys[side, 0] = global_id(ids, lowest)
-        keys[side, 1] = wp.int64(total)
+        lows[side] = lowest
+        hashes[side] = wp.int64(total)
         senses[side] = wp.int8(wp.where(n < dim, 0, wp.where(is_forward, 1, -1)))
+
+
+@kernel
+def pair_sides(
+    low: int,
+    high: int,
+    starts: Ints,
+    lows: Ints,
+    hashes: Longs,
+    heads: Ints,
+    links: Ints,
+    is_hard: Flags,
+    across: Ints,
+    uses: Bytes,
+) -> None:
+    """Chain a cell's sides at their lowest points, or pair them with their twins there.
+
+    A point becomes hard, and is left alone, if its chain grows long or a face has a third side.
+    Cells must come in order, so this is for the CPU.
+    """
+    cell = wp.tid()
+    for side in range(starts[cell], starts[cell + 1]):
+        at = lows[side]
+        if at >= low and at < high:
+            across[side] = cell
+            if uses[side] != wp.int8(0) and not is_hard[at]:
+                other, length = int(heads[at]), int(0)
+                while other >= 0 and hashes[other] != hashes[side]:
+                    other = links[other]
+                    length += 1
+                if length > LONGEST_CHAIN:
+                    is_hard[at] = True
+                if other < 0:
+                    links[side] = heads[at]
+                    heads[at] = side
+                else:
+                    if uses[other] == wp.int8(2):
+                        is_hard[at] = True
+                    across[side] = across[other]
+                    across[other] = cell
+                    uses[side] = wp.int8(2)
+                    uses[other] = wp.int8(2)

@@ -75,7 +75,10 @@ class Ragged:
         return Ragged(self.sizes[start:stop], self.values[self.offsets[start] : self.offsets[stop]])
 
     def take(self, rows: Tensor) -> Ragged:
-        return self._copy(self.offsets[rows], Ragged(self.sizes[rows], self.values))
+        return self._copy(
+            starts := self.offsets[rows].long(),
+            Ragged(self.offsets[rows + 1] - starts, self.values),
+        )
 
     def fronts(self, sizes: Tensor, ids: Tensor | None = None) -> Ragged:
         """The first `sizes[i]` ids of each row. A halo's `id_table` makes int32 ids global."""
@@ -133,6 +136,19 @@ class Ragged:
     def joined(self, other: Ragged) -> Ragged:
         """These rows, and then the other's."""
         return Ragged(torch.cat([self.sizes, other.sizes]), torch.cat([self.values, other.values]))
+
+    def with_rows(self, rows: Tensor, new: Ragged) -> Ragged:
+        """A copy in which these rows are the new ones."""
+        sizes = self.offsets.diff()
+        ends = offsets_of(sizes.index_put_((rows,), new.sizes.to(sizes.dtype)))
+        starts = (
+            self.offsets[:-1]
+            .to(torch.int64, copy=True)
+            .index_put_((rows,), len(self.values) + new.offsets[:-1])
+        )
+        return Ragged(None, torch.cat([self.values, new.values]), ends)._copy(
+            starts, Ragged(None, self.values, ends)
+        )
 
     def regrouped(self, counts: Tensor) -> Ragged:
         """Runs of `counts` consecutive rows, each joined into one."""

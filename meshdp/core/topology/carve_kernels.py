@@ -15,10 +15,11 @@ from meshdp.core.kernels.dialect import (
     kernel,
     mixed_bits,
 )
-from meshdp.core.topology.split_kernels import FAIR_SHARE, NO_POINT, inner_point, smallest, volume
+from meshdp.core.topology.split_kernels import NO_POINT, inner_point, smallest, volume
 
-MOST_TRIANGLES, ATTEMPTS = wp.constant(128), wp.constant(24)
-QUARTER, SHRINK, PROBE = double(0.25), double(1 - 1e-4), double(1e-2)
+MOST_TRIANGLES, ATTEMPTS = wp.constant(128), wp.constant(64)
+QUARTER, SHRINK, LEAST_SHARE = double(0.25), double(1 - 1e-4), double(1e-3)
+PROBE, DIP = double(1e-2), double(1e-4)  # how far a probe reaches beyond a face, and behind it
 
 
 @wp.func
@@ -103,7 +104,10 @@ def has_room_behind(
     `away`."""
     p, q, r = points[int(a)], points[int(b)], points[int(c)]
     middle = (p + q + r) / wp.float64(3)
-    return is_empty(points, front, span, p, q, r, middle + (middle - points[int(away)]) * PROBE)
+    step = (middle - points[int(away)]) * PROBE
+    tip = points[int(away)]
+    base = wp.matrix_from_rows(wp.lerp(p, tip, DIP), wp.lerp(q, tip, DIP), wp.lerp(r, tip, DIP))
+    return is_empty(points, front, span, base[0], base[1], base[2], middle + step)
 
 
 @wp.func
@@ -118,7 +122,9 @@ def cut_at(
 ) -> bool:
     """Cut off the tetrahedron at edge k of the front, into a row of `cut`, if that is sound."""
     t = k // 3
-    a, b, c = front[t, k % 3], front[t, (k + 1) % 3], front[t, (k + 2) % 3]
+    a = front[t, k % 3]  # one at a time, or Warp would keep references to rows that change
+    b = front[t, (k + 1) % 3]
+    c = front[t, (k + 2) % 3]
     other = with_edge(front, span, b, a)
     if a == b or other < 0:
         return False
@@ -168,7 +174,7 @@ def carve(
     n, origin, whole = span[1] - span[0], corner(points, triangles, span[0], 0), wp.float64(0)
     for t in range(span[0], span[1]):
         whole += volume(points, triangles, t, origin)
-    fair = whole * FAIR_SHARE / wp.float64(n)
+    fair = whole * LEAST_SHARE / wp.float64(n)
     n_cut[solid] = wp.int64(0)
     for attempt in range(wp.where(n <= MOST_TRIANGLES and whole > ZERO, ATTEMPTS, 0)):
         for t in range(span[0], span[1]):
@@ -182,6 +188,7 @@ def carve(
             if cut_at(points, front, span, 3 * span[0] + k, fair, cut, row):
                 count += 1
                 misses = 0
+                k = int(mixed_bits(wp.uint64(attempt * n + count)) % wp.uint64(3 * n))
                 left += volume(points, cut, row, points[int(cut[row, 3])])
                 mean = wp.vec3d()
                 for t in range(span[0], span[1]):

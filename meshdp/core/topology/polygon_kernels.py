@@ -8,7 +8,7 @@ from meshdp.core.kernels.dialect import ZERO, DoubleVectors, Ints2, Longs, Longs
 BEFORE, AFTER, BLOCKER = (wp.constant(i) for i in range(3))
 # A full lap without an ear relaxes the test by one level.
 ROOMY, CLEAR, EXACT, FLAT, ANY = (wp.constant(i) for i in range(5))
-STRAIGHT = double(0.8)  # the cosine of a turn that may be a hanging point's
+STRAIGHT = double(0.55)  # the cosine of a turn that may be a hanging point's
 
 
 @wp.func

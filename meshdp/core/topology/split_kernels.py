@@ -15,7 +15,7 @@ from meshdp.core.kernels.dialect import (
 )
 
 # A cone is taken if its smallest tetrahedron has this share of the volume for each triangle.
-FAIR_SHARE = double(1e-3)
+FAIR_SHARE = double(2e-2)
 OVERSHOOT = double(1.5)
 SEARCH_ROUNDS, STEPS_PER_ROUND = wp.constant(12), wp.constant(40)
 NO_POINT = wp.constant(wp.int64(-1))

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import (
-    POLY_LINE,
-    POLY_VERTEX,
     QUADRATIC_POLYGON,
     SIMPLEX_TYPES,
     STRIP,
@@ -82,12 +80,10 @@ def assemble(piece: Piece | None, request: Request) -> Any:
         cell_data.setdefault(("source_cell",), unwrap(source))
     layout, names = layout_of(source), _patch_names(piece.patch_names, cell_data, group)
     is_simplicial = are_simplices(cells, dim, group)
-    kinds = {STRIP, QUADRATIC_POLYGON, POLY_LINE, POLY_VERTEX} & set(cells.kinds())
-    if (
-        not (is_simplicial and dim < 2)
-        and not (request.split and dim > 1)
-        and group.any(bool(kinds))
-    ):
+    has_chains = not request.split and group.any(
+        bool({STRIP, QUADRATIC_POLYGON} & set(cells.kinds()))
+    )
+    if has_chains or (dim < 2 and not is_simplicial):
         cell_data.setdefault(("source_cell",), unwrap(source))
         cells, parents = _unrolled(cells, dim, cloud.points)
         cell_data = {key: take_rows(cell_data.pop(key), parents) for key in sorted(cell_data)}
