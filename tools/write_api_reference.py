@@ -59,11 +59,16 @@ def _own_members(cls: type) -> dict[str, Any]:
 
 
 def _members(name: str, cls: type) -> list[str]:
-    rows = []
+    rows, shared = [], []
     for member, raw in _own_members(cls).items():
         is_api = isinstance(raw, (property, staticmethod, classmethod)) or inspect.isfunction(raw)
-        if is_api and not member.startswith("_") and inspect.getdoc(raw):
+        if not is_api or member.startswith("_") or not inspect.getdoc(raw):
+            continue
+        if cls is not meshdp.Mesh and _own_members(meshdp.Mesh).get(member) is raw:
+            shared.append(f"`{member}`")
+        else:
             rows.append(_row(f"{name}.{member}", getattr(cls, member), inspect.isfunction(raw)))
+    rows += [f"| As on `Mesh` | {', '.join(shared)} |"] if shared else []
     return rows
 
 
