@@ -1,5 +1,6 @@
 """Sums over cells, and sparse operators on sharded rows: stencils, and their assembly."""
 
+from meshdp.core.operators.aggregation import Aggregation, aggregate
 from meshdp.core.operators.assembly import cotangent_weights, mean_gradient_weights
 from meshdp.core.operators.blocks import block_kernels, triangle_sums, triangle_values
 from meshdp.core.operators.cell_stencils import (
