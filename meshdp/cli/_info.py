@@ -25,7 +25,8 @@ def _contents(listed: io.FileInfo) -> dict[str, Any]:
 
     groups = {name: getattr(listed, name).items() for name in GROUPS}
     fields = {name: {name_of(key): entry(x) for key, x in items} for name, items in groups.items()}
-    return fields | {"patch_names": listed.patch_names}
+    choices = {name: found for name in ("times", "regions") if (found := getattr(listed, name))}
+    return fields | {"patch_names": listed.patch_names} | choices
 
 
 def _range(field: Tensor, group: Group) -> dict[str, Any]:
@@ -61,13 +62,15 @@ def info(
     *,
     header: bool = False,
     ranges: bool = False,
+    self_intersections: bool = False,
     **reading: Any,
 ) -> dict[str, Any]:
     """A mesh's size, topology, quality, faults and fields. Fields stay unread if they can."""
+    choice = {name: reading.get(name) for name in ("time", "region")}
     if header:
-        described = io.describe(source, dm)
+        described = io.describe(source, dm, **choice)
         return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
-    listed = None if ranges else group_of(dm).once(lambda: io.header_of(Path(source)))
+    listed = None if ranges else group_of(dm).once(lambda: io.header_of(Path(source), **choice))
     mesh = read(source, dm, None if listed is None else [], **reading)
     listed = listed or io.describe_mesh(mesh)
     contents = _contents(listed._replace(patch_names=mesh.patch_names))

@@ -33,6 +33,8 @@ _AS_FLAGS = {
     "split=False": "--no-split",
     "nested=False": "--no-nested",
     "manifold_dim=": "--manifold-dim ",
+    "region=": "--region",
+    "time=": "--time",
 }
 
 

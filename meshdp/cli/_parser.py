@@ -1,11 +1,12 @@
 """The commands' arguments. Each command's own are the keywords of its function."""
 
 import argparse
-import math
 import re
 from typing import Any, NoReturn
 
 from meshdp import __version__
+from meshdp.cli._cutting_flags import add_cutting_commands
+from meshdp.cli._values import count, direction, number
 
 
 class UsageError(Exception):
@@ -22,29 +23,6 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
 
-def _count(least: int) -> Any:
-    def parse(text: str) -> int:
-        if not text.isdecimal() or int(text) < least:
-            raise argparse.ArgumentTypeError(f"expected an integer from {least} up, got {text!r}")
-        return int(text)
-
-    return parse
-
-
-def _number(text: str) -> float:
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise argparse.ArgumentTypeError(f"expected a finite number, got {text!r}")
-    return value
-
-
-def _direction(text: str) -> str | list[float]:
-    return [_number(part) for part in text.split(",")] if "," in text else text
-
-
 def _command(commands: Any, name: str, summary: str, output: str | None = None) -> Any:
     parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
     parser.add_argument("source", metavar="IN" if output else "FILE", help="a mesh file")
@@ -54,7 +32,7 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
         parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     common.add_argument(
         "--manifold-dim",
-        type=_count(0),
+        type=count(0),
         metavar="D",
         help="which cells to read from a file that mixes dimensions (default: the highest)",
     )
@@ -65,11 +43,15 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
         common.add_argument(
             "--patches", nargs="+", metavar="NAME", help="keep only these patches; * and ? match"
         )
-    common.add_argument("--ranks", type=_count(1), metavar="N", help="run on N local processes")
+    common.add_argument(
+        "--time", type=number, metavar="T", help="one of the file's times (default: the last)"
+    )
+    common.add_argument("--region", metavar="NAME", help="one of an OpenFOAM case's regions")
+    common.add_argument("--ranks", type=count(1), metavar="N", help="run on N local processes")
     common.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     common.add_argument(
         "--timeout",
-        type=_number,
+        type=number,
         default=600.0,
         metavar="SECONDS",
         help="how long a rank waits for the others (default: 600)",
@@ -89,8 +71,13 @@ def _mesh_writer(commands: Any, name: str, summary: str) -> Any:
 def _add_info(commands: Any) -> None:
     parser = _command(commands, "info", "show a mesh's fields, size, topology, quality and faults")
     depth = parser.add_mutually_exclusive_group()
-    depth.add_argument("--header", action="store_true", help="only list the counts and fields")
+    depth.add_argument(
+        "--header", action="store_true", help="only list counts, fields, patches, times and regions"
+    )
     depth.add_argument("--ranges", action="store_true", help="read the fields, to show their range")
+    parser.add_argument(
+        "--self-intersections", action="store_true", help="also look for cells that cross"
+    )
 
 
 def _add_prep(commands: Any) -> None:
@@ -109,14 +96,14 @@ def _add_forces(commands: Any) -> None:
     add("--pressure", required=True, metavar="KEY", help="a scalar field")
     add("--shear", metavar="KEY", help="a vector field: the fluid's traction on the wall")
     add("--on", choices=["points", "cells"], help="default: cells, for a field that is on both")
-    add("--reference-pressure", type=_number, default=0.0, metavar="P", help="default: 0")
-    add("--center", type=_number, nargs="+", metavar="X", help="of moments (default: the origin)")
-    add("--speed", type=_number, metavar="U", help="with --area and --length, gives coefficients")
-    add("--area", type=_number, metavar="A", help="the reference area")
-    add("--length", type=_number, metavar="L", help="the reference length")
-    add("--density", type=_number, default=1.0, metavar="RHO", help="default: 1")
-    add("--drag-axis", type=_direction, default="x", metavar="DIR", help="default: x")
-    add("--lift-axis", type=_direction, default="z", metavar="DIR", help="default: z")
+    add("--reference-pressure", type=number, default=0.0, metavar="P", help="default: 0")
+    add("--center", type=number, nargs="+", metavar="X", help="of moments (default: the origin)")
+    add("--speed", type=number, metavar="U", help="with --area and --length, gives coefficients")
+    add("--area", type=number, metavar="A", help="the reference area")
+    add("--length", type=number, metavar="L", help="the reference length")
+    add("--density", type=number, default=1.0, metavar="RHO", help="default: 1")
+    add("--drag-axis", type=direction, default="x", metavar="DIR", help="default: x")
+    add("--lift-axis", type=direction, default="z", metavar="DIR", help="default: z")
     add(
         "--convention",
         choices=["body", "openfoam"],
@@ -130,11 +117,11 @@ def _add_repair(commands: Any) -> None:
     add = _mesh_writer(commands, "repair", summary).add_argument
     add(
         "--tolerance",
-        type=_number,
+        type=number,
         metavar="LENGTH",
         help="merge points this close (default: 1e-12 of the bounding diagonal)",
     )
-    add("--max-hole-edges", type=_count(0), default=10, metavar="N", help="default: 10")
+    add("--max-hole-edges", type=count(0), default=10, metavar="N", help="default: 10")
     add(
         "--opposite-duplicates",
         choices=["remove", "keep"],
@@ -163,18 +150,18 @@ def _add_render(commands: Any) -> None:
         )
     add("--on", choices=["points", "cells"], help="default: points, for a field that is on both")
     add("--component", type=int, metavar="I", help="show this component of the field")
-    add("--parts", type=_count(1), metavar="N", help="show the split over N ranks, not this run's")
+    add("--parts", type=count(1), metavar="N", help="show the split over N ranks, not this run's")
     add("--repartition", action="store_true", help="reorder the mesh first, as prep does")
     add("--cmap", default="viridis", metavar="NAME", help="a matplotlib colormap")
-    add("--vmin", type=_number, metavar="V", help="the value of the lowest colour")
-    add("--vmax", type=_number, metavar="V", help="the value of the highest colour")
+    add("--vmin", type=number, metavar="V", help="the value of the lowest colour")
+    add("--vmax", type=number, metavar="V", help="the value of the highest colour")
     add("--edges", dest="show_edges", action=argparse.BooleanOptionalAction, help="default: if few")
-    add("--view", type=_direction, metavar="DIR", help="look from here: x, -y, 1,1,0 and so on")
-    add("--up", type=_direction, metavar="DIR", help="the direction that points up")
-    add("--cut", type=_direction, metavar="DIR", help="hide the cells on this side of the center")
-    add("--center", type=_number, nargs="+", metavar="X", help="of the picture and the cut")
-    add("--zoom", type=_number, default=1.0, metavar="F", help="magnify by this factor")
-    add("--size", type=_count(1), default=1000, metavar="PIXELS", help="default: 1000")
+    add("--view", type=direction, metavar="DIR", help="look from here: x, -y, 1,1,0 and so on")
+    add("--up", type=direction, metavar="DIR", help="the direction that points up")
+    add("--cut", type=direction, metavar="DIR", help="hide the cells on this side of the center")
+    add("--center", type=number, nargs="+", metavar="X", help="of the picture and the cut")
+    add("--zoom", type=number, default=1.0, metavar="F", help="magnify by this factor")
+    add("--size", type=count(1), default=1000, metavar="PIXELS", help="default: 1000")
     add("--title", metavar="TEXT", help="a line above the picture")
 
 
@@ -191,4 +178,5 @@ def build_parser() -> argparse.ArgumentParser:
     _add_forces(commands)
     _add_repair(commands)
     _add_render(commands)
+    add_cutting_commands(commands, _mesh_writer)
     return parser

@@ -16,7 +16,7 @@ from meshdp.core.comm import group_of
 from meshdp.core.fields import Key, as_path, find
 from meshdp.core.polytopes import are_simplices
 
-READING = ("manifold_dim", "split", "patches")
+READING = ("manifold_dim", "split", "patches", "time", "region")
 FileName = str | os.PathLike
 
 

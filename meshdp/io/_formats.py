@@ -12,7 +12,10 @@ raises; one that does must put whatever may fail before a collective in `group.a
 `start(path, request) -> finish`, optional
     In place of `read`, for a ranged format that has to communicate: only `finish()` does.
 `describe(path) -> FileInfo | None`, optional
-    From the header alone, on one rank. Without an answer, the file is read.
+    From the header alone, on one rank. Without an answer, the file is read. That of a `timed`
+    format also takes the request.
+`member(path, request) -> Path | None`, optional
+    For an index of other files: the one to read in its place, if one is enough.
 `write(mesh, path, **options)`, if the format is `writable`
     Called on all ranks, with a detached mesh whose fields are laid out like their rows. `path`
     has the final name, in a new empty folder that all ranks share, and may become a file or a
@@ -35,6 +38,8 @@ class Format(NamedTuple):
     one_file: bool = True  # so it can be gzipped
     gzipped: bool = False
     only_simplices: bool = False
+    timed: bool = False  # it may hold several times, and sets "TimeValue" to the one it read
+    has_regions: bool = False
 
     @property
     def module(self) -> Any:

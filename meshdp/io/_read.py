@@ -1,6 +1,7 @@
 """Reading any format: checks, gzip, agreed errors and assembly."""
 
 import gzip
+import math
 import os
 import shutil
 import tempfile
@@ -28,7 +29,16 @@ from meshdp.errors import (
     MeshValueError,
 )
 from meshdp.io._formats import Format, format_of
-from meshdp.io._pieces import FileInfo, Request, assemble, file_info, nested
+from meshdp.io._pieces import (
+    TIME,
+    FileInfo,
+    Request,
+    assemble,
+    chosen_time,
+    file_info,
+    nested,
+    time_value,
+)
 from meshdp.mesh import Mesh
 from meshdp.transformations import select_patches, split
 
@@ -42,6 +52,8 @@ def read(
     manifold_dim: int | None = None,
     split: bool = True,
     patches: str | Iterable[str] | None = None,
+    time: float | None = None,
+    region: str | None = None,
 ) -> Any:
     """Read a mesh, dense or in even shards on the device of `device_mesh`.
 
@@ -64,7 +76,13 @@ def read(
         False gives a `PolyMesh` of the file's own polygons or polyhedra. Curves and point clouds
         are always a `Mesh`.
     patches : list of str, optional
-        Names or glob patterns. Only the cells of these patches are kept, with the points they use.
+        Names, glob patterns or OpenFOAM's patch groups. Only the cells of these patches are kept,
+        with the points they use.
+    time : float, optional
+        One of the file's times, which `describe` lists; the last by default.
+        `global_data["TimeValue"]` says which was read.
+    region : str, optional
+        One of the regions of an OpenFOAM case.
 
     Returns
     -------
@@ -81,6 +99,8 @@ def read(
         manifold_dim=manifold_dim,
         split=split,
         patches=patches,
+        time=time,
+        region=region,
     )()
 
 
@@ -93,6 +113,8 @@ def start_read(
     manifold_dim: int | None = None,
     split: bool = True,
     patches: str | Iterable[str] | None = None,
+    time: float | None = None,
+    region: str | None = None,
 ) -> Callable[[], Any]:
     """The half of `read` that waits for the disk. It never communicates, so a thread may run it.
 
@@ -107,6 +129,8 @@ def start_read(
             manifold_dim,
             split=bool(split),
             patches=_checked_names(patches),
+            dtype=dtype,
+            **_checked_choice(time, region),
         )
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
@@ -125,16 +149,11 @@ def start_read(
             "manifold_dim": manifold_dim,
             "split": request.split,
             "patches": request.patches,
+            "time": request.time,
+            "region": request.region,
         }
         group.require_same_entries({"path": str(file), **arguments})
-        with agreed_on(file, group):
-            found = held.pop()
-            found = found() if callable(found) else found
-        with naming(file):
-            is_mesh = group.any(isinstance(found, MeshBase))
-            mesh = _filtered(found, request) if is_mesh else assemble(found, request)
-            _check_found(mesh, request)
-            mesh = mesh if request.patches is None else select_patches(mesh, request.patches)
+        mesh = _finished(file, held, request)
         mesh = mesh if dtype is None else mesh.to(dtype)
         return on_device(mesh, group)
 
@@ -150,21 +169,47 @@ def is_readable(path: str | os.PathLike) -> bool:
     return True
 
 
-def describe(path: str | os.PathLike, device_mesh: DeviceMesh | None = None) -> FileInfo:
-    """List a file's sizes, fields and patch names, without reading the fields.
+def describe(
+    path: str | os.PathLike,
+    device_mesh: DeviceMesh | None = None,
+    *,
+    time: float | None = None,
+    region: str | None = None,
+) -> FileInfo:
+    """List a file's sizes, fields, patches, times and regions, without reading the mesh.
 
     Formats with no header that tells them are read whole. With `device_mesh`, rank 0 looks and
-    all ranks get its answer.
+    all ranks get its answer. The sizes and fields are those at `time` and in `region`, as for
+    `read`.
 
     Returns
     -------
     FileInfo
         `n_points`, `n_cells`, `patch_names`, and `point_data`, `cell_data` and `global_data`,
         which map each key to a `FieldInfo(dtype, shape)`. Counts from a header are those before
-        welding and splitting.
+        welding and splitting. Also `times` and `regions`, which are empty if there is no choice.
     """
-    file = checked_path(path)
-    return group_of(device_mesh).once(lambda: header_of(file) or describe_mesh(read(file)))
+    file, choice = checked_path(path), _checked_choice(time, region)
+    return group_of(device_mesh).once(
+        lambda: header_of(file, **choice) or _described_whole(file, Request(SOLO, **choice))
+    )
+
+
+def _described_whole(path: Path, request: Request) -> FileInfo:
+    with naming(path):
+        found = _read_own_part(path, request)
+    info = describe_mesh(_finished(path, [found], request))
+    others = [name for name in request.patch_names if name not in info.patch_names]
+    return info._replace(patch_names=info.patch_names + others, times=request.times)
+
+
+def _checked_choice(time: Any, region: Any) -> dict[str, Any]:
+    is_number = hasattr(time, "__float__") and math.prod(getattr(time, "shape", ())) == 1
+    if time is not None and not (is_number and math.isfinite(float(time))):
+        raise MeshTypeError(f"time must be a finite number, got {time!r}")
+    if region is not None and not isinstance(region, str):
+        raise MeshTypeError(f"region must be a name, got {region!r}")
+    return {"time": None if time is None else float(time), "region": region}
 
 
 def _checked_keys(fields: Any) -> tuple[tuple[str, ...], ...] | None:
@@ -186,6 +231,32 @@ def _checked_names(patches: Any) -> tuple[str, ...] | None:
     if not names or not all(isinstance(name, str) for name in names):
         raise MeshTypeError(f"patches must be one or more names, got {patches!r}")
     return names
+
+
+def _finished(path: Path, held: list, request: Request) -> Any:
+    """The mesh, from what `_read_own_part` gave. Empties `held`, to free its memory."""
+    group = request.group
+    with agreed_on(path, group):
+        found = held.pop()
+        found = found() if callable(found) else found
+    with naming(path):
+        is_mesh = group.any(isinstance(found, MeshBase))
+        mesh = _filtered(found, request) if is_mesh else assemble(found, request)
+        _check_found(mesh, request)
+        mesh = mesh if request.patches is None else select_patches(mesh, request.patches)
+        return _timed(mesh, request)
+
+
+def _timed(mesh: Any, request: Request) -> Any:
+    """With the time that a series gives it, or else checked against the time that was asked for."""
+    if request.series_time is not None:
+        stamp = time_value(request.series_time)
+        return mesh.with_data(global_data={**dict(mesh.global_data.items()), **stamp})
+    if request.time is not None:
+        held = mesh.global_data.get(TIME, None)
+        is_time = isinstance(held, torch.Tensor) and held.numel() == 1
+        chosen_time([float(held)] if is_time else [], request.time)
+    return mesh
 
 
 def existing_format(path: Path) -> Format:
@@ -216,8 +287,19 @@ def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
         yield plain
 
 
-def _read_own_part(path: Path, request: Request) -> Any:
+def _resolved(path: Path, request: Request) -> tuple[Path, Format]:
+    """The file to read, which for a series is the one at the chosen time."""
     kind = existing_format(path)
+    if hasattr(kind.module, "member") and (member := kind.module.member(path, request)):
+        with naming(member):
+            path, kind = member, existing_format(member)
+    if request.region is not None and not kind.has_regions:
+        raise MeshValueError(f"no region {request.region!r}: only OpenFOAM cases have regions")
+    return path, kind
+
+
+def _read_own_part(path: Path, request: Request) -> Any:
+    path, kind = _resolved(path, request)
     if kind.ranged and not kind.gzipped:
         return (getattr(kind.module, "start", None) or kind.module.read)(path, request)
     if request.group.rank:
@@ -261,10 +343,16 @@ def describe_mesh(mesh: MeshBase) -> FileInfo:
     return file_info((mesh.n_points, mesh.n_cells), groups, mesh.patch_names)
 
 
-def header_of(path: Path) -> FileInfo | None:
+def header_of(path: Path, time: float | None = None, region: str | None = None) -> FileInfo | None:
     """The file's contents, if they can be told without reading it."""
+    request = Request(SOLO, time=time, region=region)
     with naming(path):
-        if not hasattr((kind := existing_format(path)).module, "describe"):
+        path, kind = _resolved(path, request)
+        if not hasattr(kind.module, "describe"):
             return None
         with _unpacked(path, kind) as plain:
-            return kind.module.describe(plain)
+            info = kind.module.describe(plain, *[request] * kind.timed)
+    if info is None or request.series_time is None:
+        return info
+    stamp = file_info((0, 0), [{}, {}, {(TIME,): time_value(0)[TIME]}], []).global_data
+    return info._replace(times=request.times, global_data=info.global_data | stamp)

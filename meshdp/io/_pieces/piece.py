@@ -26,6 +26,13 @@ class Request:
     offered: set[tuple[str, ...]] = field(default_factory=set)
     split: bool = True
     patches: tuple[str, ...] | None = None  # a hint too
+    time: float | None = None
+    region: str | None = None
+    dtype: torch.dtype | None = None  # a hint: the result is cast anyway
+    series_time: float | None = None  # that which a series gives the file that is read
+    # For `describe`, a module that has no header to go by adds what else the file holds.
+    times: list[float] = field(default_factory=list)
+    patch_names: list[str] = field(default_factory=list)
 
     def wants(self, key: Key) -> bool:
         """Whether to read a point or cell field. Ask for each, so that errors can list them."""
@@ -102,15 +109,41 @@ class FieldInfo(NamedTuple):
     shape: tuple[int, ...]
 
 
-class FileInfo(NamedTuple):
-    """What a file holds. The counts are the file's, before welding and splitting."""
-
+class _Contents(NamedTuple):
     n_points: int
     n_cells: int
     point_data: dict[Key, FieldInfo]
     cell_data: dict[Key, FieldInfo]
     global_data: dict[Key, FieldInfo]
     patch_names: list[str]
+
+
+class FileInfo(_Contents):
+    """What a file holds. The counts are the file's, before welding and splitting.
+
+    It unpacks into six values. `times` and `regions` are attributes beside them, and list what
+    `read` takes for `time=` and `region=`.
+    """
+
+    @property
+    def times(self) -> list[float]:
+        return list(vars(self).get("times", ()))
+
+    @property
+    def regions(self) -> list[str]:
+        return list(vars(self).get("regions", ()))
+
+    def _replace(self, /, **changes: Any) -> "FileInfo":  # type: ignore[override]
+        beside = {name: changes.pop(name) for name in ("times", "regions") if name in changes}
+        changed = super()._replace(**changes)
+        vars(changed).update(vars(self) | beside)
+        return changed
+
+    __replace__ = _replace
+
+    def __repr__(self) -> str:
+        beside = "".join(f", {name}={list(x)}" for name, x in vars(self).items() if x)
+        return f"{super().__repr__()[:-1]}{beside})"
 
 
 def file_info(sizes: tuple[int, int], groups: Sequence[dict], names: list[str]) -> FileInfo:

@@ -1,0 +1,36 @@
+"""Choosing among a file's times, and recording the choice."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from meshdp.errors import MeshValueError
+
+TIME = "TimeValue"
+_DIGITS = 1e-6  # some formats keep their times in float32
+_MOST_LISTED = 12
+
+
+def same_time(one: float, other: float) -> bool:
+    return math.isclose(one, other, rel_tol=_DIGITS)
+
+
+def chosen_time(times: Sequence[float], asked: float | None) -> int:
+    """The position of the time that was asked for, or else of the latest."""
+    if asked is None:
+        return max(range(len(times)), key=lambda i: (times[i], i))
+    nearest = min(range(len(times)), key=lambda i: abs(times[i] - asked), default=None)
+    if nearest is not None and same_time(times[nearest], asked):
+        return nearest
+    words = [f"{time:.12g}" for time in sorted(times)]
+    if len(words) > _MOST_LISTED:
+        words[_MOST_LISTED // 2 : -_MOST_LISTED // 2] = ["..."]
+    held = f"its times are {', '.join(words)}" if words else "it has no times"
+    raise MeshValueError(f"no time {asked:.12g}: {held}")
+
+
+def time_value(time: float) -> dict[str, Any]:
+    """The global data that says which time a mesh is, in the shape that VTK's files give it."""
+    return {TIME: torch.tensor([time], dtype=torch.float64, device="cpu")}
