@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: install test test-torch test-bounds opinfo lint kernels wheel demo bench
+.PHONY: install test test-torch test-bounds test-ranks opinfo lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -28,6 +28,15 @@ test-torch: $(READY)
 test-bounds: $(READY)
 	MESHDP_CHECK_BOUNDS=1 $(BIN)/pytest -q -k "dense or 3ranks" --ignore tests/sharded --ignore tests/comm \
 		--ignore tests/cli --ignore tests/examples --ignore tests/datapipes --ignore tests/storage
+
+# The suite's core on many ranks, with each transport.
+test-ranks: RANKS = 16
+test-ranks: $(READY)
+	for transport in ring p2p all_to_all one_sided; do \
+		$(BIN)/pytest -q --ranks $(RANKS) --transport $$transport -k $(RANKS)ranks $(ARGS) \
+			tests/comm/test_exchange.py tests/geometry tests/boundaries tests/fields \
+			tests/spatial/test_neighbors.py tests/poly/test_calculus.py || exit 1; \
+	done
 
 opinfo: $(READY)
 	$(BIN)/python -m tools.opinfo $(ARGS)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import meshdp
+from meshdp.core.comm import TRANSPORTS
 from tests.harness.mode import Mode
 from tests.harness.pool import Pool
 
@@ -17,6 +18,10 @@ _pools, _first_bits = {}, {}
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.addoption(
+        "--ranks", type=int, help="run the tests of 3 ranks on this many, and no others"
+    )
+    parser.addoption("--transport", default="ring", choices=TRANSPORTS)
     parser.addoption("--hang-after", type=int, default=300, help="seconds until a test fails")
 
 
@@ -34,6 +39,8 @@ def pytest_generate_tests(metafunc):
     if "mode" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("ranks")
         counts = marker.args if marker else (DENSE, 2, 3)
+        if many := metafunc.config.getoption("ranks"):
+            counts = [many] * (3 in counts)
         metafunc.parametrize("mode", counts, ids=[f"{n}ranks" if n else "dense" for n in counts])
 
 
@@ -67,9 +74,9 @@ def pytest_pyfunc_call(pyfuncitem):
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     ranks = arguments.pop("mode", None)
     if ranks and not UNDER_TORCHRUN:
-        if device == "cuda" and ranks > torch.cuda.device_count():
-            pytest.skip(f"needs {ranks} GPUs")
-        pool = _pools.setdefault(ranks, Pool(ranks, device))
+        pool = _pools.setdefault(
+            ranks, Pool(ranks, device, pyfuncitem.config.getoption("transport"))
+        )
         _require_same_bits(pyfuncitem, pool.run(pyfuncitem.obj, arguments, timeout))
         return True
     if ranks is not None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from meshdp.boundaries._boundary import get_boundary_mesh, no_rows
 from meshdp.core.cells import SimplexMesh, bare, point_layout, ranks_of
+from meshdp.core.kernels import chunk_on
 from meshdp.core.simplices import hinge_angle
 from meshdp.core.tensor import unwrap, wrap, wrap_local
 from meshdp.core.topology import Faces, facets_of
@@ -40,7 +41,7 @@ def _feature_facets(
     points = faces.star.points.gather(unwrap(mesh.points.detach())).double()
     found = [
         pairs[_folds_by_more(faces, points, pairs, angle)]
-        for pairs in faces.with_count(2, 2).split(_CHUNK)
+        for pairs in faces.with_count(2, 2).split(chunk_on(mesh.device, _CHUNK))
     ]
     found += [faces.with_count(1, 1)] if boundary else []
     found += [faces.with_count(3)] if non_manifold else []

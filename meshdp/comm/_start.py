@@ -15,12 +15,16 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import Task, checked_number, require_choice, this_task
-from meshdp.core.comm import TRANSPORTS, Group, group_of
+from meshdp.core.comm import TRANSPORTS, Group, group_of, inboxes_of
 from meshdp.errors import MeshValueError
 
 
 def init(
-    *, device: str | torch.device = "cpu", timeout: float = 600, transport: str = "ring"
+    *,
+    device: str | torch.device = "cpu",
+    timeout: float = 600,
+    transport: str = "ring",
+    backend: str | None = None,
 ) -> DeviceMesh:
     """Return a 1-D DeviceMesh of all ranks, starting torch.distributed if need be.
 
@@ -33,25 +37,32 @@ def init(
         gloo serves the CPU and NCCL serves CUDA, where each rank takes the GPU `LOCAL_RANK`.
     timeout : float
         Seconds that a rank waits in a collective, if this call creates the process group.
-    transport : "ring", "all_to_all" or "p2p"
+    transport : "ring", "all_to_all", "p2p" or "one_sided"
         How this process exchanges rows from now on. All ranks must choose the same.
+    backend : "gloo", optional
+        Moves a GPU's rows through the CPU in place of NCCL. Ranks may then share a GPU.
     """
     require_choice(transport, "transport", TRANSPORTS)
+    require_choice(backend, "backend", (None, "gloo"))
     check_timeout(timeout)
     place = checked_device(device)
     if dist.is_initialized():
-        _take_gpu(place)
+        _take_gpu(place, "nccl" not in dist.get_backend_config())
     elif (task := this_task()) is None:
         use_loopback()
-        start_process_group(place, timeout, dist.HashStore(), 0, 1)
+        start_process_group(place, timeout, dist.HashStore(), 0, 1, backend)
     elif task.job is None:
-        start_process_group(place, timeout)
+        start_process_group(place, timeout, backend=backend)
     else:
         os.environ["LOCAL_RANK"] = str(task.local_rank)
-        start_process_group(place, timeout, _store_for(task, timeout), task.rank, task.size)
+        start_process_group(
+            place, timeout, _store_for(task, timeout), task.rank, task.size, backend
+        )
     assert dist.group.WORLD is not None
     device_mesh = DeviceMesh.from_group(dist.group.WORLD, place.type)
     group_of(device_mesh).require_same(transport, "the transport")
+    if transport == "one_sided":
+        inboxes_of(group_of(device_mesh))  # or else it is refused at the first exchange
     Group.transport = transport
     return device_mesh
 
@@ -73,7 +84,7 @@ def _store_for(task: Task, timeout: float) -> dist.Store:
     return store
 
 
-def _take_gpu(device: torch.device) -> torch.device | None:
+def _take_gpu(device: torch.device, may_share: bool = False) -> torch.device | None:
     """Make this rank's GPU the current one. A choice that the program has made already stands."""
     if device.type != "cuda":
         return None
@@ -85,6 +96,7 @@ def _take_gpu(device: torch.device) -> torch.device | None:
         )  # srun can give each its own
         is_chosen = torch.cuda.is_initialized() and torch.cuda.current_device() > 0
         index = torch.cuda.current_device() if is_chosen or is_bound else local_rank
+        index = index % count if may_share else index
     if index >= count:
         raise MeshValueError(f"this rank needs GPU {index}, but its machine has only {count}")
     torch.cuda.set_device(index)
@@ -130,13 +142,15 @@ def start_process_group(
     store: dist.Store | None = None,
     rank: int = -1,
     size: int = -1,
+    backend: str | None = None,
 ) -> None:
     # Custom ops must be registered before the process group starts its threads.
     import_module("meshdp.sharded")
-    gpu = _take_gpu(device)
+    gpu, Group.timeout = _take_gpu(device, backend == "gloo"), timeout
+    gpu = None if backend == "gloo" else gpu
     with _patient_threads() if gpu is None else nullcontext():
         dist.init_process_group(
-            "gloo" if gpu is None else "nccl",
+            "gloo" if gpu is None else "cpu:gloo,cuda:nccl",
             timeout=timedelta(seconds=timeout),
             store=store,
             rank=rank,

@@ -1,31 +1,33 @@
 """Keeping a random subset of cells or points, with quadrature weights."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 
 import torch
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import resolve_field
+from meshdp.core.cells import cell_rows, keep_cells, keep_used_points, point_layout, resolve_field
+from meshdp.core.comm import all_gather_rows
 from meshdp.core.fields import Key, Transfer, find, key_name, with_source_ids
-from meshdp.core.rows import random_bits
-from meshdp.core.tensor import evenly, layout_of, row_ids, select_rows, wrap
+from meshdp.core.rows import Layout, random_bits
+from meshdp.core.tensor import evenly, layout_of, select_rows, wrap
 from meshdp.datapipes._transform import MeshTransform, Sample
 from meshdp.errors import MeshValueError
 from meshdp.mesh import Mesh
 
 
 def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
-    """The ids, ascending and in even shards, of the n rows with the lowest random keys."""
-    if n >= len(rows):
-        return evenly(row_ids(rows))
+    """The local mask of the n rows with the lowest random keys."""
     layout = layout_of(rows)
-    keys = wrap(random_bits(seed, layout.ids(rows.device)), layout)  # a bijection, so no ties
-    share = min((n + 6 * math.sqrt(n) + 16) / len(rows), 1)
-    likely = keys[keys <= min(int(share * 2**64) - 2**63, 2**63 - 1)]  # saves sorting them all
-    highest = (likely if len(likely) >= n else keys).kthvalue(n).values
-    return evenly((keys <= highest).nonzero()[:, 0])
+    keys = random_bits(seed, layout.ids(rows.device))  # a bijection, so no ties
+    if n >= len(rows):
+        return torch.ones_like(keys, dtype=torch.bool)
+    bins = (keys >> 52) + (1 << 11)  # only the keys in the bin of the n-th need to travel
+    ends = layout.group.all_reduce(torch.bincount(bins, minlength=1 << 12)).cumsum(0)
+    last = int(torch.searchsorted(ends, n))
+    near = keys[bins == last]
+    near = all_gather_rows(layout.group, near, Layout.of_local(layout.group, len(near)).sizes)
+    return keys <= near.sort().values[n - int(ends[last]) - 1]
 
 
 @dataclass(eq=False)
@@ -63,10 +65,17 @@ class SubsampleMesh(MeshTransform):
         seed = self.random_seed(mesh, sample, self.seed)
         mesh = mesh.with_data(with_source_ids(mesh.point_data, "source_point", mesh.points))
         if self.n_points is not None:
-            return self._of_points(mesh, _chosen(mesh.points, self.n_points, seed))
+            return self._of_points(
+                mesh,
+                evenly(
+                    wrap(_chosen(mesh.points, self.n_points, seed), point_layout(mesh)).nonzero()[
+                        :, 0
+                    ]
+                ),
+            )
         if mesh.n_manifold_dims == 0 and mesh.n_cells == 0:
             raise MeshValueError("a point cloud has no cells to subsample: pass n_points")
-        return self._of_cells(mesh, _chosen(mesh.cells, self.n_cells or 0, seed))
+        return self._of_cells(mesh, _chosen(cell_rows(mesh), self.n_cells or 0, seed))
 
     def _given_measure(self, mesh: Mesh, source: str) -> Tensor | None:
         if find(getattr(mesh, f"{source[:-1]}_data"), self.weight_key) is None:
@@ -78,13 +87,14 @@ class SubsampleMesh(MeshTransform):
             )
         return measure
 
-    def _of_cells(self, mesh: Mesh, ids: Tensor) -> Mesh:
-        part = mesh.with_data(cell_data=with_source_ids(mesh.cell_data, "source_cell", mesh.cells))
-        part = part.slice_cells(ids)
-        part = part.slice_points(evenly(part.cells.unique()))
+    def _of_cells(self, mesh: Mesh, keep: Tensor) -> Mesh:
+        part = mesh.with_data(
+            cell_data=with_source_ids(mesh.cell_data, "source_cell", cell_rows(mesh))
+        )
+        part = keep_used_points(keep_cells(part, keep)[0])[0].rebalance()
         measure = self._given_measure(part, "cells")
         measure = part.cell_areas if measure is None else measure
-        part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(len(ids), 1))
+        part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(part.n_cells, 1))
         return part
 
     def _of_points(self, mesh: Mesh, ids: Tensor) -> Mesh:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cell_layout, corner_halo, local_points
+from meshdp.core.kernels import chunk_on
 from meshdp.core.polytopes import Block, measures_of, sides_of, wide_points
 from meshdp.core.rows import positions, take_rows
 from meshdp.core.simplices import ROUNDING, is_flat, length
@@ -37,6 +38,8 @@ def degenerate_cells(mesh: MeshBase, tolerance: float | None = None) -> Tensor:
         # No cell is wider than `span`, so only those of a small measure need the full test.
         span = 2 * math.sqrt(points.shape[1]) * points.abs().nan_to_num_(0, 0).max()
         height = 2 * (ROUNDING * span + (tolerance or 0))
-        for cells in positions(measures <= height * span ** (d - 1)).split(_CHUNK):
+        for cells in positions(measures <= height * span ** (d - 1)).split(
+            chunk_on(mesh.device, _CHUNK)
+        ):
             flat[cells] = is_flat(points[halo.index[cells]], tolerance)
     return flat

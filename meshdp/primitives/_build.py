@@ -9,7 +9,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_number
 from meshdp.core.comm import group_of
-from meshdp.core.kernels import empty
+from meshdp.core.kernels import chunk_on, empty
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshMemoryError, MeshTypeError, MeshValueError
@@ -67,7 +67,7 @@ class Target:
         for n_runs, size, rows in parts:
             start, stop = max(-offset, 0), min(layout.n_local - offset, n_runs * size)
             if start < stop:
-                last, step = -(-stop // size), max(_CHUNK_ROWS // size, 1)
+                last, step = -(-stop // size), max(chunk_on(self.device, _CHUNK_ROWS) // size, 1)
                 for run in range(start // size, last, step):
                     ids = torch.arange(run, min(run + step, last), device=self.device)
                     chunk, base = rows(ids).reshape(-1, *shape), run * size

@@ -5,23 +5,22 @@ from typing import Any
 from torch import Tensor
 
 from meshdp.core import require_choice
-from meshdp.core.cells import M, SimplexMesh, cell_layout, point_layout, ranks_of
+from meshdp.core.cells import (
+    M,
+    SimplexMesh,
+    cell_layout,
+    keep_cells,
+    keep_used_points,
+    point_layout,
+    ranks_of,
+)
 from meshdp.core.comm import Group
-from meshdp.core.fields import Transfer
-from meshdp.core.rows import Halo, Layout, Subset, is_leader, leaders, look_up, positions
+from meshdp.core.rows import Halo, Layout, is_leader, leaders, look_up, positions
 from meshdp.core.tensor import layout_of, row_ids, unwrap, wrap
 from meshdp.core.topology import cell_leaders
 from meshdp.repair._merge import merge_points
 from meshdp.repair._reports import CleanReport, DuplicateReport, IsolatedReport
 from meshdp.repair._walls import inner_walls
-
-
-def keep_cells(mesh: M, keep: Tensor) -> tuple[M, Tensor]:
-    """The mesh with the cells of a local mask, and the map from old cell ids to new."""
-    kept = Subset(keep, cell_layout(mesh))
-    transfer = Transfer.of_subset(kept)
-    result = mesh.replace(cells=transfer.copy(mesh.cells), cell_data=transfer(mesh.cell_data))
-    return result, wrap(kept.new_ids, cell_layout(mesh))
 
 
 def _check_policy(opposite_duplicates: str, group: Group) -> None:
@@ -42,9 +41,10 @@ def _redundant_cells(mesh: SimplexMesh, policy: str) -> tuple[Tensor, Tensor, di
     if policy == "remove" and among.total and mesh.codimension == 1 <= mesh.n_manifold_dims:
         is_paired = Halo(lowest[backs], layout).marked()
         is_surplus |= inner_walls(mesh, ~(is_surplus | is_collapsed | is_paired), is_paired)
+    n_copies, n_backs = map(sum, zip(*group.all_gather_ints([len(copies), len(backs)])))
     counts = {
-        "n_duplicate_cells": group.sum(len(copies) - len(backs)),
-        "n_opposite_pairs": group.sum(len(backs)),
+        "n_duplicate_cells": n_copies - n_backs,
+        "n_opposite_pairs": n_backs,
     }
     return is_collapsed, is_surplus, counts
 
@@ -67,19 +67,9 @@ def remove_duplicate_cells(
 
 def remove_isolated_points(mesh: M) -> tuple[M, IsolatedReport]:
     """Remove the points that no cell uses. Differentiable. A point cloud keeps all its points."""
-    layout, cells = point_layout(mesh), unwrap(mesh.cells)
-    is_used = Halo(cells, layout).marked()
-    kept = Subset(is_used | (mesh.n_manifold_dims == 0 and mesh.n_cells == 0), layout)
-    result = mesh.replace()
-    if kept.n_removed:
-        transfer = Transfer.of_subset(kept)
-        result = mesh.replace(
-            points=transfer.copy(mesh.points),
-            cells=wrap(look_up(kept.new_ids, layout, cells), cell_layout(mesh)),
-            point_data=transfer(mesh.point_data),
-        )
+    result, kept = keep_used_points(mesh)
     return result, IsolatedReport(
-        point_map=wrap(kept.new_ids, layout),
+        point_map=wrap(kept.new_ids, point_layout(mesh)),
         cell_map=row_ids(mesh.cells),
         n_isolated_points=kept.n_removed,
     )

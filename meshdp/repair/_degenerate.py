@@ -1,9 +1,8 @@
 """Removing cells with no length, area or volume."""
 
-from meshdp.core.cells import M, ranks_of
+from meshdp.core.cells import M, keep_cells, ranks_of
 from meshdp.core.tensor import row_ids
 from meshdp.geometry import degenerate_cells
-from meshdp.repair._clean import keep_cells
 from meshdp.repair._merge import checked_tolerance
 from meshdp.repair._reports import DegenerateReport
 

@@ -56,7 +56,7 @@ def _sheets(faces: Faces, layout: Layout) -> Components:
 
 def _sums(mesh: SimplexMesh, members: Halo, *values: Tensor) -> list[Tensor]:
     """Each own component's sum of each of these values of the cells."""
-    return [exact_sums_at(members, x, cell_layout(mesh)) for x in values]
+    return list(exact_sums_at(members, torch.stack(values, 1), cell_layout(mesh)).unbind(1))
 
 
 def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:

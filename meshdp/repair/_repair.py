@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
-from meshdp.core.cells import M, cell_layout, ranks_of
+from meshdp.core.cells import M, cell_layout, keep_cells, ranks_of
 from meshdp.core.rows import look_up
 from meshdp.core.tensor import row_ids, unwrap, wrap
 from meshdp.geometry import degenerate_cells
-from meshdp.repair._clean import clean_mesh, composed, keep_cells, remove_isolated_points
+from meshdp.repair._clean import clean_mesh, composed, remove_isolated_points
 from meshdp.repair._holes import can_have_holes, capped, check_hole_size
 from meshdp.repair._orient import oriented
 from meshdp.repair._reports import DegenerateReport, RepairReport, Report

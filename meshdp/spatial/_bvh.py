@@ -105,8 +105,7 @@ class CellTree:
             self.structure, self.cells, order, _ = self._build(index[rows].int(), 0)
             self.ids = rows[order] + layout.start
         self.tops = share_tops(self.tree, self.group)
-        boxes = torch.stack([top.boxes[0] for top in self.tops])
-        ends = torch.stack([boxes[:, 0].amin(0), boxes[:, 1].amax(0)])
+        ends = self.tops.boxes[0]
         self.bounds = ends[:, : mesh.n_spatial_dims].to(mesh.points.dtype)
         self.scale = float(ends.abs().max()) if mesh.n_cells else 0.0
 

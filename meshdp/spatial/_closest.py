@@ -26,7 +26,7 @@ from meshdp.spatial._hits import (
     results,
 )
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
-from meshdp.spatial._tree import Tree, kernels, least_gaps, walk
+from meshdp.spatial._tree import kernels, least_gaps, walk
 from meshdp.spatial._winding import is_enclosed, winding_tree
 
 _CONTAINMENT_ULPS = 4
@@ -137,11 +137,8 @@ def _pseudonormals(bvh: CellTree, points: Tensor) -> Tensor:
         walk(kernel, arrived, *bvh.arrays, sums)
         return sums
 
-    def nothing_if_far(top: Tree, rows: Tensor) -> Tensor:
-        return torch.where(least_gaps(top, rows) < torch.inf, torch.nan, 0)
-
     rows = query_rows((_ON_SURFACE * bvh.scale) ** 2, points)
-    return summed_answers(bvh.group, bvh.tops, nothing_if_far, rows, search, 3)[
+    return summed_answers(bvh.group, lambda part: (0, least_gaps(bvh.tops, part)), rows, search, 3)[
         :, : points.shape[1]
     ]
 

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import empty, launch, load
+from meshdp.core.kernels import empty, launch, load, longs
+from meshdp.core.rows import Ragged
 from meshdp.core.simplices import in_3d
 
 # A link is (first item, count) for a leaf, (first of two children, INNER), or (_, REMOTE) for a
@@ -152,18 +153,47 @@ def gather_tops(x: Tensor, group: Group) -> Tensor:
     return group.all_gather(padded)
 
 
-def share_tops(tree: Tree, group: Group) -> list[Tree]:
-    """The first few levels of each rank's tree, in rank order. A collective."""
+class Tops(NamedTuple):
+    """The first few levels of each rank's tree, and one tree that joins them.
+
+    `boxes` has a heap whose leaves are the ranks, and then the nodes that `links` has for each.
+    """
+
+    each: list[Tree]
+    links: Tensor
+    boxes: Tensor
+
+
+def share_tops(tree: Tree, group: Group) -> Tops:
+    """A collective."""
     links = tree.links[:_TOP_NODES].clone()
     is_cut = (links[:, 1] > 0) | (links[:, 0] >= _TOP_NODES)
     links[:, 1].masked_fill_(is_cut, REMOTE)
-    parts = (gather_tops(x, group) for x in (links, tree.boxes, tree.discs))
-    return [Tree(*top) for top in zip(*parts)]
+    links, boxes, discs = (gather_tops(x, group) for x in (links, tree.boxes, tree.discs))
+    n_leaves = 1 << (len(links) - 1).bit_length()
+    nothing = boxes.new_tensor([[torch.inf], [-torch.inf]]).expand(n_leaves - len(links), 2, 3)
+    levels = [torch.cat([boxes[:, 0], nothing])]
+    while len(levels[0]) > 1:
+        pairs = levels[0].view(-1, 2, 2, 3)
+        levels.insert(0, torch.stack([pairs[:, :, 0].amin(1), pairs[:, :, 1].amax(1)], 1))
+    return Tops(
+        [Tree(*top) for top in zip(links, boxes, discs)],
+        links,
+        torch.cat([*levels, boxes.flatten(0, 1)]),
+    )
 
 
-def least_gaps(top: Tree, rows: Tensor, is_ray: bool = False) -> Tensor:
-    """A lower bound on a rank's answer to each row; inf where that exceeds the row's limit."""
-    gaps = rows.new_empty(len(rows))
-    kernel = kernels("tree", top.boxes).least_gaps
-    launch(kernel, len(rows), top.links, top.boxes, rows, is_ray, gaps, grain=2048)
-    return gaps
+def least_gaps(tops: Tops, rows: Tensor, is_ray: bool = False, first: int = -1) -> Ragged:
+    """The ranks whose tops are within each row's limit, or with `first` only the nearest.
+
+    A tie goes to the next rank from `first` on.
+    """
+    kernel, sizes = kernels("tree", tops.boxes).ranks_in_reach, longs(len(rows), rows)
+    given = tops.links, tops.boxes, rows, is_ray, first
+    one = longs(len(rows), rows)
+    launch(kernel, len(rows), *given, sizes[:0], sizes, one, grain=2048)
+    if not len(rows) or int(sizes.max()) < 2:
+        return Ragged(sizes, one[sizes > 0])
+    found = Ragged(sizes, longs(int(sizes.sum()), rows))
+    launch(kernel, len(rows), *given, found.offsets, sizes.clone(), found.values, grain=2048)
+    return found

@@ -6,6 +6,7 @@ import warp as wp
 
 from meshdp.core.kernels.dialect import (
     INF,
+    NAN,
     ONE,
     ZERO,
     Doubles,
@@ -237,31 +238,67 @@ def fit_discs(
     discs[node, 2] = wp.vec3d(radius * (ONE + MARGIN), height + radius * MARGIN, wp.length(normal))
 
 
+TopLinks: Any = array(wp.vec2i, 2)
+
+
+@wp.func
+def gap_to(boxes: Boxes, node: int, q: wp.vec3d, slowness: wp.vec3d, is_ray: bool) -> wp.float64:
+    if boxes[node, 0][0] > boxes[node, 1][0]:
+        return NAN  # it is empty
+    if is_ray:
+        return box_entry(boxes, node, q, slowness)
+    return box_gap(boxes, node, q)
+
+
 @kernel
-def least_gaps(
-    start: int, links: Links, boxes: Boxes, rows: Doubles2, is_ray: bool, gaps: Doubles
+def ranks_in_reach(
+    start: int,
+    links: TopLinks,
+    boxes: Boxes,
+    rows: Doubles2,
+    is_ray: bool,
+    first: int,
+    offsets: Longs,
+    sizes: Longs,
+    out: Longs,
 ) -> None:
-    """A lower bound on what a rank could answer, from its top; inf if that is beyond the limit."""
-    row = start + wp.tid()
-    q = vector_at(rows, row, 0)
-    limit = rows[row, rows.shape[1] - 1]
-    slowness = wp.vec3d()
+    """Lists them at the row's offset. Without offsets, it counts them and keeps one."""
+    row, n_ranks = start + wp.tid(), links.shape[0]
+    n_heap = boxes.shape[0] - n_ranks * links.shape[1]
+    q, limit, slowness = vector_at(rows, row, 0), rows[row, rows.shape[1] - 1], wp.vec3d()
     if is_ray:
         slowness = slowness_of(vector_at(rows, row, 3))
-    least = wp.float64(INF)
-    stack = NodeStack()
-    top = int(wp.where(is_finite(q), 1, 0))
+    stack, top = NodeStack(), int(wp.where(is_finite(q), 1, 0))
+    count, last, least = int(0), int(-1), wp.float64(INF)
     while top > 0:
         top -= 1
         node = stack[top]
-        gap = box_gap(boxes, node, q)
-        if is_ray:
-            gap = box_entry(boxes, node, q, slowness)
-        if gap <= limit and gap < least:
-            if links[node][1] == REMOTE:
-                least = gap
-            elif links[node][1] == INNER:
-                stack[top] = links[node][0]
-                stack[top + 1] = links[node][0] + 1
+        gap, rank = gap_to(boxes, node, q, slowness, is_ray), (node - n_heap) // links.shape[1]
+        if not (gap <= limit and gap <= least and gap < INF):
+            continue
+        if node < n_heap // 2:
+            stack[top] = 2 * node + 2
+            stack[top + 1] = 2 * node + 1
+            top += 2
+        elif node < n_heap:
+            stack[top] = n_heap + (node - n_heap // 2) * links.shape[1]
+            top += 1
+        elif rank != last or (first >= 0 and gap < least):
+            base = n_heap + rank * links.shape[1]
+            link = links[rank, node - base]
+            if link[1] == INNER:
+                stack[top] = base + link[0]
+                stack[top + 1] = base + link[0] + 1
                 top += 2
-    gaps[row] = least
+            elif link[1] == REMOTE and first < 0:
+                if offsets.shape[0] > 0:
+                    out[int(offsets[row]) + count] = wp.int64(rank)
+                last = rank
+                count += 1
+            elif link[1] == REMOTE and (gap < least or (last < first and rank >= first)):
+                last = rank
+                least = gap
+                count = 1
+    sizes[row] = wp.int64(count)
+    if offsets.shape[0] == 0:
+        out[row] = wp.int64(last)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, bare, cached_geometry
 from meshdp.core.polytopes import simplices_of
-from meshdp.core.rows import positions, summed_answers
+from meshdp.core.rows import Ragged, positions, summed_answers
 from meshdp.errors import MeshTypeError
 from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._needles import cut_needles, is_crowded
@@ -45,10 +45,24 @@ def _sum_tree(bvh: CellTree, tree: Tree, moments: Tensor, allowed: float, rows: 
 def _winding(bvh: CellTree, rows: Tensor, tolerance: float) -> Tensor:
     """A rank that is far from a query is summed from its top; the query visits the others."""
     (own, of_tops), allowed = bvh.moments, _allowed_term(tolerance)
+
+    def estimate(part: Tensor) -> tuple[Tensor, Ragged]:
+        known, near = torch.zeros_like(part[:, 0]), []
+        for top, moments in zip(bvh.tops.each, of_tops):
+            guesses = _sum_tree(bvh, top, moments, allowed, part)
+            near.append(positions(guesses.isnan()))
+            known += guesses.nan_to_num_(0)
+        asked, ranks = (
+            torch.cat(near),
+            torch.repeat_interleave(near[0].new_tensor([len(x) for x in near])),
+        )
+        return known[:, None], Ragged(
+            torch.bincount(asked, minlength=len(part)), ranks[asked.argsort(stable=True)]
+        )
+
     return summed_answers(
         bvh.group,
-        list(zip(bvh.tops, of_tops)),
-        lambda top, part: _sum_tree(bvh, top[0], top[1], allowed, part),
+        estimate,
         rows,
         lambda part: _sum_tree(bvh, bvh.tree, own, allowed, part)[:, None],
         width=1,

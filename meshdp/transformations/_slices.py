@@ -11,6 +11,8 @@ from meshdp.core.cells import (
     cell_layout,
     cell_rows,
     cells_of,
+    keep_cells,
+    keep_used_points,
     own_cells,
     own_ids,
     point_layout,
@@ -20,7 +22,7 @@ from meshdp.core.cells import (
     with_own_ids,
 )
 from meshdp.core.fields import Transfer, aggregated
-from meshdp.core.rows import Halo, look_up
+from meshdp.core.rows import look_up
 from meshdp.core.tensor import row_ids, select_rows, unwrap, wrap
 from meshdp.errors import MeshKeyError, MeshTypeError
 from meshdp.transformations._distribution import rebalance
@@ -83,6 +85,5 @@ def select_patches(mesh: B, names: str | Iterable[str]) -> B:
     Rows keep their order, in even shards. `patch_id` and `patch_names` stay as they are.
     """
     chosen = torch.tensor(matching_patches(mesh.patch_names, names), device=mesh.device)
-    part = slice_cells(mesh, torch.isin(resolve_field(mesh, "patch_id", "cells")[0].long(), chosen))
-    is_used = Halo(own_ids(cells_of(part)), point_layout(part)).marked()
-    return rebalance(slice_points(part, wrap(is_used, point_layout(part))))
+    ids = unwrap(resolve_field(mesh, "patch_id", "cells")[0]).long()
+    return rebalance(keep_used_points(keep_cells(mesh, torch.isin(ids, chosen))[0])[0])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cached_geometry, ranks_of
 from meshdp.core.comm import Group
+from meshdp.core.kernels import chunk_on
 from meshdp.core.operators import per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums
 from meshdp.core.simplices import hinge_angle, length, measure, safe_divide
@@ -78,7 +79,10 @@ def _table(mesh: Any, with_angles: bool) -> Tensor:
         return torch.stack(_sizes_and_shapes(corners, cap) + angles, 1)
 
     def in_chunks(points: Tensor, cells: Tensor) -> Tensor:
-        parts = (formula(points[part].double()).to(points.dtype) for part in cells.split(_CHUNK))
+        parts = (
+            formula(points[part].double()).to(points.dtype)
+            for part in cells.split(chunk_on(mesh.device, _CHUNK))
+        )
         return torch.cat(list(parts))
 
     return per_cell(mesh, formula, in_chunks)
@@ -146,7 +150,9 @@ def _edge_lengths(mesh: Any) -> Tensor:
         return unwrap(cell_areas(to_edge_graph(bare(mesh))))
     edges = faces_of(mesh, 2)
     points = edges.star.points.gather(unwrap(mesh.points))
-    parts = (points[part].double() for part in edges.local_vertices.split(_CHUNK))
+    parts = (
+        points[part].double() for part in edges.local_vertices.split(chunk_on(mesh.device, _CHUNK))
+    )
     return torch.cat([length(ends[:, 1] - ends[:, 0]) for ends in parts])[edges.with_count(1)]
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from meshdp.boundaries import is_watertight
 from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cell_layout, ranks_of
+from meshdp.core.kernels import chunk_on
 from meshdp.core.polytopes import sides_of, simplices_of
 from meshdp.core.rows import is_leader
 from meshdp.core.simplices import has_repeat
@@ -61,7 +62,7 @@ def count_misoriented_facets(mesh: Any) -> int:
         return count_misoriented_faces(mesh)
     facets = facets_of(mesh)
     count = 0
-    for pairs in facets.with_count(2, 2).split(_CHUNK):
+    for pairs in facets.with_count(2, 2).split(chunk_on(mesh.device, _CHUNK)):
         first, second = (facets.signs_of(facets.nth_sides(pairs, n)) for n in (0, 1))
         count += int((first == second).sum())
     return ranks_of(mesh).sum(count)

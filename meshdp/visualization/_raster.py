@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import launch_scatter, load
+from meshdp.core.kernels import chunk_on, launch_scatter, load
 from meshdp.visualization._camera import Camera
 
 # A pixel is one int64, whose high bits are its depth. Below them is the face that covers it, and
@@ -75,7 +75,7 @@ def rasterize(
     pixels, (height, width) = _depth_buffer(camera, cells, radius), camera.shape
     n_vertices, shifts = cells.shape[1], pixels.new_tensor([16, 8, 0])
     columns = torch.arange(min(n_vertices, 3), device=cells.device)
-    for covered in (pixels != _NOTHING).nonzero()[:, 0].split(_CHUNK):
+    for covered in (pixels != _NOTHING).nonzero()[:, 0].split(chunk_on(cells.device, _CHUNK)):
         depth, face = pixels[covered] >> FACE_BITS, pixels[covered] & (1 << FACE_BITS) - 1
         ids = cells[face[:, None] >> 2, ((face[:, None] & 3) + columns) % n_vertices]
         place = torch.stack([covered % width, covered // width, 0 * covered], 1)

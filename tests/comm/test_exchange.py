@@ -7,7 +7,15 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 
 import meshdp
-from meshdp.core.comm import DEBUG_VARIABLE, TRANSPORTS, Group, Pattern, exchange, start_ring_step
+from meshdp.core.comm import (
+    DEBUG_VARIABLE,
+    TRANSPORTS,
+    Group,
+    Pattern,
+    agreed_pattern,
+    exchange,
+    start_ring_step,
+)
 from meshdp.errors import MeshError, RankError
 
 pytestmark = pytest.mark.ranks(2, 3)
@@ -15,6 +23,7 @@ pytestmark = pytest.mark.ranks(2, 3)
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_every_transport_delivers_in_rank_order(mode, transport):
+    before = Group.transport
     meshdp.init(device=mode.device.type, transport=transport)
     try:
         assert mode.group.transport == transport
@@ -36,14 +45,14 @@ def test_every_transport_delivers_in_rank_order(mode, transport):
         x[mode.shard(torch.tensor([6, 6, 0, 3, 1]))].sum().backward()
         mode.check(x.grad, [1.0, 1, 0, 1, 0, 0, 2])
     finally:
-        Group.transport = "ring"
+        Group.transport = before
 
 
 def test_bad_start_up_options_are_refused(mode):
     with pytest.raises(ValueError, match="smoke"):
         meshdp.init(transport="smoke")
     with pytest.raises(ValueError, match="disagree on the transport"):
-        meshdp.init(device=mode.device.type, transport=TRANSPORTS[mode.rank])
+        meshdp.init(device=mode.device.type, transport=TRANSPORTS[mode.rank % 3])
     with pytest.raises(ValueError, match="tpu"):
         meshdp.init(device="tpu")
 
@@ -54,6 +63,31 @@ def test_ring_steps_overlap(mode):
     steps = [start_ring_step(mode.group, rows, n, shift) for shift, n in enumerate(sources, 1)]
     for step, source in zip(steps[::-1], sources[::-1]):
         assert step.wait().tolist() == [[source, source]] * source
+
+
+@pytest.mark.ranks(2, 3, 4)
+def test_counts_reach_their_ranks(mode):
+    ranks = range(mode.ranks)
+    pattern, notes = agreed_pattern(mode.group, [100 * mode.rank + r for r in ranks], -mode.rank)
+    assert pattern.receive == tuple(100 * r + mode.rank for r in ranks) and pattern.moves
+    assert notes[:, 0].tolist() == [-r for r in ranks]
+    values = ["x" * 70 * r for r in ranks]
+    assert mode.group.all_gather_objects(values[mode.rank]) == values
+
+
+def test_a_warm_halo_exchange_has_a_message_for_each_neighbour(mode):
+    mesh = meshdp.primitives.torus(n_major=64, n_minor=32, device_mesh=mode.dm).repartition()
+    ends, cells = (torch.tensor(x.shard_sizes).cumsum(0) for x in (mesh.points, mesh.cells))
+    owners = torch.bucketize(mode.full(mesh.cells), ends, right=True)
+    users = torch.bucketize(torch.arange(mesh.n_cells), cells, right=True)
+    neighbours = set(users[(owners == mode.rank).any(1)].tolist()) - {mode.rank}
+    mesh.points[mesh.cells]
+    with meshdp.traffic() as sent:
+        mesh.points[mesh.cells]
+    assert (sent.messages, sent.rounds) == (len(neighbours), 1)
+    with meshdp.traffic() as sent:
+        mode.check(mesh.enclosed_volume, 2 * torch.pi**2 * 0.3**2, 0.01)
+    assert sent.rounds <= 16
 
 
 @pytest.mark.parametrize("n", [2, 50_000])

@@ -41,16 +41,17 @@ def _load(name, path):
     return module
 
 
-def _serve(pipe, folder, rank, ranks, device, environment):
+def _serve(pipe, folder, rank, ranks, device, transport, environment):
     os.environ.update(environment, LOCAL_RANK=str(rank))
     torch.set_num_threads(1)
     use_loopback()
     store = dist.FileStore(f"{folder}/store", ranks)
-    start_process_group(torch.device(device), 3600, store, rank, ranks)
+    backend = "gloo" if ranks > torch.cuda.device_count() else None  # then ranks share a GPU
+    start_process_group(torch.device(device), 3600, store, rank, ranks, backend)
     with open(f"{folder}/stack-{rank}", "w") as stack:
         faulthandler.enable(stack, all_threads=False)
         faulthandler.register(signal.SIGUSR1, stack, all_threads=False)
-        dm = meshdp.init(device=device)
+        dm = meshdp.init(device=device, transport=transport)
         while True:
             try:
                 module, path, name, arguments = pipe.recv()
@@ -70,14 +71,14 @@ def _serve(pipe, folder, rank, ranks, device, environment):
 class Pool:
     """Ranks that are started on first use, and again after a failure."""
 
-    def __init__(self, ranks, device):
-        self.ranks, self.device, self.processes = ranks, device, []
+    def __init__(self, ranks, device, transport):
+        self.ranks, self.choices, self.processes = ranks, (device, transport), []
 
     def _start(self):
         self.folder, self.pipes = tempfile.TemporaryDirectory(), []
         for rank in range(self.ranks):
             ours, theirs = _context.Pipe()
-            arguments = theirs, self.folder.name, rank, self.ranks, self.device, dict(os.environ)
+            arguments = theirs, self.folder.name, rank, self.ranks, *self.choices, dict(os.environ)
             self.processes.append(_context.Process(target=_serve, args=arguments))
             self.processes[-1].start()
             theirs.close()

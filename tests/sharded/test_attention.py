@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from meshdp import ShardTensor
-from meshdp.core.tensor import attention as _attention
+from meshdp.core.tensor import attention_blocks as _attention
 from meshdp.errors import UnsupportedOpError
 from tests.harness.shapes import random_normal
 
@@ -82,8 +82,43 @@ def test_unsupported_options_raise(mode):
     x = mode.shard(random_normal(6, 4))
     with pytest.raises(UnsupportedOpError, match="attn_mask"):
         F.scaled_dot_product_attention(x, x, x, torch.ones(6, 6, dtype=torch.bool))
-    with pytest.raises(UnsupportedOpError, match="dropout"):
-        F.scaled_dot_product_attention(x, x, x, dropout_p=0.1)
+
+
+@pytest.mark.ranks(2, 3)
+def test_dropout_drops_weights_alike_on_any_split(mode):
+    q, k = random_normal(2, 12, 4)
+    weights, (queries, keys, eye) = (
+        (q @ k.T / 2).softmax(1),
+        (mode.leaf(x) for x in (q, k, torch.eye(12).double())),
+    )
+    out = F.scaled_dot_product_attention(queries, keys, eye, dropout_p=0.25)
+    is_kept = mode.full(out) != 0
+    mode.check(is_kept.double(), is_kept.double())  # holds the mask to the same bits in each mode
+    assert 0.6 < is_kept.double().mean() < 0.9
+    expected = (q.requires_grad_() @ k.requires_grad_().T / 2).softmax(1) * is_kept / 0.75
+    mode.check(out, weights * is_kept / 0.75, same_bits=False)
+    for ours, theirs in zip(
+        *(
+            torch.autograd.grad(y.sin().sum(), x)
+            for y, x in ((out, (queries, keys)), (expected, (q, k)))
+        )
+    ):
+        mode.check(ours, theirs, same_bits=False)
+
+
+@pytest.mark.parametrize("shape", [(12, 2, 8), (12, 8)])
+@pytest.mark.rounds("dropout, whose dense stream differs")
+def test_a_default_encoder_layer_trains(mode, shape):
+    x = mode.shard(random_normal(*shape, dtype=torch.float32))
+    for batch_first in (False, True):
+        layer, losses = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first), []
+        optimizer = torch.optim.Adam(layer.parameters(), 0.1)
+        for _ in range(6):
+            optimizer.zero_grad()
+            losses.append(layer(x).square().mean())
+            losses[-1].backward()
+            optimizer.step()
+        assert losses[-1] < 0.5 * losses[0]
 
 
 class LargestTensor(TorchDispatchMode):

@@ -64,5 +64,6 @@ from meshdp.core.cells.polytopes import (
     with_own_ids,
 )
 from meshdp.core.cells.simplex_mesh import M, SimplexMesh
+from meshdp.core.cells.subsets import keep_cells, keep_used_points
 from meshdp.core.cells.turning import Turning, is_directed, times_matrix, turned_fields
 from meshdp.core.cells.welding import collapse_points, survivors

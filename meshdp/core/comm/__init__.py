@@ -13,11 +13,13 @@ from meshdp.core.comm.group import (
     portable,
     require_same_values,
 )
+from meshdp.core.comm.pattern import Pattern
 from meshdp.core.comm.transport import (
-    Pattern,
     Pending,
+    agreed_pattern,
     all_gather_rows,
     exchange,
+    inboxes_of,
     start_exchange,
     start_ring_step,
 )

@@ -8,6 +8,8 @@ import traceback
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,9 +30,11 @@ from meshdp.errors import (
 
 T = TypeVar("T")
 
-TRANSPORTS = ("ring", "all_to_all", "p2p")
+TRANSPORTS = ("ring", "all_to_all", "p2p", "one_sided")
 DEBUG_VARIABLE = "MESHDP_DEBUG_COLLECTIVES"
 _TAG_BYTES = 256
+_INLINE_BYTES = 120  # a pickle this short travels with its length
+_ROWS, _CONTROL = 1, 2  # the tags of messages
 _REDUCE_OPS = {"sum": dist.ReduceOp.SUM, "min": dist.ReduceOp.MIN, "max": dist.ReduceOp.MAX}
 _LOCAL_REDUCTIONS: dict[str, Any] = {"sum": torch.sum, "min": torch.amin, "max": torch.amax}
 
@@ -54,25 +58,66 @@ class Group:
     With one rank none communicates.
     """
 
-    transport = "ring"  # the process's choice, set by `init`
+    transport, timeout = "ring", 600.0  # the process's choices, set by `init`
 
     def __init__(self, device_mesh: DeviceMesh | None) -> None:
         self.device_mesh = device_mesh
         self.process_group: Any = None
         self.rank, self.size, self.name = 0, 1, ""
-        self.device = self.wire = torch.device(
-            "cpu"
-        )  # where rows live, and where they are sent from
+        self.device, self._backends = (
+            torch.device("cpu"),
+            "",
+        )  # where rows live, and what moves them
         if device_mesh is not None:
             self.process_group = ranks = device_mesh.get_group()
             self.rank, self.size, self.name = ranks.rank(), ranks.size(), ranks.group_name
+            self._backends = dist.get_backend_config(ranks)
             if device_mesh.device_type == "cuda":
                 self.device = torch.device("cuda", torch.cuda.current_device())
                 self.name += ":cuda"  # the same ranks may hold rows on the CPU too
-            backend = dist.get_backend_config(ranks)
-            if "nccl" in backend and (self.device.type == "cuda" or "gloo" not in backend):
-                self.wire = torch.device("cuda", torch.cuda.current_device())
         _groups[self.name] = self
+
+    @cached_property
+    def _on_cpu(self) -> Any:
+        """Counts and errors go over gloo, so that they never wait for a GPU's stream."""
+        if "gloo" in self._backends or "nccl" not in self._backends:
+            return self.process_group
+        ranks = dist.get_process_group_ranks(self.process_group)
+        return dist.new_group(
+            ranks, timedelta(seconds=self.timeout), "gloo", use_local_synchronization=True
+        )
+
+    def on_wire(self, x: Tensor) -> Tensor:
+        """`x` where it can be sent from. Without NCCL, a GPU's rows go through the CPU."""
+        return x if x.is_cpu or "nccl" in self._backends else x.cpu()
+
+    def backend_for(self, x: Tensor) -> Any:
+        return self._on_cpu if x.is_cpu else self.process_group
+
+    def start_calls(self, calls: list[tuple[bool, int, Tensor]], tag: int = _ROWS) -> list[Any]:
+        """Start sends (True) and receives (False), each with its other rank and its bytes."""
+        if not calls or calls[0][2].is_cpu:
+            return [
+                (self._on_cpu.send if is_sent else self._on_cpu.recv)([x], rank, tag)
+                for is_sent, rank, x in calls
+            ]
+        return dist.batch_isend_irecv(
+            [
+                dist.P2POp(
+                    dist.isend if is_sent else dist.irecv,
+                    x,
+                    group=self.process_group,
+                    group_peer=rank,
+                )
+                for is_sent, rank, x in calls
+            ]
+        )
+
+    def _swap(self, sent: Tensor, target: int, out: Tensor, source: int) -> None:
+        for work in self.start_calls(
+            [(False, source % self.size, out), (True, target % self.size, sent)], _CONTROL
+        ):
+            work.wait()
 
     @staticmethod
     def named(name: str) -> Group:
@@ -87,28 +132,24 @@ class Group:
     @contextmanager
     def collective(self, kind: str) -> Iterator[None]:
         """Bracket a backend call: check in debug mode, and explain a failure."""
-        with self.explaining(kind):
-            if is_debugging():
-                self._check_in_step(kind)
-            yield
-
-    @contextmanager
-    def explaining(self, kind: str) -> Iterator[None]:
+        if is_debugging():
+            self.check_in_step(kind)
         try:
             yield
-        except RankError:
-            raise
         except (RuntimeError, MemoryError) as error:
-            if is_out_of_memory(error):
-                raise RankMemoryError(
-                    f"rank {self.rank} ran out of memory during {kind}. {error}"
-                ) from error
-            raise RankError(
-                f"rank {self.rank} lost contact with another rank during {kind}: one has "
-                f"stopped or is out of step ({DEBUG_VARIABLE}=1 finds the latter). {error}"
-            ) from error
+            raise self.explained(error, kind) from error
 
-    def _check_in_step(self, kind: str) -> None:
+    def explained(self, error: Exception, kind: str) -> Exception:
+        if isinstance(error, RankError):
+            return error
+        if is_out_of_memory(error):
+            return RankMemoryError(f"rank {self.rank} ran out of memory during {kind}. {error}")
+        return RankError(
+            f"rank {self.rank} lost contact with another rank during {kind}: one has "
+            f"stopped or is out of step ({DEBUG_VARIABLE}=1 finds the latter). {error}"
+        )
+
+    def check_in_step(self, kind: str) -> None:
         package = Path(__file__).parents[2]
         frames = [f for f in traceback.extract_stack() if "contextlib" not in f.filename]
         ours = [f for f in frames if Path(f.filename).is_relative_to(package)]
@@ -118,28 +159,76 @@ class Group:
         what = f"{kind} in {'/'.join(callers[-4:])}" if callers else kind
         where = f"{Path(theirs[-1].filename).name}:{theirs[-1].lineno}" if theirs else "?"
         tag = f"{what}\n{where}".encode()[:_TAG_BYTES].ljust(_TAG_BYTES)
-        mine = torch.frombuffer(bytearray(tag), dtype=torch.uint8).to(self.wire)
+        mine = torch.frombuffer(bytearray(tag), dtype=torch.uint8)
+        try:
+            rows = self._all_gather_bytes(mine)
+        except RuntimeError as error:
+            raise self.explained(error, kind) from error
         tags = [
-            bytes(row.tolist()).decode(errors="replace").strip().partition("\n")
-            for row in self._all_gather_bytes(mine)
+            bytes(row.tolist()).decode(errors="replace").strip().partition("\n") for row in rows
         ]
         if len({what for what, _, _ in tags}) > 1:
             calls = "; ".join(f"rank {r}: {t[0]} (from {t[2]})" for r, t in enumerate(tags))
             raise RankError(f"ranks called different collectives. {calls}")
 
     def _all_gather_bytes(self, mine: Tensor) -> Tensor:
-        out = mine.new_empty(self.size * len(mine))
-        dist.all_to_all_single(out, mine.repeat(self.size), group=self.process_group)
-        return out.view(self.size, -1)
+        """On the CPU, each step doubles the run of following ranks whose bytes a rank holds."""
+        out, held = mine.new_empty(self.size, len(mine)), 1
+        if not mine.is_cpu:
+            dist.all_gather(list(out), mine, self.process_group)
+            return out
+        out[0] = mine
+        while held < self.size:
+            n = min(held, self.size - held)
+            self._swap(out[:n], self.rank - held, out[held : held + n], self.rank + held)
+            held += n
+        return out.roll(self.rank, 0) if self.rank else out
+
+    def transposed(self, table: Tensor) -> Tensor:
+        """Row r of each rank's small CPU table goes to rank r, through log P others at most."""
+        if self.size == 1:
+            return table
+        shifts, n_bytes = torch.arange(self.size, device="cpu"), 0
+        table = table.roll(-self.rank, 0)
+        with self.collective(f"counts({table.shape[1]})"):
+            for bit in range((self.size - 1).bit_length()):
+                rows = (shifts >> bit & 1).nonzero()[:, 0]
+                sent, arrived = table[rows], table.new_empty(len(rows), table.shape[1])
+                self._swap(sent, self.rank + (1 << bit), arrived, self.rank - (1 << bit))
+                table[rows], n_bytes = arrived, n_bytes + sent.nbytes
+        record(n_bytes, (self.size - 1).bit_length())
+        return table[(self.rank - shifts) % self.size]
+
+    def start_sum(self, flat: Tensor) -> Callable[[], Tensor]:
+        """Start summing a vector over the ranks, in its own memory. Call the result to finish."""
+        out = self.on_wire(flat)
+        with self.collective(f"all_reduce(sum, {out.nbytes} bytes)"):
+            work = dist.all_reduce(out, group=self.backend_for(out), async_op=True)
+        record(2 * out.nbytes * (self.size - 1) // self.size, 2 * (self.size - 1))
+
+        def finish() -> Tensor:
+            with self.collective("the end of an all_reduce"):
+                work.wait()
+            return out.to(flat.device)
+
+        return finish
+
+    def broadcast(self, x: Tensor) -> Tensor:
+        """The first rank's tensor, which has this one's shape and dtype."""
+        out = self.on_wire(as_bytes(x)).clone()
+        with self.collective(f"broadcast({len(out)} bytes)"):
+            dist.broadcast(out, group=self.backend_for(out), group_src=0)
+        record(len(out), 1)
+        return out.view(x.dtype).view(x.shape).to(x.device)
 
     def all_gather(self, x: Tensor) -> Tensor:
         """Stack a small tensor, of one shape on all ranks, as `(size, *x.shape)`."""
         if self.size == 1 or x.numel() == 0:
             return x.detach().expand(self.size, *x.shape).clone()
-        mine = as_bytes(x).to(self.wire)
+        mine = self.on_wire(as_bytes(x))
         with self.collective(f"all_gather({len(mine)} bytes)"):
             out = self._all_gather_bytes(mine)
-        record(len(mine) * (self.size - 1), self.size - 1)
+        record(len(mine) * (self.size - 1), (self.size - 1).bit_length())
         return out.view(x.dtype).reshape(self.size, *x.shape).to(x.device)
 
     def all_gather_ints(self, values: Sequence[int]) -> list[list[int]]:
@@ -149,15 +238,19 @@ class Group:
         return self.all_gather(torch.tensor(values, dtype=torch.int64, device="cpu")).tolist()
 
     def all_gather_objects(self, value: T) -> list[T]:
-        """Each rank's small Python value. Costs one round when all are None."""
+        """Each rank's small Python value. Costs one round if all are short, and otherwise two."""
         if self.size == 1:
             return [value]
+
+        def gathered(data: bytes, length: int) -> np.ndarray:
+            return self.all_gather(
+                torch.frombuffer(bytearray(data.ljust(length)), dtype=torch.uint8)
+            ).numpy()
+
         blob = b"" if value is None else pickle.dumps(value)
-        lengths = [n for (n,) in self.all_gather_ints([len(blob)])]
-        if not any(lengths):
-            return [value] * self.size
-        padded = torch.frombuffer(bytearray(blob.ljust(max(lengths))), dtype=torch.uint8)
-        rows = self.all_gather(padded).numpy()
+        rows = gathered(len(blob).to_bytes(8, "little") + blob[:_INLINE_BYTES], 8 + _INLINE_BYTES)
+        lengths = rows[:, :8].copy().view("<i8")[:, 0].tolist()
+        rows = gathered(blob, max(lengths)) if max(lengths) > _INLINE_BYTES else rows[:, 8:]
         found: list[Any] = [pickle.loads(row[:n]) if n else None for row, n in zip(rows, lengths)]
         return found
 
@@ -181,7 +274,9 @@ class Group:
             return torch.view_as_complex(self.all_reduce(torch.view_as_real(x.resolve_conj()), op))
         wide = torch.float32 if x.is_floating_point() else torch.int64
         work = x if x.dtype == torch.float64 else x.to(wide)
-        if work.nbytes * self.size <= 1 << 16:  # one hop is quicker than a reduction's 2(P - 1)
+        if (
+            work.nbytes * self.size <= 1 << 16
+        ):  # log P hops are quicker than a reduction's 2 (P - 1)
             return _LOCAL_REDUCTIONS[op](self.all_gather(work), 0).to(x.dtype)
         result = self._backend_reduce(work, op)
         if op != "sum" and x.is_floating_point():  # gloo's MIN and MAX drop NaN
@@ -189,9 +284,9 @@ class Group:
         return result.to(x.dtype)
 
     def _backend_reduce(self, x: Tensor, op: str) -> Tensor:
-        out = x.to(self.wire, copy=True, memory_format=torch.contiguous_format)
+        out = self.on_wire(x).clone(memory_format=torch.contiguous_format)
         with self.collective(f"all_reduce({op}, {out.nbytes} bytes)"):
-            dist.all_reduce(out, _REDUCE_OPS[op], group=self.process_group)
+            dist.all_reduce(out, _REDUCE_OPS[op], group=self.backend_for(out))
         record(2 * out.nbytes * (self.size - 1) // self.size, 2 * (self.size - 1))
         return out.to(x.device)
 
@@ -210,7 +305,11 @@ class Group:
     def raise_any(self, error: BaseException | None) -> None:
         """If any rank passes an error, raise the lowest such rank's on every rank."""
         shareable = None if error is None or self.size == 1 else portable(error)
-        errors = [error] if self.size == 1 else self.all_gather_objects(shareable)
+        errors = (
+            [error]
+            if self.size == 1 or not self.any(error is not None)
+            else self.all_gather_objects(shareable)
+        )
         for rank, found in enumerate(errors):
             if found is not None:
                 raise error if rank == self.rank and error is not None else found
@@ -249,6 +348,9 @@ class Group:
 
     def require_same_entries(self, entries: dict[str, Any]) -> None:
         """Raise on every rank unless all pass equal dicts, naming the first entry that differs."""
+        digests = self.all_gather_ints([zlib.crc32(pickle.dumps(entries))] if self.size > 1 else [])
+        if all(digest == digests[0] for digest in digests):
+            return
         first, *others = self.all_gather_objects(entries)
         for rank, other in enumerate(others, 1):
             for what in sorted(first.keys() | other.keys()):

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from functools import cache
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -13,50 +14,29 @@ import torch.distributed as dist
 from torch import Tensor
 
 from meshdp.core.comm.counters import record
-from meshdp.core.comm.group import Group, as_bytes
+from meshdp.core.comm.group import Group, as_bytes, is_debugging
+from meshdp.core.comm.pattern import Pattern
+from meshdp.core.comm.shared_memory import Inboxes
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """Who sends how many rows to whom, as seen from one rank.
-
-    `shifts` lists each k for which any rank r sends to rank r + k. It is the same on all ranks.
-    """
-
-    send: tuple[int, ...]
-    receive: tuple[int, ...]
-    shifts: tuple[int, ...]
-
-    @staticmethod
-    def from_counts(counts: Tensor | Sequence[Sequence[int]], rank: int) -> Pattern:
-        """From the matrix whose entry (r, s) is the number of rows that r sends to s."""
-        matrix = torch.as_tensor(counts, device="cpu")
-        source, target = matrix.nonzero(as_tuple=True)
-        shifts = set(((target - source) % len(matrix)).tolist()) - {0}
-        send, receive = matrix[rank].tolist(), matrix[:, rank].tolist()
-        return Pattern(tuple(send), tuple(receive), tuple(sorted(shifts)))
-
-    def reversed(self) -> Pattern:
-        size = len(self.send)
-        return Pattern(self.receive, self.send, tuple(sorted(size - k for k in self.shifts)))
-
-
-@dataclass
+@dataclass(slots=True)
 class Pending:
     """Rows in flight. Compute beside them, then call `wait`."""
 
     group: Group
     rows: Tensor
     device: torch.device
-    works: list[Any]
+    works: Sequence[Any]
     sent: Tensor | None = None  # kept alive until the backend has read it
 
     def wait(self) -> Tensor:
-        with self.group.explaining("an exchange"):
+        try:
             for work in self.works:
                 work.wait()
-        self.works, self.sent = [], None
-        return self.rows.to(self.device)
+        except (RuntimeError, MemoryError) as error:
+            raise self.group.explained(error, "an exchange") from error
+        self.works, self.sent = (), None
+        return self.rows if self.rows.device == self.device else self.rows.to(self.device)
 
 
 def start_exchange(group: Group, rows: Tensor, pattern: Pattern) -> Pending:
@@ -64,22 +44,20 @@ def start_exchange(group: Group, rows: Tensor, pattern: Pattern) -> Pending:
 
     Don't write to `rows` before `wait` returns. The result may be `rows` itself.
     """
-    width = math.prod(rows.shape[1:]) * rows.element_size()
-    if not pattern.shifts:
-        return Pending(group, rows.detach(), rows.device, [])
-    out = rows.new_empty((sum(pattern.receive), *rows.shape[1:]), device=group.wire)
-    source, target = as_bytes(rows).to(group.wire), as_bytes(out)
-    send, receive = [n * width for n in pattern.send], [n * width for n in pattern.receive]
-    with group.collective(f"exchange(rows of {width} bytes, shifts {pattern.shifts})"):
-        if group.transport == "all_to_all":
-            works = [_all_to_all(group, source, send, target, receive)]
-        else:
-            outgoing, incoming = _runs(source, send), _runs(target, receive)
-            incoming[group.rank].copy_(outgoing[group.rank])
-            transport = _ring if group.transport == "ring" else _point_to_point
-            works = transport(group, outgoing, incoming, pattern.shifts)
-    remote = [n for rank, n in enumerate(send) if n and rank != group.rank]
-    record(sum(remote), len(remote))
+    if not pattern.moves:
+        return Pending(group, rows.detach(), rows.device, ())
+    width, (start, place, n_kept, n_rows) = math.prod(rows.shape[1:]) * rows.itemsize, pattern.kept
+    source = group.on_wire(rows.detach().resolve_conj().resolve_neg().contiguous())
+    out = source.new_empty((n_rows, *rows.shape[1:]))
+    if is_debugging():
+        group.check_in_step(f"exchange(rows of {width} bytes)")
+    try:
+        works = _TRANSPORTS[group.transport](group, source, out, pattern, width) if width else ()
+    except (RuntimeError, MemoryError) as error:
+        raise group.explained(error, "an exchange") from error
+    if n_kept and group.transport != "all_to_all":
+        out[place : place + n_kept] = source[start : start + n_kept]
+    record((len(rows) - n_kept) * width, len(pattern.links[0]) if width else 0)
     return Pending(group, out, rows.device, works, source)
 
 
@@ -90,57 +68,90 @@ def exchange(group: Group, rows: Tensor, pattern: Pattern) -> Tensor:
 
 def start_ring_step(group: Group, rows: Tensor, n_incoming: int, shift: int = 1) -> Pending:
     """Start sending `rows` to rank r + shift, and receiving `n_incoming` from rank r - shift."""
-    shift %= group.size
     send, receive = [0] * group.size, [0] * group.size
     send[(group.rank + shift) % group.size] = len(rows)
     receive[(group.rank - shift) % group.size] = n_incoming
-    shifts = (shift,) if shift else ()
-    return start_exchange(group, rows, Pattern(tuple(send), tuple(receive), shifts))
+    return start_exchange(
+        group, rows, Pattern(group.rank, tuple(send), tuple(receive), shift % group.size > 0)
+    )
 
 
 def all_gather_rows(group: Group, rows: Tensor, sizes: Sequence[int]) -> Tensor:
     """All ranks' rows in rank order, as a new tensor. Rank r has `sizes[r]` of them."""
-    pieces = [rows.detach()] * group.size
-    steps = {
-        (group.rank - shift) % group.size: shift for shift in range(1, group.size) if any(sizes)
-    }
-    pending = {r: start_ring_step(group, rows, sizes[r], shift) for r, shift in steps.items()}
-    for rank, step in pending.items():
+    pieces, sources = [rows.detach()] * group.size, [r for r in range(group.size) if any(sizes)]
+    shifts = sorted(((group.rank - r) % group.size, r) for r in sources if r != group.rank)
+    for rank, step in [(r, start_ring_step(group, rows, sizes[r], shift)) for shift, r in shifts]:
         pieces[rank] = step.wait()
     return torch.cat(pieces)
 
 
-def _runs(flat: Tensor, lengths: list[int]) -> list[Tensor]:
-    return [flat[stop - n : stop] for n, stop in zip(lengths, accumulate(lengths))]
+def agreed_pattern(group: Group, counts: Sequence[int], *notes: int) -> tuple[Pattern, Tensor]:
+    """From the rows that this rank sends to each. A collective, in which a rank learns only its
+    part.
+
+    Each rank's notes come along, and the second result has them, as `(size, len(notes))`.
+    """
+    leaves = sum(counts) > counts[group.rank]
+    table = torch.tensor([leaves, leaves, *notes], device="cpu").long().repeat(group.size, 1)
+    table[:, 0] = torch.tensor(counts, device="cpu")
+    table = group.transposed(table)
+    return Pattern(
+        group.rank, tuple(counts), tuple(table[:, 0].tolist()), bool(table[:, 1].any())
+    ), table[:, 2:]
 
 
-def _all_to_all(
-    group: Group, source: Tensor, send: list[int], target: Tensor, receive: list[int]
-) -> Any:
-    return dist.all_to_all_single(target, source, receive, send, group.process_group, async_op=True)
+def _all_to_all(group: Group, source: Tensor, out: Tensor, pattern: Pattern, width: int) -> list:
+    receive, send = ([n * width for n in counts] for counts in (pattern.receive, pattern.send))
+    return [
+        dist.all_to_all_single(
+            as_bytes(out), as_bytes(source), receive, send, group.backend_for(out), async_op=True
+        )
+    ]
 
 
-def _ring(
-    group: Group, outgoing: list[Tensor], incoming: list[Tensor], shifts: Sequence[int]
-) -> list[Any]:
-    works = []
-    for shift in shifts:
-        ahead, behind = (group.rank + shift) % group.size, (group.rank - shift) % group.size
-        send, receive = [0] * group.size, [0] * group.size
-        send[ahead], receive[behind] = len(outgoing[ahead]), len(incoming[behind])
-        works.append(_all_to_all(group, outgoing[ahead], send, incoming[behind], receive))
-    return works
+def _calls(
+    source: Tensor, out: Tensor, pattern: Pattern, width: int
+) -> list[tuple[bool, int, Tensor]]:
+    """Whether each is a send, its other rank and its bytes. Receives come first."""
+    runs = (False, as_bytes(out), pattern.links[1]), (True, as_bytes(source), pattern.links[0])
+    return [
+        (is_sent, rank, flat[start * width : (start + n) * width])
+        for is_sent, flat, links in runs
+        for rank, start, n in links
+    ]
+
+
+def _ring(group: Group, source: Tensor, out: Tensor, pattern: Pattern, width: int) -> list:
+    """Step k is one send to rank r + k and one receive from r - k, where there are rows for
+    them."""
+
+    def shift(call: tuple[bool, int, Tensor]) -> int:
+        return (call[1] - group.rank) * (1 if call[0] else -1) % group.size
+
+    steps = groupby(sorted(_calls(source, out, pattern, width), key=shift), shift)
+    return [work for _, step in steps for work in group.start_calls(list(step))]
 
 
 def _point_to_point(
-    group: Group, outgoing: list[Tensor], incoming: list[Tensor], shifts: Sequence[int]
-) -> list[Any]:
-    calls = []
-    for shift in shifts:
-        ahead, behind = (group.rank + shift) % group.size, (group.rank - shift) % group.size
-        for call, run, peer in ((dist.isend, outgoing, ahead), (dist.irecv, incoming, behind)):
-            if len(run[peer]):
-                calls.append(
-                    dist.P2POp(call, run[peer], group=group.process_group, group_peer=peer)
-                )
-    return dist.batch_isend_irecv(calls) if calls else []
+    group: Group, source: Tensor, out: Tensor, pattern: Pattern, width: int
+) -> list:
+    return group.start_calls(_calls(source, out, pattern, width))
+
+
+@cache
+def inboxes_of(group: Group) -> Inboxes:
+    return Inboxes(group)
+
+
+def _one_sided(group: Group, source: Tensor, out: Tensor, pattern: Pattern, width: int) -> list:
+    start, (leaving, arriving) = inboxes_of(group).start, pattern.links
+    works = [start(True, rank, source, at * width, n * width) for rank, at, n in leaving]
+    return works + [start(False, rank, out, at * width, n * width) for rank, at, n in arriving]
+
+
+_TRANSPORTS = {
+    "ring": _ring,
+    "all_to_all": _all_to_all,
+    "p2p": _point_to_point,
+    "one_sided": _one_sided,
+}

@@ -6,6 +6,7 @@ from meshdp.core.kernels.launching import (
     KERNEL_DTYPES,
     Kernels,
     block_on,
+    chunk_on,
     launch,
     launch_scatter,
     load,

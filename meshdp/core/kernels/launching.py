@@ -66,6 +66,11 @@ def block_on(device: torch.device, size: int) -> int:
     return size if device.type == "cpu" else 1
 
 
+def chunk_on(device: torch.device, size: int) -> int:
+    """How many rows to take at a time: `size` suits a CPU's cache, and a GPU needs far more."""
+    return size if device.type == "cpu" else 64 * size
+
+
 def launch(
     kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 4
 ) -> None:
@@ -130,12 +135,18 @@ def _run(
             *first,
             *(_to_warp(wp, x, slot.type) for x, slot in zip(args, slots, strict=True)),
         ]
-        stream = wp.stream_from_torch(device) if device.type == "cuda" else None
+        stream = _warp_stream(torch.cuda.current_stream(device)) if device.type == "cuda" else None
         command = wp.launch(kernel, n, values, device=str(device), stream=stream, record_cmd=True)
     if len(calls) == 1:
         command.launch(stream)
     else:
         in_threads([partial(_run_chunk, command, *call) for call in calls])
+
+
+@cache
+def _warp_stream(stream: Any) -> Any:
+    """One for each of torch's. Making one registers it with the driver, which is slow."""
+    return sys.modules["warp"].stream_from_torch(stream)
 
 
 def _run_chunk(command: Any, n: int, first: tuple[int, ...]) -> None:

@@ -25,7 +25,7 @@ from meshdp.core.cells import (
     cells_of,
     point_layout,
 )
-from meshdp.core.kernels import Fused, Kernels, lazy
+from meshdp.core.kernels import Fused, Kernels, chunk_on, lazy
 from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, require_room, runs, take_rows
 
 SIDE_KERNELS = Kernels("meshdp.core.polytopes.side_kernels")
@@ -148,8 +148,9 @@ class Sides:
 
     def blocks(self) -> Iterator[tuple[slice, slice, Block]]:
         """At least one, each after its cells and its sides."""
-        for start in range(0, max(self.n_cells, 1), _BLOCK):
-            stop = min(start + _BLOCK, self.n_cells)
+        step = chunk_on(self.table.ids.device, _BLOCK)
+        for start in range(0, max(self.n_cells, 1), step):
+            stop = min(start + step, self.n_cells)
             first, last = self.table.starts[[start, stop]].tolist()
             yield slice(start, stop), slice(first, last), Block(self.table, self.dim, start, stop)
 

@@ -1,6 +1,12 @@
 """Plain local rows with a layout, and every way in which they move between ranks."""
 
-from meshdp.core.rows.checks import check_range, index_range, require_room, tightest_memory
+from meshdp.core.rows.checks import (
+    check_range,
+    index_range,
+    own_range,
+    require_room,
+    tightest_memory,
+)
 from meshdp.core.rows.graphs import Components, components, number_components, roots
 from meshdp.core.rows.halo import Halo, look_up
 from meshdp.core.rows.layout import Layout
@@ -15,7 +21,7 @@ from meshdp.core.rows.local import (
     take_rows,
 )
 from meshdp.core.rows.ragged import Ragged, enumerate_runs, grouped, offsets_of, runs, two_steps
-from meshdp.core.rows.random import random_bits, shared_seed, standard_normal, uniform
+from meshdp.core.rows.random import keep_mask, random_bits, shared_seed, standard_normal, uniform
 from meshdp.core.rows.route import Route, moved
 from meshdp.core.rows.sorting import lexsort, sort_keys, sorting_route
 from meshdp.core.rows.subset import Subset, in_company

@@ -10,11 +10,18 @@ from meshdp.core.kernels import free_bytes
 from meshdp.errors import MeshIndexError, MeshMemoryError
 
 
+def own_range(ids: Tensor) -> list[int]:
+    return [int(n) for n in torch.aminmax(ids)] if ids.numel() else [0, -1]
+
+
+def widest_range(ranges: list[list[int]]) -> tuple[int, int]:
+    found = [ends for ends in ranges if ends != [0, -1]] or [[0, -1]]
+    return min(low for low, _ in found), max(high for _, high in found)
+
+
 def index_range(ids: Tensor, group: Group) -> tuple[int, int]:
     """The lowest and highest of all ranks' ids; (0, -1) if there are none. A collective."""
-    mine = [int(n) for n in torch.aminmax(ids)] if ids.numel() else [0, -1]
-    found = [ends for ends in group.all_gather_ints(mine) if ends != [0, -1]] or [[0, -1]]
-    return min(low for low, _ in found), max(high for _, high in found)
+    return widest_range(group.all_gather_ints(own_range(ids)))
 
 
 def check_range(ends: tuple[int, int], total: int, negative: bool, what: str = "index") -> None:

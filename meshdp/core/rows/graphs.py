@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from meshdp.core.comm import all_gather_rows
 from meshdp.core.kernels import Kernels, launch, longs
 from meshdp.core.rows.halo import Halo, look_up
 from meshdp.core.rows.layout import Layout
 
 _KERNELS = Kernels("meshdp.core.rows.link_kernels")
+
+
+FEW_TIES = 1 << 12
 
 
 class Components(NamedTuple):
@@ -49,9 +53,20 @@ def _jump(links: Tensor, rows: Tensor, layout: Layout) -> None:
 def _merge(nodes: Tensor, ties: Tensor, layout: Layout) -> Tensor:
     """Each own node's final link, where `nodes` are tied to the lower nodes that `ties` name.
 
-    Each round hooks every root to the lowest that it is tied to, so two rounds halve the roots.
+    Each round hooks every root to the lowest that it is tied to, so two rounds halve the roots. If
+    there are few ties, each rank takes them all instead.
     """
-    links = layout.ids(nodes.device) << 1
+    links, pairs = layout.ids(nodes.device) << 1, Layout.of_local(layout.group, len(nodes))
+    if pairs.total <= FEW_TIES:
+        nodes, ties = all_gather_rows(layout.group, torch.stack([nodes, ties], 1), pairs.sizes).T
+        tops, edges = torch.stack([nodes, ties >> 1], 1).unique(return_inverse=True)
+        found, is_own = (
+            _local_links(len(tops), edges, (ties & 1).bool()),
+            (tops >= layout.start) & (tops < layout.stop),
+        )
+        return links.index_put_(
+            (tops[is_own] - layout.start,), (tops[found >> 1] << 1 | found & 1)[is_own]
+        )
     hooked = [nodes.new_empty(0)]
     while layout.group.any(len(nodes) > 0):
         halo = Halo(torch.stack([nodes, ties >> 1], 1), layout)

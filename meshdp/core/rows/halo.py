@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Pattern, Pending, exchange, start_exchange
+from meshdp.core.comm import Pattern, Pending, agreed_pattern, exchange, start_exchange
 from meshdp.core.kernels import (
+    chunk_on,
     converted,
     empty,
     full,
@@ -21,6 +22,7 @@ from meshdp.core.kernels import (
     needs_grad,
     version,
 )
+from meshdp.core.rows.checks import widest_range
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.local import narrowed, neutral, positions, put_rows_, reduce_rows_, take_rows
 from meshdp.core.rows.unique import sorted_ids
@@ -53,16 +55,19 @@ class Halo:
         The ascending global ids of the others.
     wanted : Tensor
         The own rows that other ranks hold as ghosts, rank by rank.
+    ends : (int, int)
+        The range of all ranks' `ends`. If given, they travel with the plan, which saves a round.
     """
 
-    def __init__(self, ids: Tensor, layout: Layout) -> None:
+    def __init__(self, ids: Tensor, layout: Layout, ends: Sequence[int] = ()) -> None:
         self.layout, self._group = layout, layout.group
         self.ghosts, ghost = sorted_ids(self._adopt(ids))
         self._ghost: Tensor | None = ghost  # for each id in `_outside`, until `index` is built
         starts = torch.searchsorted(self.ghosts, self.ghosts.new_tensor(layout.offsets)).cpu()
-        requests = Pattern.from_counts(self._group.all_gather(starts.diff()), self._group.rank)
+        requests, notes = agreed_pattern(self._group, starts.diff().tolist(), *ends)
+        self.ends = widest_range(notes.tolist()) if ends else (0, -1)
         wanted = exchange(self._group, narrowed(self.ghosts, layout.total), requests)
-        self.wanted, self._pattern = wanted.long() - layout.start, requests.reversed()
+        self.wanted, self._pattern = wanted.long() - layout.start, requests.back
         first = int(starts[self._group.rank])
         self.own = slice(first, first + layout.n_local)
         self.n_rows = layout.n_local + len(self.ghosts)
@@ -145,7 +150,7 @@ class Halo:
         Its gradient is `collect`, whose rounding depends on the split: `take` has no such fault.
         Ids that are known to be `below` a bound travel in the smallest dtype.
         """
-        if not self._pattern.shifts:
+        if not self._pattern.moves:
             return own
         if needs_grad(own):
             return linear_map(own, self.gather, self.collect)
@@ -171,14 +176,14 @@ class Halo:
 
         This combines partial results, so it suits integers, "amin" and "amax".
         """
-        if not self._pattern.shifts:
+        if not self._pattern.moves:
             return rows
         if reduce == "sum" and needs_grad(rows):
             return linear_map(rows, self.collect, self.gather)
         return self._fold_ghosts(converted(rows[self.own], rows.dtype), rows.detach(), reduce)
 
     def _fold_ghosts(self, own: Tensor, rows: Tensor, reduce: str) -> Tensor:
-        arrived = exchange(self._group, self._ghosts_of(rows), self._pattern.reversed())
+        arrived = exchange(self._group, self._ghosts_of(rows), self._pattern.back)
         return reduce_rows_(own, self.wanted, arrived, reduce)
 
     def _ghosts_of(self, rows: Tensor) -> Tensor:
@@ -199,7 +204,11 @@ class Halo:
         # Until the index is needed for something else, this saves its memory and that of `gather`.
         pending, ids = self.start_ghosts(own), self._ids.view(-1)
         out = empty((len(ids), *own.shape[1:]), own.dtype, own.device)
-        for part, rows in zip(ids.split(_CHUNK), out.split(_CHUNK)) if len(own) else ():
+        for part, rows in (
+            zip(ids.split(chunk_on(own.device, _CHUNK)), out.split(chunk_on(own.device, _CHUNK)))
+            if len(own)
+            else ()
+        ):
             rows.copy_(take_rows(own, (part - self.layout.start).clamp_(0, len(own) - 1)))
         put_rows_(out, self._outside, take_rows(pending.wait(), self._ghost))
         return out.view((*self._ids.shape, *own.shape[1:])).detach()
@@ -220,7 +229,7 @@ class Halo:
         own, add_own = rows[self.own], partial(reduce_rows_, rows, index, terms, reduce)
         if onto is not None:
             own.copy_(onto.detach())
-        if not self._pattern.shifts:
+        if not self._pattern.moves:
             return add_own()
         if reduce in ("amin", "amax") or not is_float(terms) or terms.device.type != "cpu":
             self._fold_ghosts(own, add_own(), reduce)  # no order matters, or torch keeps none
@@ -245,7 +254,7 @@ class Halo:
         rows, order = index[outside].sort(stable=True)
         ghost = rows - (rows >= own.stop) * self.layout.n_local
         counts = torch.bincount(ghost, minlength=len(self.ghosts)).int()
-        back = self._pattern.reversed()
+        back = self._pattern.back
         arriving = exchange(self._group, counts, back)
         send, receive = (
             tuple(int(x.sum()) for x in y.split(sizes))
@@ -253,7 +262,7 @@ class Halo:
         )
         return _Seam(
             outside[order],
-            Pattern(send, receive, back.shifts),
+            Pattern(back.rank, send, receive, True),
             self.wanted.repeat_interleave(arriving),
         )
 
@@ -263,14 +272,12 @@ class Halo:
         for turn, lent in enumerate(self.wanted.split(self._pattern.send)):
             is_ours = turn == group.rank
             send = (*none[:turn], len(lent), *none[turn + 1 :])
-            pattern = Pattern(
-                send, self._pattern.receive if is_ours else none, self._pattern.shifts
-            )
+            pattern = Pattern(group.rank, send, self._pattern.receive if is_ours else none, True)
             pending = start_exchange(group, take_rows(own, lent), pattern)
             if is_ours:
                 self.finish_ghosts(pending, rows)
             borrowed = self._ghosts_of(add_own()) if is_ours else pending.wait()
-            own[lent] = exchange(group, borrowed, pattern.reversed())
+            own[lent] = exchange(group, borrowed, pattern.back)
 
 
 def look_up(table: Tensor, layout: Layout, ids: Tensor) -> Tensor:

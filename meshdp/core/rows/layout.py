@@ -110,15 +110,6 @@ class Layout:
 
     def pattern_to(self, target: Layout) -> Pattern:
         """The exchange that moves rows to `target`, keeping their order."""
-        size, ours, theirs = self.group.size, self.offsets, target.offsets
-        shifts, source, sink = set(), 0, 0
-        while source < size and sink < size:
-            if min(ours[source + 1], theirs[sink + 1]) > max(ours[source], theirs[sink]):
-                shifts.add((sink - source) % size)
-            if ours[source + 1] <= theirs[sink + 1]:
-                source += 1
-            else:
-                sink += 1
         send = target.window(self.start, self.stop).sizes
         receive = self.window(target.start, target.stop).sizes
-        return Pattern(send, receive, tuple(sorted(shifts - {0})))
+        return Pattern(self.group.rank, send, receive, self.sizes != target.sizes)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from meshdp.core.comm import exchange
 from meshdp.core.kernels import Kernels, empty, launch, lazy, longs
 from meshdp.core.rows.checks import require_room
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.local import narrowed, put_rows_
+from meshdp.core.rows.local import narrowed, put_rows_, take_rows
 from meshdp.core.rows.route import Route, moved
 
 _KERNELS = Kernels("meshdp.core.rows.ragged_kernels")
@@ -126,12 +128,25 @@ class Ragged:
             return self.take(ids)
         route = Route.to_owners(ids, layout)
         asked = self.take(route.send(ids) - layout.start)
-        counts = asked.offsets[[0, *accumulate(route.pattern.receive)]].diff()
-        values = Route.from_runs(None, counts, layout.group).send(asked.values)  # owner by owner
-        sizes, order = route.reply(asked.sizes), route.before
-        assert order is not None
-        starts = put_rows_(torch.empty_like(sizes), order, offsets_of(sizes[order])[:-1])
-        return Ragged(sizes, values)._copy(starts, Ragged(sizes, values))
+        return asked.returned(route, route.reply(asked.sizes))
+
+    def returned(self, route: Route, sizes: Tensor) -> Ragged:
+        """`route.reply` for these rows, whose `sizes` the askers know. A collective."""
+        if route.before is None:
+            return self
+        counts, order = self.offsets[[0, *accumulate(route.pattern.receive)]].diff(), route.before
+        lengths = offsets_of(sizes[order])
+        expected = lengths[[0, *accumulate(route.pattern.send)]].diff()
+        pattern = replace(
+            route.pattern, send=tuple(counts.tolist()), receive=tuple(expected.tolist())
+        )
+        rows, starts = (
+            Ragged(sizes, exchange(route.group, self.values, pattern)),
+            put_rows_(torch.empty_like(sizes), order, lengths[:-1]),
+        )
+        if rows.values.ndim == 1 and not rows.values.is_floating_point():
+            return rows._copy(starts, rows)
+        return rows.with_values(take_rows(rows.values, runs(starts, sizes)))
 
     def joined(self, other: Ragged) -> Ragged:
         """These rows, and then the other's."""

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
+from meshdp.core.kernels import block_on, empty, launch, load
 
 
 def _signed(value: int) -> int:
@@ -20,16 +21,37 @@ def _mix(x: Tensor) -> Tensor:
     return x
 
 
+def _state(seed: int | Tensor, like: Tensor, stream: int) -> Tensor:
+    seed = seed if isinstance(seed, Tensor) else like.new_tensor(_signed(seed))
+    return _mix(_mix(seed + 1) + _signed(stream * 0xD1342543DE82EF95))
+
+
 def random_bits(seed: int | Tensor, ids: Tensor, stream: int = 0) -> Tensor:
     """64 random bits for each local int64 id. Streams are independent of each other."""
-    seed = seed if isinstance(seed, Tensor) else ids.new_tensor(_signed(seed))
-    state = _mix(_mix(seed + 1) + _signed(stream * 0xD1342543DE82EF95))
-    return _mix(ids * _signed(0x9E3779B97F4A7C15) + state)
+    return _mix(ids * _signed(0x9E3779B97F4A7C15) + _state(seed, ids, stream))
 
 
 def uniform(seed: int | Tensor, ids: Tensor, stream: int = 0) -> Tensor:
     """float64 in [0, 1)."""
     return (random_bits(seed, ids, stream) & ((1 << 53) - 1)).double() * 2.0**-53
+
+
+def keep_mask(seed: int | Tensor, firsts: Tensor, length: int, chance: float) -> Tensor:
+    """`uniform(seed, ids) >= chance`, for runs of `length` ids from each of `firsts`. One
+    kernel."""
+    out, step = (
+        empty((firsts.numel(), length), torch.bool, firsts.device),
+        block_on(firsts.device, 1024),
+    )
+    given = _state(seed, firsts, 0).view(1), firsts.reshape(-1), math.ceil(chance * 2**53), step
+    launch(
+        load("meshdp.core.rows.random_kernels").keep_mask,
+        len(out) * -(-length // step),
+        *given,
+        out,
+        grain=64,
+    )
+    return out.view(*firsts.shape, length)
 
 
 def standard_normal(seed: int | Tensor, ids: Tensor, stream: int = 0) -> Tensor:

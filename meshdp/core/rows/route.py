@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Group, Pattern, exchange
+from meshdp.core.comm import Group, agreed_pattern, as_bytes, exchange
 from meshdp.core.kernels import linear_map
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.local import put_rows_, take_rows
+
+_FEW_ROWS = 1 << 18  # packing more would cost more than a round does
 
 
 def _unpermute(rows: Tensor, order: Tensor) -> Tensor:
@@ -22,11 +25,6 @@ class Route:
 
     Rows arrive ordered by source rank, then by their order there. With one rank nothing moves.
     Building one is a collective.
-
-    Attributes
-    ----------
-    layout : Layout
-        That of the rows that have arrived.
     """
 
     def __init__(self, destination: Tensor, group: Group) -> None:
@@ -50,15 +48,31 @@ class Route:
         return cls(layout.owner(ids), layout.group)
 
     def _connect(self, order: Tensor | None, counts: Tensor, group: Group) -> None:
-        matrix = group.all_gather(counts.cpu())
         self.group, self.before = group, order
         self.after: Tensor | None = None  # a permutation of the rows that have arrived
-        self.pattern = Pattern.from_counts(matrix, group.rank)
-        self.layout = Layout(group, matrix.sum(0).tolist())
+        self.pattern, sent = agreed_pattern(group, counts.tolist(), int(counts.sum()))
+        self.n_sent = int(sent.max())  # by any one rank
+
+    @cached_property
+    def layout(self) -> Layout:
+        """That of the rows that have arrived. Its first use is a collective."""
+        return Layout.of_local(self.group, sum(self.pattern.receive))
 
     def send(self, rows: Tensor) -> Tensor:
         """The rows that arrive here. May be `rows` itself."""
         return linear_map(rows, self._forth, self._back)
+
+    def send_together(self, *tensors: Tensor) -> list[Tensor]:
+        """`send` for each, with no gradient. Few rows go in one round, and many one at a time."""
+        if self.n_sent > _FEW_ROWS:
+            return [self._forth(x.detach()) for x in tensors]
+        widths = [math.prod(x.shape[1:]) * x.itemsize for x in tensors]
+        packed = torch.cat([as_bytes(x).view(len(x), n) for x, n in zip(tensors, widths)], 1)
+        parts = self._forth(packed).split(widths, 1)
+        return [
+            as_bytes(y).clone().view(x.dtype).view(len(y), *x.shape[1:])
+            for x, y in zip(tensors, parts)
+        ]
 
     def sort_by(self, keys: Tensor) -> Tensor:
         """Have rows arrive in stable order of a key that each has, and return the arrived keys."""
@@ -76,7 +90,7 @@ class Route:
 
     def _back(self, rows: Tensor) -> Tensor:
         rows = rows if self.after is None else _unpermute(rows, self.after)
-        rows = exchange(self.group, rows, self.pattern.reversed())
+        rows = exchange(self.group, rows, self.pattern.back)
         return rows if self.before is None else _unpermute(rows, self.before)
 
 
@@ -85,7 +99,5 @@ def moved(rows: Tensor, source: Layout, target: Layout) -> Tensor:
     if source == target:
         return rows
     pattern = source.pattern_to(target)
-    forth, back = (
-        partial(exchange, source.group, pattern=p) for p in (pattern, pattern.reversed())
-    )
+    forth, back = (partial(exchange, source.group, pattern=p) for p in (pattern, pattern.back))
     return linear_map(rows, forth, back)

@@ -7,7 +7,7 @@ from meshdp.core.comm import Group
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.route import Route
 
-_SAMPLES = 64  # from each rank; a rank's share is then within about 1/64 of all rows
+_SAMPLES = 64  # from each rank
 
 
 def sort_keys(x: Tensor) -> Tensor:
@@ -47,18 +47,17 @@ def _packed(keys: Tensor) -> list[Tensor]:
 
 
 def _rows_before(keys: Tensor, order: Tensor, splitters: Tensor, start: int) -> list[int]:
-    """How many rows, as (keys, global position), sort before each splitter."""
-    counts = []
-    first = keys[:, 0][order]
-    for splitter in splitters:
-        low, high = 0, len(keys)
-        for j, value in enumerate(splitter):
-            run = order[low:high]
-            column = first if j == 0 else run + start if j == keys.shape[1] else keys[run, j]
-            left, right = (int(torch.searchsorted(column, value, right=r)) for r in (False, True))
-            low, high = low + left, low + right
-        counts.append(low)
-    return counts
+    """How many rows, as (keys, global position), sort before each splitter. All bisect at once."""
+    counts = torch.zeros_like(splitters[:, 0])
+    for bit in reversed(range(len(keys).bit_length())):
+        trial = counts + (1 << bit)
+        at = order[(trial - 1).clamp_(max=len(keys) - 1)]
+        rows = torch.cat([keys[at], at[:, None] + start], 1)
+        first = (rows != splitters).byte().argmax(1, keepdim=True)
+        counts = torch.where(
+            (rows < splitters).gather(1, first)[:, 0] & (trial <= len(keys)), trial, counts
+        )
+    return counts.tolist()
 
 
 def sorting_route(keys: Tensor, group: Group) -> Route:
@@ -70,16 +69,18 @@ def sorting_route(keys: Tensor, group: Group) -> Route:
     n, device = len(keys), keys.device
     if group.size == 1:
         return Route.from_runs(order, torch.tensor([n], device="cpu"), group)
-    layout = Layout.of_local(group, n)
-    n_samples = max(_SAMPLES, 2 * group.size)
-    samples = keys.new_zeros(n_samples, keys.shape[1] + 1)
-    if n:
-        chosen = order[(torch.arange(n_samples, device=device) * 2 + 1) * n // (2 * n_samples)]
-        samples = torch.cat([keys[chosen], chosen[:, None] + layout.start], 1)
-    samples = group.all_gather(samples).flatten(0, 1)
+    samples = keys.new_zeros(_SAMPLES, keys.shape[1] + 2)
+    if n:  # each rank's are at other fractions, so that alike ranks don't all pick the same keys
+        places = torch.arange(_SAMPLES, device=device) * group.size + group.rank
+        chosen = order[(2 * places + 1) * n // (2 * _SAMPLES * group.size)]
+        samples = torch.cat([keys[chosen], chosen[:, None], torch.full_like(chosen[:, None], n)], 1)
+    samples, sizes = group.all_gather(samples).split([keys.shape[1] + 1, 1], 2)
+    layout = Layout(group, sizes[:, 0, 0].tolist())
+    samples[:, :, -1] += keys.new_tensor(layout.offsets[:-1])[:, None]
+    samples = samples.flatten(0, 1)
     ranked = lexsort(samples)
-    weight = keys.new_tensor(layout.sizes).repeat_interleave(n_samples)[ranked].cumsum(0)
-    shares = torch.arange(1, group.size, device=device) * (layout.total * n_samples) // group.size
+    weight = sizes.flatten()[ranked].cumsum(0)
+    shares = torch.arange(1, group.size, device=device) * (layout.total * _SAMPLES) // group.size
     at = torch.searchsorted(weight, shares, right=True).clamp_(max=len(ranked) - 1)
     splitters = samples[ranked[at]]
     bounds = torch.tensor([0, *_rows_before(keys, order, splitters, layout.start), n], device="cpu")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import wide_dtype
+from meshdp.core.kernels import chunk_on, wide_dtype
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.local import reduce_rows_
@@ -47,7 +47,7 @@ def _exact_sums(
     combine: Callable[[Tensor, str], Tensor],
 ) -> Tensor:
     """`(n_rows, C)` from float64 `(n, C)`. `combine` folds all ranks' partial results together."""
-    step = max(_CHUNK // max(terms.shape[1], 1), 1)
+    step = max(chunk_on(terms.device, _CHUNK) // max(terms.shape[1], 1), 1)
     chunks = [(terms[i : i + step], index[i : i + step]) for i in range(0, len(terms), step)]
 
     def fold_(out: Tensor, at: Tensor, part: Tensor, reduce: str) -> None:

@@ -97,9 +97,10 @@ def leaders(
     distinct = positions(is_distinct)
     rows = rows.detach() if len(distinct) == len(rows) else rows.detach()[distinct]
     route = route_by_value(rows, group) if near is None else Route(near()[distinct], group)
-    winners = _leaders_here(route.send(rows))  # rows arrive in global order
+    rows, ids = route.send_together(rows, distinct + layout.start)  # they arrive in global order
+    winners = _leaders_here(rows)
     del rows
-    found = route.reply(route.send(distinct + layout.start)[winners])
+    found = route.reply(ids[winners])
     return follow_(lowest, 0, is_distinct, distinct, found)
 
 

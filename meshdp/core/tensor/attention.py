@@ -1,12 +1,10 @@
-"""Attention in tiles, with keys and values passed round the ring. Memory is linear in the shard.
+"""Attention with keys and values passed round the ring. Memory is linear in the shard.
 
-Tensors here are local: queries `(B, n, D)`, and "memory" rows `(m, B, D + Dv + 1)` that pack each
-key, its value and its additive bias, so that a block travels as one message.
+Tensors here are local, as `attention_blocks.py` describes.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -14,91 +12,80 @@ from torch import Tensor
 
 from meshdp.core.comm import Group, start_ring_step
 from meshdp.core.rows import Layout, circulate
+from meshdp.core.tensor.attention_blocks import FusedBlocks, Tiles, finite, wide
 from meshdp.core.tensor.internals import collective_op
 
-_TILE_SCORES = {"cpu": 1 << 20, "cuda": 1 << 27}
-
-
-def _wide(x: Tensor) -> Tensor:
-    return x if x.dtype == torch.float64 else x.float()
-
-
-def _finite(log_sums: Tensor) -> Tensor:
-    """A query that may see no key has weight 0 everywhere, and not 0 / 0."""
-    return log_sums.masked_fill(log_sums == -math.inf, 0)
-
-
-@dataclass
-class _Tiles:
-    """The scores of this rank's queries against one block of memory, a tile at a time."""
-
-    queries: Tensor
-    start: int  # the first query's global position
-    scale: float
-    causal: bool
-
-    def of(
-        self, block: Tensor, start: int
-    ) -> Iterator[tuple[slice, slice, Tensor, Tensor, Tensor]]:
-        batch, n, width = self.queries.shape
-        budget = _TILE_SCORES.get(block.device.type, _TILE_SCORES["cpu"])
-        side = max(64, math.isqrt(budget // max(batch, 1)))
-        for j in range(0, len(block), side):
-            part = _wide(block[j : j + side]).transpose(0, 1)
-            keys, values, bias = part.split([width, part.shape[2] - width - 1, 1], 2)
-            for i in range(0, n, side):
-                lead = self.start + i - (start + j)
-                if self.causal and lead + side <= 0:
-                    continue
-                rows = slice(i, i + side)
-                scores = torch.baddbmm(bias.mT, self.queries[:, rows], keys.mT, alpha=self.scale)
-                if self.causal and lead < side:
-                    future = torch.ones_like(scores[0], dtype=torch.bool).triu_(lead + 1)
-                    scores.masked_fill_(future, -math.inf)
-                yield rows, slice(j, j + side), scores, keys, values
+BY_KERNEL, BY_MASKED_KERNEL, BY_TILES = range(3)
 
 
 def _blocks(memory: Tensor, layout: Layout, travels: bool) -> Iterable[tuple[Tensor, int]]:
     return circulate(memory, layout) if travels else [(memory, layout.start)]
 
 
+def _method(
+    queries: Tensor,
+    seed: Tensor | None,
+    places: Sequence[int],
+    layout: Layout,
+    scale: float,
+    causal: bool,
+    dropout: float,
+    how: int,
+) -> Tiles:
+    kind = Tiles if how == BY_TILES else FusedBlocks
+    return kind(
+        queries,
+        places[0],
+        (places[1], layout.total),
+        scale,
+        causal,
+        how == BY_MASKED_KERNEL,
+        dropout,
+        seed,
+    )
+
+
 def _fake_attend(queries: Tensor, memory: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    batch, n, width = queries.shape
-    wide = _wide(queries)
-    return wide.new_empty(batch, n, memory.shape[2] - width - 1), wide.new_empty(batch, n, 1)
+    (batch, n, width), like = queries.shape, wide(queries[:0])
+    return like.new_empty(batch, n, memory.shape[2] - width - 1), like.new_empty(batch, n, 1)
 
 
 @collective_op(_fake_attend)
 def _attend(
     queries: Tensor,
     memory: Tensor,
+    seed: Tensor | None,
     sizes: Sequence[int],
     group: str,
     travels: bool,
-    start: int,
+    places: Sequence[int],
     scale: float,
     causal: bool,
+    dropout: float,
+    how: int,
 ) -> tuple[Tensor, Tensor]:
-    """The output and the log of each query's sum of weights.
+    """The output and the log of each query's sum of weights, by which parts are merged.
 
     `sizes` and `group` lay out the memory. It travels if the queries are sharded too. Otherwise
-    every rank has all queries, and the partial results are combined.
+    every rank has all queries, and the partial results are combined. `places` has the first
+    query's global position, and the number of all queries.
     """
     layout = Layout(Group.named(group), sizes)
-    tiles = _Tiles(_wide(queries), start, scale, causal)
+    method = _method(queries, seed, places, layout, scale, causal, dropout, how)
     out, log_sums = _fake_attend(queries, memory)
     out.zero_()
     log_sums.fill_(-math.inf)
     for block, position in _blocks(memory, layout, travels):
-        for rows, _, scores, _, values in tiles.of(block, position):
-            updated = torch.logaddexp(log_sums[:, rows], scores.logsumexp(2, keepdim=True))
-            shift = _finite(updated)
-            out[:, rows].mul_((log_sums[:, rows] - shift).exp_())
-            out[:, rows] += scores.sub_(shift).exp_() @ values
+        for rows, part, logs in method.parts(block, position):
+            updated = torch.logaddexp(log_sums[:, rows], logs)
+            shift = finite(updated)
+            out[:, rows].mul_((log_sums[:, rows] - shift).exp_()).addcmul_(
+                part, (logs - shift).exp_()
+            )
             log_sums[:, rows] = updated
     if not travels:
         combined = layout.group.all_gather(log_sums).logsumexp(0)
-        out = layout.group.all_reduce(out * (log_sums - _finite(combined)).exp())
+        out = layout.group.all_reduce(out * (log_sums - finite(combined)).exp())
         log_sums = combined
     return out, log_sums
 
@@ -109,30 +96,33 @@ def _attend(
 def _attend_backward(
     queries: Tensor,
     memory: Tensor,
+    seed: Tensor | None,
     out: Tensor,
     log_sums: Tensor,
     gradient: Tensor,
     sizes: Sequence[int],
     group: str,
     travels: bool,
-    start: int,
+    places: Sequence[int],
     scale: float,
     causal: bool,
+    dropout: float,
+    how: int,
 ) -> tuple[Tensor, Tensor]:
     """A block's gradient follows it one step behind, and is home after a full circle."""
     layout = Layout(Group.named(group), sizes)
-    ranks, tiles = layout.group, _Tiles(_wide(queries), start, scale, causal)
-    expected, shift = (gradient * out).sum(2, keepdim=True), _finite(log_sums)
-    d_queries, pending = torch.zeros_like(tiles.queries), None
+    ranks, method = (
+        layout.group,
+        _method(queries, seed, places, layout, scale, causal, dropout, how),
+    )
+    d_queries, pending = torch.zeros_like(queries, dtype=out.dtype), None
     for step, (block, position) in enumerate(_blocks(memory, layout, travels)):
         d_block = torch.zeros_like(block, dtype=out.dtype)
-        for rows, columns, scores, keys, values in tiles.of(block, position):
-            weights = scores.sub_(shift[:, rows]).exp_()
-            d_scores = (gradient[:, rows] @ values.mT).sub_(expected[:, rows]).mul_(weights)
-            d_queries[:, rows] += d_scores @ keys * scale
-            d_keys = d_scores.mT @ tiles.queries[:, rows] * scale
-            parts = d_keys, weights.mT @ gradient[:, rows], d_scores.sum(1).unsqueeze(2)
-            d_block[columns] += torch.cat(parts, 2).transpose(0, 1)
+        for rows, columns, d_rows, parts in method.gradients(
+            block, position, out, log_sums, gradient
+        ):
+            d_queries[:, rows] += d_rows
+            d_block[columns] += torch.cat(list(parts), 2).transpose(0, 1)
         if pending is not None:
             d_block += pending.wait()
         if travels:
@@ -146,11 +136,11 @@ class Attention(torch.autograd.Function):
     """Takes the arguments of `_attend`. First derivatives only."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, memory: Tensor, *options: Any) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, memory: Tensor, seed: Any, *options: Any) -> Tensor:
         with torch.autocast(queries.device.type, enabled=False):
-            out, log_sums = _attend(queries, memory, *options)
+            out, log_sums = _attend(queries, memory, seed, *options)
         ctx.options = options
-        ctx.save_for_backward(queries, memory, out, log_sums)
+        ctx.save_for_backward(queries, memory, seed, out, log_sums)
         return out
 
     @staticmethod
@@ -159,4 +149,4 @@ class Attention(torch.autograd.Function):
         with torch.autocast(gradient.device.type, enabled=False):
             arguments: Any = (*ctx.saved_tensors, gradient.contiguous(), *ctx.options)
             found = _attend_backward(*arguments)
-        return *found, *[None] * len(ctx.options)
+        return *found, None, *[None] * len(ctx.options)

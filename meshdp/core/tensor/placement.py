@@ -7,20 +7,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import SIGNED, SOLO, Group
-from meshdp.core.kernels import Fused, linear_map, needs_grad, on_huge_pages, version
+from meshdp.core.kernels import Fused, on_huge_pages, version
 from meshdp.core.rows import Layout, take_rows
 from meshdp.core.tensor import internals
-from meshdp.core.tensor.collectives import all_reduce
-from meshdp.core.tensor.subclass import (
-    PLAIN,
-    ShardTensor,
-    is_sharded,
-    local_rows,
-    place,
-    placement_of,
-    unwrap,
-    wrap,
-)
+from meshdp.core.tensor.subclass import ShardTensor, is_sharded, place, placement_of, unwrap, wrap
 from meshdp.errors import MeshValueError
 
 
@@ -106,22 +96,3 @@ def select_rows(x: Tensor, ids: Tensor) -> Tensor:
         return x.view(SIGNED[x.dtype])[ids].view(x.dtype)
     is_local = not (is_sharded(x) or is_sharded(ids) or torch.compiler.is_compiling())
     return take_rows(x, ids) if is_local else x[ids]
-
-
-def _as_plain(x: Tensor) -> Tensor:
-    """A replicated value's gradient can arrive sharded, and must not enter local code so."""
-    return local_rows(x, PLAIN).view(x.shape)
-
-
-def sum_over_ranks(x: Tensor, group: Group) -> Tensor:
-    """The replicated sum of each rank's part. Differentiable: each part gets the gradient."""
-    if group is SOLO:
-        return x
-    return linear_map(x, lambda part: all_reduce(part, "sum", group), _as_plain)
-
-
-def replicated(x: Tensor, group: Group) -> Tensor:
-    """Admit a replicated value to local code. Its gradient is then summed over the ranks."""
-    if group.size == 1 or not needs_grad(x):
-        return x
-    return linear_map(x, _as_plain, lambda part: all_reduce(part, "sum", group))

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from meshdp.core.comm import Group
 from meshdp.core.kernels import version
-from meshdp.core.rows import Halo, Layout, check_range, index_range
+from meshdp.core.rows import Halo, Layout, check_range, index_range, own_range
 from meshdp.core.tensor.subclass import ShardTensor
 
 _PLANS_PER_TENSOR = 32
@@ -21,11 +21,17 @@ class Plan(NamedTuple):
 
 
 def _plan(ids: Tensor, target: Layout, group: Group) -> Plan:
-    ends = index_range(ids, group)
-    check_range(ends, target.total, negative=True)
-    return Plan(
-        ends, Halo(torch.where(ids < 0, ids + target.total, ids) if ends[0] < 0 else ids, target)
+    low, high = mine = own_range(ids)
+    if low < -target.total or high >= target.total:  # all ranks are about to raise
+        ids = ids.new_empty(0)
+    halo = Halo(torch.where(ids < 0, ids + target.total, ids) if low < 0 else ids, target, mine)
+    ends = (
+        halo.ends
+        if target.group is group
+        else index_range(ids.new_tensor(mine if high >= low else [], dtype=torch.int64), group)
     )
+    check_range(ends, target.total, negative=True)
+    return Plan(ends, halo)
 
 
 def view_key(index: Tensor) -> list[int]:

@@ -5,6 +5,8 @@ Function rules sit above it, for ops whose stock backward remembers only the glo
 keep gradients sharded. An op that needs both is written once and registered with `everywhere`.
 """
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
@@ -35,6 +37,9 @@ for _name in ("add", "copy", "fill", "put", "reduce", "select"):
         kind + _name + end for kind in ("index_", "scatter_", "masked_") for end in ("", "_")
     }
 _INDEXING |= {"scatter", "scatter_", "repeat_interleave"}
+_MAY_GATHER = _INDEXING | {"bincount", "topk"}
+_LONG = 1024  # a plain result of fewer rows is harmless
+_warned: set[tuple[str, int]] = set()
 
 
 def dispatch_rule(*ops: Any) -> Callable[[F], F]:
@@ -86,6 +91,27 @@ def everywhere(*names: str) -> Callable[[F], F]:
         return function_rule(*names)(rule)
 
     return register
+
+
+def user_rule(op: Any, rule: F) -> F:
+    """Register a rule that is written against the public functions, above and below autograd."""
+
+    def above(*args: Any, **kwargs: Any) -> Any:
+        with internals.with_torch_function():
+            return rule(*args, **kwargs)
+
+    op = internals.overload_of(op)
+    if hasattr(op, "overloads"):
+        ops = [op, *(getattr(op, name) for name in op.overloads())]
+    else:
+        ops = (
+            [op, op.overloadpacket]
+            if hasattr(op, "overloadpacket") and len(op.overloadpacket.overloads()) == 1
+            else [op]
+        )
+    function_rule(*ops)(above)
+    dispatch_rule(op)(torch.no_grad()(lambda _, *args, **kwargs: above(*args, **kwargs)))
+    return rule
 
 
 def by_name(register: Callable, *names: str) -> Callable[[Callable], None]:
@@ -171,6 +197,10 @@ def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
                 return _call_in_graph(_NUMBERS[function], *args, **kwargs)
             return function(*args, **kwargs)
     if function in REENTRANT:
+        with internals.no_torch_function():
+            rule = FUNCTION_RULES.get(function)
+            if rule and (result := rule(*args, **kwargs)) is not NotImplemented:
+                return result
         args, kwargs = _with_seeds_placed(args, kwargs)
         return internals.past_the_check(function, types, args, kwargs)
     name = getattr(function, "__name__", "")
@@ -178,7 +208,39 @@ def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
         if name in _INDEXING or is_debugging():
             _require_agreement(name, args, kwargs)
         result = call(function, *args, **kwargs)
+        if type(result) is Tensor and name in _MAY_GATHER:
+            _warn_if_whole(name, result, args, kwargs)
         return as_view(name, args, kwargs, result) if args and is_sharded(args[0]) else result
+
+
+def calling_frame() -> Any:
+    """That of the code which called the torch function whose rule is running."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("meshdp.core.tensor", "torch.")
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def _warn_if_whole(name: str, result: Tensor, args: tuple, kwargs: dict) -> None:
+    """Once for each line that makes a plain result about as long as its sharded operands."""
+    if internals.is_traced(result) or (length := max(result.shape, default=0)) < _LONG:
+        return
+    layouts = [x._layout for x in tensors_in(args, kwargs) if isinstance(x, ShardTensor)]
+    if not any(x.group.size > 1 and 32 * length >= x.total > 1 for x in layouts):
+        return
+    frame = calling_frame()
+    line = frame.f_code.co_filename, frame.f_lineno
+    if line not in _warned and not frame.f_globals.get("__name__", "").startswith("meshdp."):
+        _warned.add(line)
+        message = (
+            f"{name} at {line[0]}:{line[1]} leaves all of a {tuple(result.shape)} tensor on "
+            "every rank. "
+            "To keep it sharded, allocate it from a sharded tensor, as with zeros_like, or shard "
+            "the index"
+        )
+        warnings.warn_explicit(message, UserWarning, *line)
 
 
 def _require_agreement(name: str, args: tuple, kwargs: dict) -> None:

@@ -21,7 +21,7 @@ from meshdp.core.cells import (
     CellType,
 )
 from meshdp.core.fields import Transfer
-from meshdp.core.kernels import Kernels, empty, launch, load
+from meshdp.core.kernels import Kernels, chunk_on, empty, launch, load
 from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of, positions, runs
 from meshdp.core.tensor import layout_of, unwrap, wrap
 from meshdp.core.topology.polygons import Coordinates, triangulate
@@ -63,7 +63,7 @@ class Splitter:
         if dim > 1:
             self._points = Coordinates(self._halo.gather(unwrap(points)))
         self.counts = torch.empty(len(cells), dtype=torch.int64, device=points.device)
-        chunks = cells.with_ids(self._halo.index).chunks(_CHUNK)
+        chunks = cells.with_ids(self._halo.index).chunks(chunk_on(points.device, _CHUNK))
         parts = [self._split_chunk(first, chunk) for first, chunk in chunks]
         self.n_tangled = layout.group.sum(self.n_tangled)
 

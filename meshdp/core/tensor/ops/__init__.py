@@ -4,5 +4,5 @@
 # Rules that stay local come first: a later rule for the same op is tried before them.
 from meshdp.core.tensor.ops import pointwise, memory, along, views, joining
 from meshdp.core.tensor.ops import reductions, indexing, scatter, ordering
-from meshdp.core.tensor.ops import products, linalg, random
-from meshdp.core.tensor.ops import layers, losses, attention
+from meshdp.core.tensor.ops import searching, products, linalg, tall, random
+from meshdp.core.tensor.ops import layers, batched, losses, attention, graph_layers

@@ -1,6 +1,6 @@
 """Neural-network layers: softmax, normalisation and embeddings. Parameters stay plain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,26 +10,9 @@ from torch import Tensor
 from meshdp.core.tensor.indexed import take
 from meshdp.core.tensor.ops.along import wrap_dim
 from meshdp.core.tensor.ops.reductions import mean, summed, widened
-from meshdp.core.tensor.placement import replicated
 from meshdp.core.tensor.rules import call, everywhere, function_rule
-from meshdp.core.tensor.subclass import ShardTensor, is_sharded, placement_of, unwrap, wrap
+from meshdp.core.tensor.subclass import PLAIN, ShardTensor, place, placement_of
 from meshdp.errors import MeshValueError
-
-
-def on_local_rows(
-    fn: Callable, rows: Sequence[Tensor], shared: Sequence[Tensor | None] = ()
-) -> Tensor:
-    """`fn(*local rows, *shared)` with its stock backward, where `fn` keeps the sharded dimension.
-
-    An empty rank runs it on a row of zeros, so that its graph is like the others'.
-    """
-    layout, dim = placement_of(next(x for x in rows if is_sharded(x)))
-    local = [unwrap(x, layout, dim) for x in rows]
-    parameters = [p if p is None else replicated(p, layout.group) for p in shared]
-    if layout.n_local:
-        return wrap(fn(*local, *parameters), layout, dim)
-    padded = [F.pad(x, (0, 0) * (x.ndim - 1 - dim) + (0, 1)) for x in local]
-    return wrap(fn(*padded, *parameters).narrow(dim, 0, 0), layout, dim)
 
 
 def _softmax_rule(is_log: bool) -> Callable:
@@ -51,51 +34,59 @@ everywhere("softmax")(function_rule(F.softmax)(_softmax_rule(is_log=False)))
 everywhere("log_softmax")(function_rule(F.log_softmax)(_softmax_rule(is_log=True)))
 
 
-def _is_rowwise(x: Tensor, n_trailing: int, *parameters: Tensor | None) -> bool:
-    plain_parameters = not any(map(is_sharded, parameters))
-    return isinstance(x, ShardTensor) and x._dim < x.ndim - n_trailing and plain_parameters
+def _standardised(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """With the mean and the variance, over all ranks' rows."""
+    x = widened(x)
+    centre = call(torch.mean, x, dims, True)
+    deviation = call(torch.sub, x, centre)
+    spread = call(torch.mean, deviation.square(), dims, True)
+    return call(torch.mul, deviation, (spread + eps).rsqrt()), centre, spread
 
 
-@everywhere("layer_norm")
-@function_rule(F.layer_norm)
-def _layer_norm(
-    input: Tensor,
-    normalized_shape: Sequence[int],
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    eps: float = 1e-5,
-    cudnn_enable: bool = True,
-) -> Any:
-    if not _is_rowwise(input, len(normalized_shape), weight, bias):
-        return NotImplemented
-    return on_local_rows(
-        lambda x, w, b: F.layer_norm(x, normalized_shape, w, b, eps), [input], [weight, bias]
-    )
-
-
-@everywhere("rms_norm")
-@function_rule(F.rms_norm)
-def _rms_norm(
-    input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: Any = None
-) -> Any:
-    if not _is_rowwise(input, len(normalized_shape), weight):
-        return NotImplemented
-    return on_local_rows(lambda x, w: F.rms_norm(x, normalized_shape, w, eps), [input], [weight])
+def _affine(y: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    shape = [-1, *[1] * (y.ndim - 2)]
+    y = y if weight is None else call(torch.mul, y, weight.view(shape))
+    return y if bias is None else call(torch.add, y, bias.view(shape))
 
 
 @function_rule(F.group_norm)
 def _group_norm(
-    input: Tensor,
+    input: Any,
     num_groups: int,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Any:
-    if not _is_rowwise(input, input.ndim - 1, weight, bias):
+    if placement_of(input)[1] < 2:
         return NotImplemented
-    return on_local_rows(
-        lambda x, w, b: torch.group_norm(x, num_groups, w, b, eps), [input], [weight, bias]
-    )
+    y = _standardised(input.unflatten(1, (num_groups, -1)), [*range(2, input.ndim + 1)], eps)[0]
+    return _affine(y.flatten(1, 2), weight, bias).to(input.dtype)
+
+
+@function_rule(F.instance_norm)
+def _instance_norm(
+    input: Any,
+    running_mean: Any = None,
+    running_var: Any = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Any:
+    if not use_input_stats:
+        return _batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    if (count := input.shape[2:].numel()) < 2:
+        raise MeshValueError(
+            f"instance_norm needs several values in a channel, got shape {tuple(input.shape)}"
+        )
+    y, centre, spread = _standardised(input, [*range(2, input.ndim)], eps)
+    for running, new in ((running_mean, centre), (running_var, spread * count / (count - 1))):
+        if running is not None:
+            running.lerp_(
+                place(call(torch.mean, new.detach(), 0), PLAIN).view(-1).to(running.dtype), momentum
+            )
+    return _affine(y, weight, bias).to(input.dtype)
 
 
 @function_rule(F.batch_norm)
@@ -130,8 +121,7 @@ def _batch_norm(
     if centre is None or spread is None:
         raise MeshValueError("batch_norm needs running statistics unless it is training")
     y = (x - centre.view(shape)) * (spread + eps).rsqrt().view(shape)
-    y = y if weight is None else y * weight.view(shape)
-    return (y if bias is None else y + bias.view(shape)).to(input.dtype)
+    return _affine(y, weight, bias).to(input.dtype)
 
 
 @function_rule(F.embedding)

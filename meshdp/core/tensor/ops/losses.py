@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from meshdp.core.tensor import internals
+from meshdp.core.tensor.batches import on_rows
 from meshdp.core.tensor.ops.indexing import checked
-from meshdp.core.tensor.ops.layers import on_local_rows
 from meshdp.core.tensor.ops.pointwise import pointwise
 from meshdp.core.tensor.ops.reductions import mean, summed
 from meshdp.core.tensor.rules import dispatch_rule, function_rule
@@ -79,7 +79,7 @@ def _classes(loss: Callable, named: dict[str, Any], reduction: str) -> Any:
         counts = target != named.get("ignore_index", -100)
         classes = checked(target * counts, input.shape[1])
         shares = counts if weight is None else weight[classes] * counts
-    terms = on_local_rows(lambda x, y, w: loss(x, y, w, **named), [input, target], [weight])
+    terms = on_rows(loss, (input, target, weight), named, {0: 0, 1: 0})
     if reduction != "mean":
         return terms if reduction == "none" else summed(terms)
     return mean(terms) if shares is None else summed(terms) / torch.sum(shares)

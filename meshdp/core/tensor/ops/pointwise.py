@@ -19,6 +19,7 @@ _UNTAGGED = """
     leaky_relu_ hardtanh_ threshold_ hardswish hardswish_ hardsigmoid_ elu_backward mish_backward
     leaky_relu_backward softplus_backward hardtanh_backward hardswish_backward hardshrink
     hardsigmoid_backward hardshrink_backward softshrink_backward log_sigmoid_backward
+    leaky_relu
     _prelu_kernel _prelu_kernel_backward native_dropout_backward __and__ __or__ __xor__ __iand__
     __ior__ __ixor__ __lshift__ __rshift__ __ilshift__ __irshift__ eq_ ne_ lt_ le_ gt_ ge_
 """.split()  # noqa: SIM905
@@ -119,12 +120,16 @@ def pointwise(op: Any, *args: Any, **kwargs: Any) -> Any:
 def _one_by_one(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Ops on lists of tensors, which TensorDict's arithmetic and optimizers use."""
     name = internals.packet(op).__name__.removeprefix("_foreach_")
-    if not hasattr(Tensor, name) or name.startswith(("addcdiv", "addcmul")):
+    if not hasattr(Tensor, name):
         return NotImplemented
     n = next(len(arg) for arg in args if isinstance(arg, list))
     columns = [arg if isinstance(arg, list) else [arg] * n for arg in args]
+    function = getattr(torch.ops.aten, name)
+    if name.startswith(("addcdiv", "addcmul")) and len(args) > 3:
+        columns[3] = args[3].tolist() if isinstance(args[3], Tensor) else columns[3]
+        function = lambda *row: getattr(torch.ops.aten, name)(*row[:3], value=row[3])  # noqa: E731
     with torch.no_grad():
-        results = [getattr(torch.ops.aten, name)(*row, **kwargs) for row in zip(*columns)]
+        results = [function(*row, **kwargs) for row in zip(*columns)]
     return None if name.endswith("_") else results
 
 

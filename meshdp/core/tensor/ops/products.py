@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from meshdp.core.tensor.buckets import replicated, sum_over_ranks
 from meshdp.core.tensor.ops.along import wrap_dim
-from meshdp.core.tensor.placement import common_group, replicated, sum_over_ranks
+from meshdp.core.tensor.placement import common_group
 from meshdp.core.tensor.rules import by_name, call, everywhere, function_rule
 from meshdp.core.tensor.subclass import PLAIN, ShardTensor, place, unwrap, wrap
 from meshdp.errors import MeshValueError, UnsupportedOpError

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import internals
+from meshdp.core.tensor.buckets import replicated, sum_over_ranks
 from meshdp.core.tensor.collectives import stack_ranks
 from meshdp.core.tensor.ops.along import dims_of, wrap_dim
-from meshdp.core.tensor.placement import replicated, sum_over_ranks
 from meshdp.core.tensor.rules import aten, by_name, call, dispatch_rule, everywhere, function_rule
-from meshdp.core.tensor.subclass import PLAIN, ShardTensor, place, unwrap, wrap
+from meshdp.core.tensor.subclass import PLAIN, ShardTensor, is_sharded, place, unwrap, wrap
 from meshdp.errors import MeshIndexError
 
 _HALF = (torch.float16, torch.bfloat16)
@@ -44,7 +44,7 @@ def _nansum(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = 
 @everywhere("mean")
 def mean(input: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     dims, x = dims_of(dim, input.ndim), input.to(dtype or input.dtype)
-    if input._dim not in dims:
+    if not is_sharded(input) or input._dim not in dims:
         return NotImplemented
     if not (x.is_floating_point() or x.is_complex()):
         return x._local.mean()  # raises torch's own error
