@@ -1,0 +1,78 @@
+"""Joining each hole of a flat region to the loop round it, which leaves plain polygons."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.core.kernels.dialect import INF, ZERO, Longs, array, kernel
+
+Places: Any = array(wp.vec2d)
+
+
+@wp.func
+def turn(a: wp.vec2d, b: wp.vec2d, c: wp.vec2d) -> wp.float64:
+    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+
+
+@wp.func
+def opens_towards(places: Places, before: Longs, after: Longs, node: int, p: wp.vec2d) -> bool:
+    """Whether the way from a corner to p starts inside the region, which is on the left."""
+    a, b, c = places[int(before[node])], places[node], places[int(after[node])]
+    if turn(a, b, c) > ZERO:
+        return turn(a, b, p) >= ZERO and turn(b, c, p) >= ZERO
+    return turn(a, b, p) >= ZERO or turn(b, c, p) >= ZERO
+
+
+@kernel
+def bridge_holes(
+    start: int, tips: Longs, places: Places, corners: Longs, before: Longs, after: Longs
+) -> None:
+    """`tips` has each hole's rightmost node, from right to left. One thread does them all.
+
+    The arrays end in two spare nodes for each hole, which stay loops of one if it is in no region.
+    """
+    for hole in range(tips.shape[0]):
+        n_nodes, tip = places.shape[0] - 2 * (tips.shape[0] - hole), int(tips[hole])
+        p = places[tip]
+
+        # A ray to the right leaves the region through the nearest edge that runs upwards.
+        winding, nearest, chosen = int(0), wp.float64(INF), int(-1)
+        for node in range(n_nodes):
+            a, b = places[node], places[int(after[node])]
+            if (a[1] <= p[1]) != (b[1] <= p[1]):
+                x = a[0] + (b[0] - a[0]) * ((p[1] - a[1]) / (b[1] - a[1]))
+                if x > p[0] and wp.max(a[0], b[0]) > p[0]:
+                    winding += wp.where(a[1] < b[1], 1, -1)
+                    if a[1] < b[1] and x < nearest:
+                        nearest = x
+                        chosen = wp.where(a[0] > b[0] or a[1] == p[1], node, int(after[node]))
+        if winding <= 0:
+            continue
+
+        # That edge's end may be hidden. The corner in front that is nearest to the ray is not.
+        end, hit = places[chosen], wp.vec2d(nearest, p[1])
+        way = wp.where(end[1] < p[1], -wp.float64(1.0), wp.float64(1.0))
+        slope, reach = wp.float64(INF), wp.float64(INF)
+        for node in range(n_nodes):
+            q = places[node]
+            is_in = way * (q[1] - p[1]) >= ZERO and way * turn(hit, end, q) >= ZERO
+            is_in = is_in and way * turn(end, p, q) >= ZERO and q[0] <= wp.max(end[0], nearest)
+            if q[0] > p[0] and (is_in or q == end):
+                if opens_towards(places, before, after, node, p):
+                    rise = wp.abs(q[1] - p[1]) / (q[0] - p[0])
+                    if rise < slope or (rise == slope and q[0] < reach):
+                        slope, reach, chosen = rise, q[0], node
+
+        # chosen, tip, round the hole, a copy of tip, a copy of chosen, and on.
+        last, onward = int(before[tip]), int(after[chosen])
+        places[n_nodes] = p
+        places[n_nodes + 1] = places[chosen]
+        corners[n_nodes] = corners[tip]
+        corners[n_nodes + 1] = corners[chosen]
+        tails, heads = (
+            wp.vec4i(chosen, last, n_nodes, n_nodes + 1),
+            wp.vec4i(tip, n_nodes, n_nodes + 1, onward),
+        )
+        for i in range(4):
+            after[tails[i]] = wp.int64(heads[i])
+            before[heads[i]] = wp.int64(tails[i])

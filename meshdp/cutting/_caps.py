@@ -1,0 +1,181 @@
+"""Closing a clipped surface or curve in the plane of its cut.
+
+A cap is one flat region, whose rim has about the square root of the mesh's number of cells. Its
+loops nest in each other, so one rank is sent all of them.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core import warn
+from meshdp.core.cells import (
+    B,
+    Cells,
+    PolytopeMesh,
+    Polytopes,
+    cell_layout,
+    cell_rows,
+    cells_of,
+    joined_polytopes,
+    point_layout,
+    ranks_of,
+)
+from meshdp.core.fields import Transfer
+from meshdp.core.kernels import Kernels, launch
+from meshdp.core.polytopes import sides_of
+from meshdp.core.rows import Layout, Ragged, Route, lexsort, look_up, positions, runs, sort_keys
+from meshdp.core.tensor import evenly, row_ids, unwrap, wrap
+from meshdp.core.topology import Coordinates, triangulate
+from meshdp.cutting._chains import chains
+from meshdp.cutting._level import part_of
+
+_KERNELS = Kernels("meshdp.cutting._cap_kernels")
+
+
+def _facets_in_plane(mesh: Any, is_on: Tensor) -> Tensor:
+    """Rows of the own cells' edges in the plane: tail, head and cell. A curve's have its ends."""
+    layout, start = point_layout(mesh), cell_layout(mesh).start
+    if isinstance(mesh, PolytopeMesh):
+        corners = cells_of(mesh).own.corners
+        rows = corners.rows()[look_up(is_on, layout, corners.values)].unique()
+        sides = sides_of(part_of(mesh, rows))
+        edges = sides.points_of(torch.arange(sides.layout.n_local, device=rows.device)).values
+        edges, cells = edges.view(-1, 2), rows.repeat_interleave(sides.counts())
+    else:
+        ids = unwrap(mesh.cells)
+        cells = positions(look_up(is_on, layout, ids).any(1))
+        if mesh.n_manifold_dims == 1:
+            return torch.cat([ids[cells], cells[:, None] + start], 1)
+        edges = torch.stack([ids[cells], ids[cells].roll(-1, 1)], 2).view(-1, 2)
+        cells = cells.repeat_interleave(3)
+    is_in_plane = look_up(is_on, layout, edges).all(1) & (edges[:, 0] != edges[:, 1])
+    return torch.cat([edges, cells[:, None] + start], 1)[is_in_plane]
+
+
+def _unmatched(keys: Tensor, signs: Tensor) -> Tensor:
+    """The rows that are left, once those with one key and opposite signs have cancelled."""
+    keys, group = keys.unique(return_inverse=True)
+    net = torch.zeros_like(keys).index_add_(0, group, signs)
+    rows = positions(signs * net[group] > 0)
+    rows = rows[group[rows].argsort(stable=True)]
+    counts = torch.bincount(group[rows], minlength=len(keys))
+    return rows[runs(counts.cumsum(0) - counts, net.abs())].sort().values
+
+
+def _linked(tails: Tensor, heads: Tensor, steps: Tensor) -> Tensor:
+    """The edge before each, or -1. Where loops touch, each keeps to its own wedge of the region."""
+    n_points = int(torch.cat([tails, heads]).max()) + 1
+    ends = []
+    for points, ways in ((tails, steps), (heads, -steps)):
+        angles = torch.atan2(ways[:, 1], ways[:, 0])
+        order = lexsort(torch.stack([points, sort_keys(angles)], 1))
+        counts = torch.bincount(points, minlength=n_points)
+        ends.append((order, angles[order], counts, counts.cumsum(0) - counts))
+    (leaving, out_angles, n_out, first_out), (arriving, in_angles, n_in, first_in) = ends
+    at = tails[leaving]
+    starts = first_in[at].clamp(max=len(at) - 1)
+    nth = torch.arange(len(at), device=at.device) - first_out[at]
+    nth = (nth + (in_angles[starts] < out_angles[first_out[at]])) % n_out[at]
+    before = torch.where(nth < n_in[at], arriving[(starts + nth).clamp(max=len(at) - 1)], -1)
+    return torch.empty_like(before).index_put_((leaving,), before)
+
+
+def _loops(before: Tensor) -> Ragged:
+    """The rows round each closed loop of three or more."""
+    found = chains(before, torch.zeros_like(before))
+    sizes = torch.bincount(found.lowest)
+    rows = positions(found.is_loop & (sizes[found.lowest] > 2))
+    rows = rows[lexsort(torch.stack([found.lowest[rows], found.position[rows]], 1))]
+    return Ragged(found.lowest[rows].unique_consecutive(return_counts=True)[1], rows)
+
+
+def _flattened(xyz: Tensor, normal: Tensor) -> Tensor:
+    """Two of the coordinates, which need no rounding."""
+    axis = int(normal.abs().argmax())
+    return xyz[:, [i for i in range(xyz.shape[1]) if i != axis]].double()
+
+
+def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
+    """Polygons of the same rows, in which each hole is joined to the loop round it."""
+    xy, loop, after = places[loops.values], loops.rows(), loops.following()
+    spokes = xy - xy[loops.offsets[loop]]
+    turns = spokes[:, 0] * spokes[after, 1] - spokes[:, 1] * spokes[after, 0]
+    is_hole = turns.new_zeros(len(loops)).index_add_(0, loop, turns) < 0
+    order = lexsort(sort_keys(-xy))
+    nth = torch.arange(len(order), device=order.device)
+    firsts = torch.full_like(loops.sizes, len(order)).scatter_reduce_(0, loop[order], nth, "amin")
+    tips = order[firsts[is_hole].sort().values]
+    spare = torch.arange(2 * len(tips), device=tips.device)
+    after, corners = torch.cat([after, spare + len(xy)]), torch.cat([loops.values, spare])
+    before, xy = after.argsort(), torch.cat([xy, xy.new_full((len(spare), 2), torch.nan)])
+    launch(_KERNELS.bridge_holes, 1, tips, xy, corners, before, after)
+    polygons = _loops(before)
+    return polygons.with_values(corners[polygons.values])
+
+
+def _fill_region(rim: Tensor, xyz: Tensor, normal: Tensor) -> tuple[Tensor, Tensor, int]:
+    """Triangles, the lowest cell at each one's rim, and how many edges are in no loop."""
+    ids, ends = rim[:, :2].unique(return_inverse=True)
+    keys = ends.amin(1) * len(ids) + ends.amax(1)
+    left = _unmatched(keys, (ends[:, 0] - ends[:, 1]).sign())
+    if not len(left):
+        return rim[:0], rim[:0, 0], 0
+    (heads, tails), cells = ends[left].unbind(1), rim[left, 2]  # a cap runs against its rim
+    to, places = (_flattened(x, normal) for x in xyz[left].unbind(1))
+    a, b = places - places[0], to - places[0]
+    if (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).cumsum(0)[-1] < 0:  # put the region on the left
+        to, places = to.flip(1), places.flip(1)
+    loops = _loops(_linked(tails, heads, to - places))
+    polygons = _without_holes(loops, places) if len(loops) else loops
+    corners = triangulate(Coordinates(xyz[left, 1]), polygons)
+    lowest = torch.full_like(polygons.sizes, torch.iinfo(torch.int64).max)
+    lowest.scatter_reduce_(0, polygons.rows(), cells[polygons.values], "amin")
+    triangles, sources = ids[tails[corners]], lowest.repeat_interleave(polygons.sizes - 2)
+    is_proper = (triangles != triangles.roll(1, 1)).all(1)
+    return triangles[is_proper], sources[is_proper], len(left) - len(loops.values)
+
+
+def _fill_line(
+    rim: Tensor, xy: Tensor, is_on: Tensor, normal: Tensor
+) -> tuple[Tensor, Tensor, int]:
+    """Segments from each of a curve's ends to the start beside it."""
+    ids, cells = rim[:, :2][is_on], rim[:, 2:].expand(-1, 2)[is_on]
+    signs = rim.new_tensor([-1, 1]).expand(len(rim), 2)[is_on]
+    left = _unmatched(ids, signs)
+    left = left[_flattened(xy[is_on][left], normal)[:, 0].argsort(stable=True)]
+    ends, starts = left[signs[left] > 0], left[signs[left] < 0]
+    if len(ends) != len(starts):
+        return rim[:0, :2], rim[:0, 0], len(left)
+    return torch.stack([ids[ends], ids[starts]], 1), torch.minimum(cells[ends], cells[starts]), 0
+
+
+def capped(mesh: B, is_on: Tensor, normal: Tensor) -> B:
+    """The clipped mesh with caps, given a global mask of its points that lie in the plane."""
+    group, layout, is_on = ranks_of(mesh), point_layout(mesh), unwrap(is_on, point_layout(mesh))
+    rim = _facets_in_plane(mesh, is_on)
+    rim = Route(torch.zeros_like(rim[:, 0]), group).send(rim)
+    xyz = look_up(unwrap(mesh.points.detach()), layout, rim[:, :2])
+    if mesh.n_manifold_dims == 1:
+        caps, sources, n_open = _fill_line(rim, xyz, look_up(is_on, layout, rim[:, :2]), normal)
+    else:
+        caps, sources, n_open = _fill_region(rim, xyz, normal)
+    if n_open := group.sum(n_open):
+        warn(
+            f"{n_open} {'ends' if mesh.n_manifold_dims == 1 else 'edges'} of the cut are in no "
+            "closed loop, and have no cap: the mesh is open there, or not consistently oriented. "
+            "repair_mesh mends both"
+        )
+
+    added = Layout.of_local(group, len(caps))
+    if isinstance(mesh, PolytopeMesh):
+        more = Polytopes.of(Cells.of_simplices(caps), added, 2, mesh.n_points)
+        cells = joined_polytopes([cells_of(mesh), more], [0, 0, mesh.n_points])
+        cells = cells.placed(cells.layout.evened())
+    else:
+        cells = evenly(torch.cat([mesh.cells, wrap(caps, added)]))
+    parents = evenly(torch.cat([row_ids(cell_rows(mesh)), wrap(sources, added)]))
+    copy = Transfer.of_rows(parents).copy
+    to_cells = Transfer(copy, is_new=lambda: row_ids(parents) >= mesh.n_cells)
+    return mesh.replace(cells=cells, cell_data=to_cells(mesh.cell_data))

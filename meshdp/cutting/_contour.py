@@ -1,0 +1,166 @@
+"""Sections and isosurfaces: the mesh, one dimension lower, in which a level meets another."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import MeshBase, PolytopeMesh, cell_layout, ranks_of
+from meshdp.core.fields import Field, KeyPath, Transfer, map_items
+from meshdp.core.rows import Halo, Layout, Ragged, leaders, take_rows
+from meshdp.core.tensor import evenly, wrap
+from meshdp.cutting._level import (
+    ABOVE,
+    BELOW,
+    ON,
+    Level,
+    cell_sides,
+    field_level,
+    meeting,
+    plane,
+    require_cuttable,
+)
+from meshdp.cutting._loops import filled
+from meshdp.cutting._points import to_cut_points, welded
+from meshdp.cutting._polyhedra import Polygons, Polyhedra
+from meshdp.cutting._simplices import Pieces, Simplices
+
+_FROM_BELOW, _IN_A_LOOP, _FROM_ABOVE = range(
+    3
+)  # of the cells that have a facet, the first gives it
+
+
+def _once_each(mesh: MeshBase, facets: Pieces, claims: Tensor) -> Pieces:
+    """One of the copies of each facet in the level, or none if a loop covers it already."""
+    layout = Layout.of_local(ranks_of(mesh), len(claims))
+    if not layout.total:
+        return facets
+    copies = Halo(leaders(facets.pairs[..., 0].sort(1).values, layout), layout)
+    keys = claims.long() * layout.total + layout.ids(claims.device)
+    is_kept = (keys == copies.take(copies.put(keys, "amin"))) & (claims != _IN_A_LOOP)
+    return Pieces(facets.pairs[is_kept], facets.parents[is_kept])
+
+
+def _as_polygons(*parts: Pieces) -> Polygons:
+    pairs, parents = map(torch.cat, zip(*parts))
+    return Polygons(Ragged(torch.full_like(parents, pairs.shape[1]), pairs.flatten(0, 1)), parents)
+
+
+def _through_polyhedra(mesh: PolytopeMesh, level: Level, sides: Tensor, bits: Tensor) -> tuple:
+    """The polygons in which the level meets the cells, and a function that lists their edges."""
+    rows = meeting(bits)
+    reached = take_rows(bits, rows)
+    crossed = Polyhedra(mesh, rows[reached & (BELOW | ABOVE) == BELOW | ABOVE], level, sides)
+    loops, _ = crossed.cut(with_faces=False)
+    if not ranks_of(mesh).any((reached & ON).any()):
+        return loops, lambda: rows.new_empty(0, 2)
+    touching = Polyhedra(mesh, rows[reached & ON > 0], level, sides)
+    faces = touching.level_faces(bits & BELOW == 0)
+    reached = bits[faces.parents]
+    claims = torch.where(reached & ABOVE == 0, _FROM_BELOW, _IN_A_LOOP)
+    claims.masked_fill_(reached & BELOW == 0, _FROM_ABOVE)
+    more = _as_polygons(_once_each(mesh, faces, claims))
+    parents = torch.cat([loops.parents, more.parents])
+    return Polygons(loops.corners.joined(more.corners), parents), touching.edges
+
+
+def _through_simplices(mesh: MeshBase, sides: Tensor, bits: Tensor) -> tuple:
+    simplices = Simplices(mesh, meeting(bits), sides)
+    crossing, facets, is_above = simplices.across()
+    facets = _once_each(mesh, facets, torch.where(is_above, _FROM_ABOVE, _FROM_BELOW))
+    return _as_polygons(crossing, facets), simplices.edges
+
+
+def _with_centres(to_points: Transfer, to_centres: Transfer | None) -> Callable[..., Tensor]:
+    def carry(path: KeyPath, x: Tensor) -> Tensor:
+        x = to_points.field(path, x)
+        return evenly(x if to_centres is None else torch.cat([x, to_centres.field(path, x)]))
+
+    return carry
+
+
+def from_parents(mesh: MeshBase, parents: Tensor) -> dict:
+    """The cell fields of new cells that each lie in an own cell, in even shards, with its id."""
+    source, target = cell_layout(mesh), Layout.of_local(ranks_of(mesh), len(parents))
+    copies = Transfer.of_local(lambda x: take_rows(x, parents), source, target).then(evenly)
+    return {"source_cell": evenly(wrap(parents + source.start, target))} | copies(mesh.cell_data)
+
+
+def _level_set(mesh: MeshBase, level: Level) -> Any:
+    d, sides = mesh.n_manifold_dims, level.sides()
+    bits = cell_sides(mesh, level, sides)
+    if has_loops := isinstance(mesh, PolytopeMesh) and d == 3:
+        (corners, parents), edges = _through_polyhedra(mesh, level, sides, bits)  # type: ignore[arg-type]
+    else:
+        (corners, parents), edges = _through_simplices(mesh, sides, bits)
+    if (parents[1:] < parents[:-1]).any():
+        parents, order = parents.sort(stable=True)
+        corners = Ragged(corners.sizes[order], corners.values[corners.positions(order)])
+    pairs, ids = welded(mesh, corners.values)
+    to_points = to_cut_points(mesh, level, sides, pairs, edges)
+    points, to_centres = evenly(to_points.field((), mesh.points)), None
+    if has_loops:
+        is_old = corners.values[:, 0] == corners.values[:, 1]
+        ids, loops, to_centres = filled(corners.with_values(ids), is_old, points)
+        parents = take_rows(parents, loops)
+    if to_centres is not None:
+        points = evenly(torch.cat([points, to_centres.field((), points)]))
+    layout = Layout.of_local(ranks_of(mesh), len(parents))
+    return mesh.replace(
+        points=points,
+        cells=evenly(wrap(ids.view(-1, d), layout)),
+        point_data=map_items(mesh.point_data, _with_centres(to_points, to_centres)),
+        cell_data=from_parents(mesh, parents),
+    )
+
+
+def section(mesh: MeshBase, origin: Any, normal: Any) -> Any:
+    """Where a plane meets a mesh: triangles of a volume, segments of a surface, points of a curve.
+
+    Parameters
+    ----------
+    mesh : Mesh or PolyMesh
+    origin : (D,)
+        Any point of the plane.
+    normal : (D,), or an axis such as "x" or "-z"
+        Of any length but zero.
+
+    Returns
+    -------
+    Mesh
+        One dimension lower, in even shards, and empty if the plane misses. Its normals point along
+        `normal`. The section of an outward surface in 3D runs anticlockwise about `normal`.
+        Each cell has the fields of the cell that it lies in, which `cell_data["source_cell"]`
+        names. Float point fields are interpolated along the edges that are cut, and others take the
+        nearer end's value. Differentiable in the points, the fields and the plane.
+
+    Notes
+    -----
+    A point within rounding of the plane lies in it. A face in the plane appears once, from the
+    cell behind it if there is one. Only values at seams and the rows of the result are sent.
+    """
+    require_cuttable(mesh, "section", 1)
+    return _level_set(mesh, plane(mesh, origin, normal))
+
+
+def contour(mesh: MeshBase, field: Field, value: Any, *, data_source: str | None = None) -> Any:
+    """Where a field has a value: isosurfaces of a volume, and isolines of a surface.
+
+    Parameters
+    ----------
+    mesh : Mesh or PolyMesh
+    field : key or tensor
+        One finite number for each point or cell. A cell field is first averaged to the points.
+    value : float or tensor
+    data_source : "points" or "cells", optional
+
+    Returns
+    -------
+    Mesh
+        As for `section`, with normals that point up the gradient. Seen from outside a surface in
+        3D, its isolines have the higher values on their left. Differentiable in the points, the
+        fields and the value.
+    """
+    require_cuttable(mesh, "contour", 1)
+    return _level_set(mesh, field_level(mesh, field, value, data_source))

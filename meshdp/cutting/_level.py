@@ -1,0 +1,161 @@
+"""The level along which a mesh is cut, and the side of it that each point and cell is on."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from meshdp.core import require_choice
+from meshdp.core.cells import (
+    Cells,
+    MeshBase,
+    PolytopeMesh,
+    Polytopes,
+    as_parameter,
+    bare,
+    cached_topology,
+    cells_of,
+    corner_halo,
+    point_layout,
+    ranks_of,
+    resolve_field,
+)
+from meshdp.core.comm import require_same_values
+from meshdp.core.fields import Field, mean_dtype
+from meshdp.core.kernels import Kernels, empty, launch, load, needs_grad
+from meshdp.core.rows import Halo, Layout, positions
+from meshdp.core.simplices import dot
+from meshdp.core.tensor import for_each_row, select_rows, unwrap
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.fields import cell_data_to_point_data
+
+# A point has one of these bits, and a cell has those of all its points.
+BELOW, ON, ABOVE, NOT_FINITE = 1, 2, 4, 8
+KERNELS = Kernels("meshdp.cutting._cell_kernels")
+
+
+class Level(NamedTuple):
+    """A point's height above the level is `(values - origin) · direction`."""
+
+    values: Tensor  # global (N, C): the points for a plane, and one column for a field
+    origin: Tensor  # (C,) float64
+    direction: Tensor
+    rounding: float  # a height that this relative error of the values explains is zero
+    subject: str  # what the values are, for a message
+
+    @property
+    def needs_grad(self) -> bool:
+        return any(map(needs_grad, (self.values, self.origin, self.direction)))
+
+    def heights(self, ids: Tensor) -> Tensor:
+        """In float64, at these global point ids. Differentiable."""
+        offsets = select_rows(self.values, ids).double() - for_each_row(self.origin, ids)
+        return dot(offsets, for_each_row(self.direction, ids).expand_as(offsets))[:, 0]
+
+    def sides(self) -> Tensor:
+        """The uint8 bit of each own point."""
+        own = unwrap(self.values.detach())
+        own = own if own.dtype == torch.float64 else own.float()
+        sides = empty((len(own),), torch.uint8, own.device)
+        kernel = load("meshdp.cutting._level_kernels", own.dtype, own.shape[1]).find_sides
+        launch(kernel, len(own), own.reshape(-1), self.origin, self.direction, self.rounding, sides)
+        return sides
+
+
+def require_cuttable(mesh: Any, what: str, lowest_dim: int) -> None:
+    if not isinstance(mesh, MeshBase):
+        raise MeshTypeError(f"{what} takes a Mesh or a PolyMesh, got {type(mesh).__name__}")
+    if not lowest_dim <= mesh.n_manifold_dims <= 3:
+        raise MeshValueError(
+            f"{what} takes curves, surfaces and volumes, but the cells are {mesh.n_manifold_dims}D"
+        )
+
+
+def plane(mesh: MeshBase, origin: Any, normal: Any) -> Level:
+    n_dims = mesh.n_spatial_dims
+    if isinstance(normal, str):
+        require_choice(normal, "normal", [s + axis for s in ("", "-") for axis in "xyz"[:n_dims]])
+        sign, axis = -1.0 if normal[0] == "-" else 1.0, "xyz".index(normal[-1])
+        normal = [sign * (i == axis) for i in range(n_dims)]
+    origin = as_parameter(mesh, origin, "origin", (n_dims,))
+    normal = as_parameter(mesh, normal, "normal", (n_dims,))
+    require_same_values(ranks_of(mesh), "the plane", [origin, normal])
+    if not origin.isfinite().all():
+        raise MeshValueError(f"origin must be finite, got {origin.tolist()}")
+    if not (normal.isfinite().all() and normal.any()):
+        raise MeshValueError(f"normal must be finite and not zero, got {normal.tolist()}")
+    direction = normal / normal.detach().abs().max()
+    return Level(mesh.points, origin, direction, torch.finfo(mesh.points.dtype).eps, "a coordinate")
+
+
+def field_level(mesh: MeshBase, field: Field, value: Any, data_source: str | None) -> Level:
+    values, source = resolve_field(mesh, field, data_source)
+    if values.shape[1:] not in ((), (1,)) or values.is_complex():
+        raise MeshValueError(
+            f"the field must have one real number in each row, got {values.dtype} of shape "
+            f"{tuple(values.shape)}: pass a component or the magnitude"
+        )
+    value = as_parameter(mesh, value, "value", (), (1,)).reshape(1)
+    require_same_values(ranks_of(mesh), "the level", [value])
+    if not value.isfinite():
+        raise MeshValueError(f"value must be finite, got {value.item()}")
+    values = values.reshape(len(values), 1).to(mean_dtype(values.dtype))
+    if source == "cells":
+        fields = {key: mesh.cell_data[key] for key in ("source_cell",) if key in mesh.cell_data}
+        alone = mesh.with_data({}, fields | {"field": values})
+        values = cell_data_to_point_data(alone).point_data["field"]
+    rounded = value.detach().to(values.dtype).double()  # so that 0.3 is a float32 field's 0.3
+    value = rounded + (value - value.detach()) if rounded.isfinite() else value
+    return Level(values, value, torch.ones_like(rounded), 0.0, "the field")
+
+
+class _Corners(NamedTuple):
+    cells: Cells
+    halo: Halo
+    rows: Tensor  # int32: the cells' points, as rows of the halo
+
+
+@cached_topology
+def _corners_of(mesh: PolytopeMesh) -> _Corners:
+    cells = cells_of(mesh).own
+    cells.corners.offsets  # noqa: B018  built here, so that the cache keeps an ordinary tensor
+    return _Corners(cells, *Halo.around(cells.corners.values, point_layout(mesh)))
+
+
+def cell_sides(mesh: MeshBase, level: Level, sides: Tensor) -> Tensor:
+    """The bits of each own cell, from the own points' `sides`. A collective."""
+    if isinstance(mesh, PolytopeMesh):
+        cells, halo, rows = _corners_of(mesh)
+        n_cells, kernel, table = len(cells), KERNELS.of_polytopes, [cells.corners.offsets, rows]
+    else:
+        halo = corner_halo(mesh)
+        n_cells, kernel, table = len(halo.index), KERNELS.of_simplices, [halo.index]
+    found = empty((n_cells,), torch.uint8, sides.device)
+    launch(kernel, n_cells, *table, halo.gather(sides), found)
+    require_finite(mesh, level, found, "cells")
+    return found
+
+
+def require_finite(mesh: MeshBase, level: Level, sides: Tensor, rows: str) -> None:
+    is_bad = len(sides) and int(sides.max()) >= NOT_FINITE
+    if count := ranks_of(mesh).sum((sides >= NOT_FINITE).sum() if is_bad else 0):
+        raise MeshValueError(
+            f"{level.subject} is NaN or infinite in {count} {rows}, which can't be cut: "
+            f"replace those values, or leave the {rows} out with slice_{rows}"
+        )
+
+
+def meeting(cell_bits: Tensor) -> Tensor:
+    """The cells that cross the level or touch it, but don't lie in it."""
+    return positions((cell_bits - 1).bitwise_and_(cell_bits))
+
+
+def own_polytopes(mesh: PolytopeMesh) -> Cells:
+    return _corners_of(mesh).cells
+
+
+def part_of(mesh: PolytopeMesh, rows: Tensor) -> PolytopeMesh:
+    """These own cells, each staying on its rank, with all the points and no fields."""
+    layout = Layout.of_local(ranks_of(mesh), len(rows))
+    cells = own_polytopes(mesh).take(rows)
+    return bare(mesh, cells=Polytopes.of(cells, layout, mesh.n_manifold_dims, mesh.n_points))
