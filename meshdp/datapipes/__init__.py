@@ -1,5 +1,14 @@
 """From a folder of meshes to training samples, dense or sharded."""
 
+from meshdp.datapipes._coarse import (
+    CoarsenMesh,
+    ComputeClusters,
+    ComputeKNNGraph,
+    ComputeRadiusGraph,
+    DecimateMesh,
+    SampleFarthestPoints,
+    VoxelDownsample,
+)
 from meshdp.datapipes._collate import MeshToTensorDict, collate_meshes
 from meshdp.datapipes._dataset import MeshDataset
 from meshdp.datapipes._fields import (
@@ -25,10 +34,15 @@ from meshdp.datapipes._transform import Compose, MeshTransform, Sample
 
 __all__ = [
     "CenterMesh",
+    "CoarsenMesh",
     "Compose",
     "ComputeCellCentroids",
+    "ComputeClusters",
+    "ComputeKNNGraph",
+    "ComputeRadiusGraph",
     "ComputeSDF",
     "ComputeSurfaceNormals",
+    "DecimateMesh",
     "DropMeshFields",
     "MeshDataset",
     "MeshLoader",
@@ -41,8 +55,10 @@ __all__ = [
     "RenameMeshFields",
     "RotateMesh",
     "Sample",
+    "SampleFarthestPoints",
     "ScaleMesh",
     "SubsampleMesh",
     "TranslateMesh",
+    "VoxelDownsample",
     "collate_meshes",
 ]

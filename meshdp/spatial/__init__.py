@@ -8,8 +8,16 @@ from meshdp.spatial._closest import (
     find_containing_cells,
     signed_distance_field,
 )
+from meshdp.spatial._farthest import farthest_ids as farthest_ids
+from meshdp.spatial._graphs import knn_graph, radius_graph
 from meshdp.spatial._hits import Hits
-from meshdp.spatial._neighbors import Neighbors, knn, radius_search
+from meshdp.spatial._neighbors import (
+    Neighbors,
+    PointIndex,
+    knn,
+    radius_search,
+    require_points as require_points,
+)
 from meshdp.spatial._rays import intersect_rays
 from meshdp.spatial._winding import encloses as encloses, winding_number
 
@@ -18,11 +26,14 @@ __all__ = [
     "ContainingCells",
     "Hits",
     "Neighbors",
+    "PointIndex",
     "SignedDistances",
     "closest_points",
     "find_containing_cells",
     "intersect_rays",
     "knn",
+    "knn_graph",
+    "radius_graph",
     "radius_search",
     "signed_distance_field",
     "winding_number",

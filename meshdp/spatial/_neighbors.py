@@ -32,13 +32,27 @@ class Neighbors(NamedTuple):
     distances: Tensor
 
 
-def _checked(points: Tensor, queries: Tensor) -> Tensor:
+def require_points(points: Any) -> None:
     if not isinstance(points, Tensor) or not points.is_floating_point():
         kind = getattr(points, "dtype", type(points).__name__)
         raise MeshTypeError(f"points must be a floating-point tensor, got {kind}")
     if points.ndim != 2 or points.shape[1] == 0:
         raise MeshValueError(f"points must have shape (N, D), got {tuple(points.shape)}")
+
+
+def _checked(points: Tensor, queries: Tensor) -> Tensor:
+    require_points(points)
     return checked_queries(queries, points, "queries")
+
+
+def _search(
+    cloud: Cloud, dtype: torch.dtype, queries: Tensor, k: int, radius: float, askers: Group
+) -> tuple[Tensor, Tensor]:
+    entries = cloud.nearest(query_rows(radius * radius, queries), k, askers)
+    distances = converted(entries[..., 0].sqrt_(), torch.promote_types(dtype, queries.dtype))
+    if not bool(queries.sum().isfinite()):
+        distances[~queries.isfinite().all(1)] = torch.nan
+    return converted(entries[..., 1], torch.int64), distances
 
 
 def _fake_nearest(points: Tensor, queries: Tensor, k: int, *_: Any) -> tuple[Tensor, Tensor]:
@@ -51,12 +65,7 @@ def _nearest_points(
     points: Tensor, queries: Tensor, k: int, radius: float, owners: str, askers: str
 ) -> tuple[Tensor, Tensor]:
     cloud = Cloud(points, Group.named(owners))
-    entries = cloud.nearest(query_rows(radius * radius, queries), k, Group.named(askers))
-    dtype = torch.promote_types(points.dtype, queries.dtype)
-    distances = converted(entries[..., 0].sqrt_(), dtype)
-    if not bool(queries.sum().isfinite()):
-        distances[~queries.isfinite().all(1)] = torch.nan
-    return converted(entries[..., 1], torch.int64), distances
+    return _search(cloud, points.dtype, queries, k, radius, Group.named(askers))
 
 
 def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Tensor:
@@ -69,19 +78,45 @@ def _distances(points: Tensor, places: Tensor, ids: Tensor, found: Tensor) -> Te
     return torch.where(is_padding, found, length(offsets).to(found.dtype))
 
 
-@torch.compiler.allow_in_graph
-def _nearest(
-    points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
+def _nearest_in(
+    cloud: Cloud | None, points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
-    queries = Queries(given, points)
-    groups = common_group(points).name, common_group(points, given).name
-    ids, found = _nearest_points(
-        unwrap(points).detach(), queries.local.detach(), k, radius, *groups
-    )
+    queries, askers = Queries(given, points), common_group(points, given)
+    if cloud is None:
+        groups = common_group(points).name, askers.name
+        ids, found = _nearest_points(
+            unwrap(points).detach(), queries.local.detach(), k, radius, *groups
+        )
+    else:
+        ids, found = _search(cloud, points.dtype, queries.local.detach(), k, radius, askers)
     if with_gradient:
         places, *rest = (wrap(x, queries.layout) for x in (queries.local[:, None], ids, found))
         found = unwrap(_distances(points, places, *rest))
     return queries.result(ids), queries.result(found)
+
+
+@torch.compiler.allow_in_graph
+def _nearest(
+    points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
+) -> tuple[Tensor, Tensor]:
+    return _nearest_in(None, points, given, k, radius, with_gradient)
+
+
+def _checked_k(k: Any, points: Tensor) -> int:
+    k = checked_count(k, "k")
+    if k > points.shape[0]:
+        raise MeshValueError(f"k is {k}, but there are only {points.shape[0]} points")
+    return k
+
+
+def checked_radius(radius: Any) -> float:
+    if radius is None:
+        raise MeshTypeError("radius must be one number, got None")
+    return checked_length(radius, "radius")
+
+
+def cloud_of(points: Tensor) -> Cloud:
+    return Cloud(unwrap(points).detach(), layout_of(points).group)
 
 
 def knn(points: Tensor, queries: Tensor, k: int) -> Neighbors:
@@ -109,16 +144,15 @@ def knn(points: Tensor, queries: Tensor, k: int) -> Neighbors:
     Queries travel to the ranks that could hold a neighbour. If a gradient is needed, the points
     that were found travel back.
     """
-    queries, k = _checked(points, queries), checked_count(k, "k")
-    if k > points.shape[0]:
-        raise MeshValueError(f"k is {k}, but there are only {points.shape[0]} points")
+    queries, k = _checked(points, queries), _checked_k(k, points)
     return Neighbors(*_nearest(points, queries, k, float("inf"), True))
 
 
-def _all_within(points: Tensor, given: Tensor, radius: float, with_distances: bool) -> Any:
+def _all_within(
+    cloud: Cloud, points: Tensor, given: Tensor, radius: float, with_distances: bool
+) -> Any:
     queries = Queries(given, points)
     group = queries.layout.group
-    cloud = Cloud(unwrap(points).detach(), layout_of(points).group)
     counts, entries = cloud.within(query_rows(radius * radius, queries.local), group)
     pairs = Layout.of_local(group, len(entries))
     ids = wrap(entries[:, 1].long(), pairs)
@@ -168,12 +202,58 @@ def radius_search(
     Communicates as `knn` does. Without `max_points` the pairs are counted first, and a result
     that can't fit in memory is refused.
     """
-    queries = _checked(points, queries)
-    if radius is None:
-        raise MeshTypeError("radius must be one number, got None")
-    radius = checked_length(radius, "radius")
+    queries, radius = _checked(points, queries), checked_radius(radius)
     if max_points is None:
-        return _all_within(points, queries, radius, return_distances)
+        return _all_within(cloud_of(points), points, queries, radius, return_distances)
     k = checked_count(max_points, "max_points")
     found = Neighbors(*_nearest(points, queries, k, radius, return_distances))
     return found if return_distances else found.indices
+
+
+class PointIndex:
+    """A search tree over points, built once for many searches. Building it is a collective.
+
+    Parameters
+    ----------
+    points : (N, D) float tensor
+        Finite. Plain or sharded. It keeps a copy, so later writes to them don't reach it.
+
+    Attributes
+    ----------
+    points : Tensor
+        That copy, through which distances are differentiable in the points.
+    """
+
+    def __init__(self, points: Tensor) -> None:
+        require_points(points)
+        self.points, self._cloud = points.clone(), cloud_of(points)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __repr__(self) -> str:
+        return f"PointIndex({len(self)} points in {self.points.shape[1]}D)"
+
+    @torch.compiler.disable
+    def knn(self, queries: Tensor, k: int) -> Neighbors:
+        """As `spatial.knn`."""
+        queries, k = _checked(self.points, queries), _checked_k(k, self.points)
+        return Neighbors(*_nearest_in(self._cloud, self.points, queries, k, float("inf"), True))
+
+    @torch.compiler.disable
+    def radius_search(
+        self,
+        queries: Tensor,
+        radius: float,
+        max_points: int | None = None,
+        *,
+        return_distances: bool = False,
+    ) -> Any:
+        """As `spatial.radius_search`."""
+        cloud, points = self._cloud, self.points
+        queries, radius = _checked(points, queries), checked_radius(radius)
+        if max_points is None:
+            return _all_within(cloud, points, queries, radius, return_distances)
+        k = checked_count(max_points, "max_points")
+        found = Neighbors(*_nearest_in(cloud, points, queries, k, radius, return_distances))
+        return found if return_distances else found.indices
