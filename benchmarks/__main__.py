@@ -2,18 +2,20 @@
 
 import argparse
 import sys
+from importlib import import_module
 
 import meshdp
-from benchmarks import halos, peers, pipeline, scaling, solver_cells
+from benchmarks import halos, peers, pipeline, scaling
 from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
+MODULES = ("solver_cells", "backward", "two_ranks")
 PARTS = (
     "grid",
     "shuffled",
     "volume",
     "reading",
-    "cells",
+    *MODULES,
     "ranks",
     "growth",
     "memory",
@@ -45,8 +47,9 @@ def main() -> int:
         peers.compare("Tetrahedra", volume(n_cells), *options)
     if "reading" in parts:
         peers.compare_reading(surface(n_cells), args.repeats)
-    if "cells" in parts:
-        solver_cells.run(args.scale, args.repeats, targets)
+    for name in MODULES:
+        if name in parts:
+            import_module(f"benchmarks.{name}").run(args.scale, args.repeats, targets)
     scaling.run(parts, args.scale, args.only, targets)
     if "pipeline" in parts:
         pipeline.run(50 * n_cells)

@@ -137,6 +137,7 @@ OPERATIONS = [
         "tangled_cells",
     ),
     Operation("components", lambda c: neighbors.connected_components(c.mesh()), on_volumes=True),
+    Operation("quality metrics", lambda c: c.mesh().quality_metrics, on_volumes=True),
     Operation("areas, with backward", _backward(lambda mesh, _: mesh.cell_areas), on_volumes=True),
     Operation("point normals, with backward", _backward(lambda mesh, _: mesh.point_normals)),
     Operation("signed distance, with backward", _backward(_signed_distance), "queries"),

@@ -37,8 +37,13 @@ from meshdp.core.fields import (
     with_fields,
 )
 from meshdp.core.kernels import Fused, Map
-from meshdp.core.operators import Operator, cotangent_weights, mean_gradient_weights, point_stencil
-from meshdp.core.simplices import safe_divide
+from meshdp.core.operators import (
+    Operator,
+    cotangent_weights,
+    divided_by_row,
+    mean_gradient_weights,
+    point_stencil,
+)
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.fields import is_copied_to_pieces
@@ -227,8 +232,7 @@ def laplacian(mesh: SimplexMesh, field: Field) -> Tensor:
 @cached_geometry
 def _laplacian(mesh: SimplexMesh) -> Operator:
     stencil = point_stencil(mesh)
-    per_area = Fused(lambda x, areas: safe_divide(x, areas.double()[stencil.columns.rows()]))
-    weights = per_area(cotangent_weights(mesh), unwrap(point_areas(mesh)))
+    weights = divided_by_row(stencil, cotangent_weights(mesh), unwrap(point_areas(mesh)))
     return Operator(stencil, weights[:, None, None], on_differences=True)
 
 

@@ -11,6 +11,7 @@ factorization would. Elimination in that frame meets one direction at a time:
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -110,33 +111,82 @@ def _formula(
     return _times(_product(frame[:, :kept].mT, inverse[:, :kept])[rows], steps * weights)
 
 
-def _kernel(
-    stencil: Stencil,
-    n_tangents: int,
-    intrinsic: bool,
-    epsilon: float,
-    floors: Tensor,
-    positions: Tensor,
-    normals: Tensor,
-    _: Tensor,
-) -> Tensor:
-    out = empty((len(stencil.columns.values), 3), torch.float64, positions.device)
-    n_dims = positions.shape[1]
-    options = (
-        n_tangents,
-        intrinsic or n_dims == 2,
-        epsilon,
-        floors.contiguous() if floors.stride(0) else floors[:0],
-    )
-    vectors = (
-        in_3d(stencil.halo.gather(positions)),
-        in_3d(normals if normals.stride(0) else normals[:0]),
-    )
-    arguments = *stencil.arguments, *vectors, *options, out
-    block = block_on(positions.device, 32)
-    kernel = load("meshdp.calculus._fit_kernels", positions.dtype, block).fit_weights
-    launch(kernel, -(-len(positions) // block), *arguments, grain=128)
-    return out[:, :n_dims].contiguous()
+class _Fit(NamedTuple):
+    stencil: Stencil
+    n_tangents: int
+    intrinsic: bool
+    epsilon: float
+    floors: Tensor
+
+    def _launch(self, local: Tensor, normals: Tensor, gradient: Tensor, on_rows: Tensor) -> Tensor:
+        out, floors = (
+            empty((len(self.stencil.columns.values), 3), torch.float64, local.device),
+            self.floors,
+        )
+        vectors = in_3d(local), in_3d(normals if normals.stride(0) else normals[:0])
+        options = (
+            self.n_tangents,
+            self.intrinsic or local.shape[1] == 2,
+            self.epsilon,
+            floors if floors.stride(0) else floors[:0],
+        )
+        block = block_on(local.device, 32)
+        kernel = load("meshdp.calculus._fit_kernels", local.dtype, block).fit_weights
+        launch(
+            kernel,
+            -(-len(normals) // block),
+            *self.stencil.arguments,
+            *vectors,
+            *options,
+            gradient,
+            on_rows,
+            out,
+            grain=128,
+        )
+        return out[:, : local.shape[1]].contiguous()
+
+    def kernel(self, positions: Tensor, normals: Tensor, _: Tensor) -> Tensor:
+        none = normals.new_empty(0, 3)
+        return self._launch(self.stencil.halo.gather(positions), normals, none, none)
+
+    def adjoint(
+        self, positions: Tensor, normals: Tensor, _: Tensor, gradient: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The formula serves the few rows that span no plane, or whose frame has no normal to
+        follow."""
+        stencil, n_dims, local = (
+            self.stencil,
+            positions.shape[1],
+            self.stencil.halo.gather(positions),
+        )
+        on_rows = empty((len(positions), 7), torch.float64, local.device)
+        on_steps = self._launch(local, normals, in_3d(gradient), on_rows)
+        on_own, on_normals, is_odd = (
+            on_rows[:, :n_dims],
+            on_rows[:, 3 : 3 + n_dims],
+            on_rows[:, 6] == 0,
+        )
+        if self.n_tangents < n_dims:
+            is_odd |= (normals == 0).all(1)
+        if len(rows := is_odd.nonzero()[:, 0]):
+            few, entries = (
+                Stencil(stencil.layout, stencil.halo, stencil.columns.take(rows)),
+                stencil.columns.positions(rows),
+            )
+            steps = local[few.columns.values].double() - positions[rows][few.columns.rows()]
+            inputs = steps, normals[rows], positions[rows]
+            formula = Fused(
+                partial(_formula, *self._replace(stencil=few, floors=self.floors[rows]))
+            )
+            on_steps[entries], on_normals[rows], _ = formula.derivative(inputs, [True])(
+                *inputs, gradient[entries]
+            )
+            on_own[rows] = -few.row_sums(on_steps[entries], few.columns.rows())
+        return (
+            stencil.sums_at_columns(on_steps).add_(on_own).to(positions.dtype),
+            on_normals.contiguous(),
+            torch.zeros_like(positions),
+        )
 
 
 def fit_weights(
@@ -159,8 +209,8 @@ def fit_weights(
         if is_layer is None or not is_layer.any()
         else floors.masked_fill(is_layer, LEAST_DEPTH)
     )
-    options = stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors
-    kernel = if_fast(mesh, partial(_kernel, *options))
-    return Fused(partial(_formula, *options), kernel, reads=[stencil])(
-        positions, tangents, positions.detach()
+    fit = _Fit(stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors)
+    fused = Fused(
+        partial(_formula, *fit), if_fast(mesh, fit.kernel), if_fast(mesh, fit.adjoint), [stencil]
     )
+    return fused(positions, tangents, positions.detach())

@@ -8,6 +8,7 @@ from meshdp.calculus import _fit
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
+    TWO,
     ZERO,
     Doubles,
     Doubles2,
@@ -20,7 +21,7 @@ from meshdp.core.kernels.dialect import (
     larger,
     precision,
 )
-from meshdp.core.simplices.dialect import point, put_vector, scratch
+from meshdp.core.simplices.dialect import point, put_matrix, put_vector, scratch, vector_in
 
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)
@@ -34,14 +35,9 @@ ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame i
 
 
 # A point's column holds its moments, then its frame, then these.
-FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, FLOOR, N_ROWS = map(
-    wp.constant, (9, 18, 21, 22, 23, 24, 25)
+FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, FLOOR, GAINS, DOUBT, N_ROWS = map(
+    wp.constant, (9, 18, 21, 22, 23, 24, 25, 28, 29)
 )
-
-
-@wp.func
-def vector_in(columns: Doubles2, row: int, j: int) -> wp.vec3d:
-    return wp.vec3d(columns[row, j], columns[row + 1, j], columns[row + 2, j])
 
 
 @wp.func
@@ -49,12 +45,6 @@ def matrix_in(columns: Doubles2, row: int, j: int) -> wp.mat33d:
     return wp.matrix_from_rows(
         vector_in(columns, row, j), vector_in(columns, row + 3, j), vector_in(columns, row + 6, j)
     )
-
-
-@wp.func
-def put_matrix(columns: Doubles2, row: int, j: int, value: wp.mat33d) -> None:
-    for i in range(3):
-        put_vector(columns, row + 3 * i, j, value[i])
 
 
 @wp.func
@@ -113,10 +103,75 @@ def invert(columns: Doubles2, j: int, n_tangents: int, fades: bool) -> wp.mat33d
         gain = wp.where(is_fading, gain, wp.where(is_spanned, gain, ZERO))
         doubt = wp.where(is_spanned, ZERO, ONE)
         doubt = wp.where(is_fading, larger(ONE - spread * gain, ZERO), doubt)
+        columns[GAINS + rank, j] = gain
+        columns[DOUBT, j] = doubt
         inverse += wp.outer(v, v * gain - (wp.transpose(inverse) * v) * (doubt / square))
         directions -= wp.outer(directions * pulled * gain, v)
     inverse[2] = either(fades, wp.vec3d(), inverse[2])
     return inverse
+
+
+@wp.func
+def on_moments(columns: Doubles2, j: int, fades: bool, given: wp.mat33d) -> wp.mat33d:
+    """Twice the moments' gradient, from that of `invert`, where two directions are spanned."""
+    moments, gain, doubt = matrix_in(columns, 0, j), columns[GAINS + 2, j], columns[DOUBT, j]
+    second, third = (
+        wp.vec3d(-moments[0, 1] * columns[GAINS, j], ONE, ZERO),
+        wp.vec3d(ZERO, ZERO, ONE),
+    )
+    flat = wp.outer(second, second * columns[GAINS + 1, j])  # the inverse within the first two
+    flat[0, 0] += columns[GAINS, j]
+    v = third - flat * moments[2]
+    square, turned = wp.length_sq(v), flat * v
+    on_y = wp.transpose(given) * v
+    on_turned, on_doubt = on_y * (-doubt / square), -wp.dot(on_y, turned) / square
+    on_v = given * (v * gain - turned * (doubt / square)) + on_y * gain + flat * on_turned
+    on_v -= v * (TWO * on_doubt * doubt / square)
+    on_spread = wp.where(
+        fades and gain == ONE / CREASE_SQUARED, -on_doubt * gain, -wp.dot(on_y, v) * gain * gain
+    )
+    on_flat = given + wp.outer(on_turned, v) - wp.outer(on_v, moments[2])
+    found = wp.outer(v * on_spread, v) - wp.outer(flat * on_v, third) - flat * on_flat * flat
+    return found + wp.transpose(found)
+
+
+@wp.func
+def pull_back_row(
+    columns: Doubles2,
+    j: int,
+    inverse: wp.mat33d,
+    fades: bool,
+    span: wp.vec2i,
+    own: wp.vec3d,
+    neighbors: Ints,
+    positions: Vectors,
+    gradient: DoubleVectors,
+    on_rows: Doubles2,
+    row: int,
+    out: DoubleVectors,
+) -> None:
+    """Turning the steps and the normal together only turns the weights, which gives the
+    normal's."""
+    frame, given = matrix_in(columns, FRAME, j), wp.mat33d()
+    for k in range(span[0], span[1]):
+        step = point(positions, neighbors[k]) - own
+        given += wp.outer(frame * gradient[k], frame * step * weight_of(step, own))
+    given[2] = either(fades, wp.vec3d(), given[2])
+    doubled, back = on_moments(columns, j, fades, given), wp.transpose(frame)
+    solve, total, torque = back * inverse, wp.vec3d(), wp.vec3d()
+    for k in range(span[0], span[1]):
+        step = point(positions, neighbors[k]) - own
+        s, weight = frame * step, weight_of(step, own)
+        direct, bent = wp.transpose(solve) * gradient[k], doubled * s
+        found = back * (direct + bent - s * (weight * wp.dot(s, direct * TWO + bent))) * weight
+        out[k] = found
+        total += found
+        torque += wp.cross(solve * s * weight, gradient[k]) - wp.cross(step, found)
+    on_normal = wp.cross(torque, frame[2])
+    for axis in range(3):
+        on_rows[row, axis] = -total[axis]
+        on_rows[row, 3 + axis] = on_normal[axis]
+    on_rows[row, 6] = wp.where(columns[GAINS, j] > ZERO and columns[GAINS + 1, j] > ZERO, ONE, ZERO)
 
 
 @kernel
@@ -131,9 +186,15 @@ def fit_weights(
     intrinsic: bool,
     epsilon: wp.float64,
     floors: Doubles,
+    gradient: DoubleVectors,
+    on_rows: Doubles2,
     out: DoubleVectors,
 ) -> None:
-    """A block of points. Loops over their stencils alternate with SIMD loops over their columns."""
+    """A block of points. Loops over their stencils alternate with SIMD loops over their columns.
+
+    Given the weights' `gradient`, `out` gets that of each step instead. A row of `on_rows` then has
+    that of its own position, that of its normal, and whether those are known.
+    """
     base, fades = (start + wp.tid()) * BLOCK, intrinsic and n_tangents == 2
     n = wp.min(BLOCK, offsets.shape[0] - 1 - base)
     columns = scratch(wp.empty((N_ROWS, BLOCK), dtype=wp.float64))
@@ -189,13 +250,32 @@ def fit_weights(
                 moments += wp.outer(weighted, frame * step)
             put_matrix(columns, 0, j, moments)
 
+    if on_rows.shape[0] > 0:
+        for j in range(n):
+            inverse, row = invert(columns, j, n_tangents, fades), base + j
+            pull_back_row(
+                columns,
+                j,
+                inverse,
+                fades,
+                wp.vec2i(offsets[row], offsets[row + 1]),
+                point(positions, first + row),
+                neighbors,
+                positions,
+                gradient,
+                on_rows,
+                row,
+                out,
+            )
+        return
     for j in range(n):
         frame = matrix_in(columns, FRAME, j)
         solve = wp.transpose(frame) * invert(columns, j, n_tangents, fades)
         from_axes = solve * frame  # a thin stencil's steps are in the frame already
         for i in range(3):
-            row = either(columns[IS_THIN, j] == ONE, solve[i], from_axes[i])
-            put_vector(columns, 3 * i, j, row)
+            put_vector(
+                columns, 3 * i, j, either(columns[IS_THIN, j] == ONE, solve[i], from_axes[i])
+            )
 
     for j in range(n):
         solve = matrix_in(columns, 0, j)

@@ -27,6 +27,7 @@ from meshdp.core.simplices.dialect import (
     fill_block,
     is_flat_triangle,
     put_vector,
+    reciprocal,
     scratch,
 )
 
@@ -72,3 +73,16 @@ def believed_normals(start: int, sums: Doubles2, out: DoubleVectors) -> None:
     is_closed = gap * gap <= CLOSED_SQUARED * weight
     needed = wp.where(is_closed, COHERENT_IF_CLOSED, COHERENT_IF_OPEN) * weight
     out[i] = normal * wp.where(size > needed, ONE / size, ZERO)
+
+
+@kernel
+def believed_normals_adjoint(
+    start: int, sums: Doubles2, normals: DoubleVectors, gradient: DoubleVectors, out: Doubles2
+) -> None:
+    i = start + wp.tid()
+    n, g = normals[i], gradient[i]
+    scale = reciprocal(wp.dot(n, wp.vec3d(sums[i, 0], sums[i, 1], sums[i, 2])))
+    for axis in range(3):
+        out[i, axis] = (g[axis] - n[axis] * wp.dot(n, g)) * scale
+    out[i, 3] = ZERO
+    out[i, 4] = ZERO

@@ -30,7 +30,7 @@ from meshdp.core.operators import (
 from meshdp.core.rows import enumerate_runs
 from meshdp.core.simplices import corner_normals, dot, is_flat, length, shape_gradients, unit
 from meshdp.core.tensor import unwrap
-from meshdp.geometry import cell_normals, point_normals
+from meshdp.geometry import cell_normals, normal_sums_adjoint, point_normals
 
 # Cell normals cancel at a knife edge, where their mean is still the point normal, and also on a
 # two-sided baffle and between cells of opposite winding, where it means nothing. The edges opposite
@@ -92,8 +92,14 @@ def _point_normals(mesh: SimplexMesh) -> Tensor:
         launch(kernels().believed_normals, len(out), sums, out)
         return out
 
-    sums = unwrap(per_point(mesh, _corner_terms, if_fast(mesh, add_terms)))
-    return Fused(_believed, if_fast(mesh, believed))(sums)
+    def believed_adjoint(sums: Tensor, gradient: Tensor) -> Tensor:
+        out = empty(tuple(sums.shape), sums.dtype, sums.device)
+        launch(kernels().believed_normals_adjoint, len(out), sums, believed(sums), gradient, out)
+        return out
+
+    adjoint = if_fast(mesh, partial(normal_sums_adjoint, True, True, skips_flat=True))
+    sums = unwrap(per_point(mesh, _corner_terms, if_fast(mesh, add_terms), adjoint))
+    return Fused(_believed, if_fast(mesh, believed), if_fast(mesh, believed_adjoint))(sums)
 
 
 def _chords(stencil: Stencil, steps: Tensor) -> Tensor:

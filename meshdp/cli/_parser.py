@@ -39,10 +39,14 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
     common.add_argument(
         "--no-split", dest="split", action="store_false", help="keep polygons and polyhedra whole"
     )
-    if name != "render":  # where this flag colours by patch, and takes the names as well
-        common.add_argument(
-            "--patches", nargs="+", metavar="NAME", help="keep only these patches; * and ? match"
-        )
+    common.add_argument(
+        "--only-patches",
+        *([] if name == "render" else ["--patches"]),  # which there colours by patch
+        dest="patches",
+        nargs="+",
+        metavar="NAME",
+        help="keep only these patches; * and ? match",
+    )
     common.add_argument(
         "--time", type=number, metavar="T", help="one of the file's times (default: the last)"
     )
@@ -135,13 +139,8 @@ def _add_render(commands: Any) -> None:
     parser = _command(commands, "render", "draw a mesh", "the picture: .png, .jpg, .pdf or .svg")
     color, add = parser.add_mutually_exclusive_group().add_argument, parser.add_argument
     color("--field", metavar="KEY", help="colour by a field; vectors show their norm")
-    add(
-        "--patches",
-        nargs="*",
-        metavar="NAME",
-        help="keep only these patches; with no names, colour by patch",
-    )
     for name, what in (
+        ("patches", "patch"),
         ("partition", "rank"),
         ("halo", "rank, and mark the cells that use ghost points"),
     ):

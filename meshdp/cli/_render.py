@@ -14,7 +14,6 @@ from meshdp.cli._steps import (
     reading_options,
 )
 from meshdp.core.comm import group_of
-from meshdp.errors import MeshValueError
 from meshdp.visualization import check_output
 
 
@@ -32,12 +31,6 @@ def render(
     """Draw a mesh into a picture file. `options` are those of `Mesh.draw`."""
     with group_of(dm).agreed():
         check_output(target, overwrite)
-    if options.get("patches") == []:
-        if field is not None or options.get("color_by"):
-            raise MeshValueError(
-                "--patches with no names colours by patch, so choose no other colouring"
-            )
-        options |= {"patches": None, "color_by": "patches"}
     keys = keys_in(source, dm, [] if field is None else [field])
     mesh = own_cells_of(read(source, dm, keys, **reading_options(options)))
     mesh = mesh.repartition() if repartition else mesh

@@ -7,6 +7,7 @@ import warp as wp
 from meshdp.core.kernels.dialect import (
     HALF,
     PI,
+    TWO,
     ZERO,
     Doubles2,
     Longs2,
@@ -19,14 +20,20 @@ from meshdp.core.simplices.dialect import (
     Spans,
     add_block,
     angle,
+    at_corners,
+    copy_gradients,
     corner_dots,
     corner_in,
     fill_block,
+    from_angles,
+    from_corner_areas,
     is_flat_triangle,
+    put_matrix,
     put_vector,
     reciprocal,
     scratch,
     unit_scale,
+    vector_in,
 )
 
 real, vec3 = precision(__name__)
@@ -64,12 +71,69 @@ def surface_sums(
 
 
 @kernel
+def surface_sums_adjoint(
+    low: int,
+    high: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    gradient: Doubles2,
+    sums: Doubles2,
+) -> None:
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
+    copy_gradients(count, kept, gradient, given)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        scale = wp.where(is_flat_triangle(a, b, c), ZERO, HALF * reciprocal(rise))
+        sides, half_normal = wp.matrix_from_rows(c - b, a - c, b - a), n * scale
+        on_normal, turning, on_angles, on_areas = wp.vec3d(), wp.vec3d(), wp.vec3d(), wp.vec3d()
+        for i in range(3):
+            up = vector_in(given, 7 * i + 3, j) * HALF
+            on_normal += up * angle(rise, runs[i], IS_SINGLE)
+            turning += wp.cross(sides[i], vector_in(given, 7 * i, j))
+            on_angles[i] = wp.dot(up, n)
+            on_areas[i] = given[7 * i + 6, j]
+        on_normal += (turning - half_normal * (TWO * TWO * wp.dot(half_normal, turning))) * scale
+        found = at_corners(
+            a,
+            b,
+            c,
+            from_angles(runs, rise, on_angles) + from_corner_areas(runs, rise, on_areas),
+            on_normal,
+        )
+        for i in range(3):
+            pulls = vector_in(given, 7 * ((i + 1) % 3), j) - vector_in(given, 7 * ((i + 2) % 3), j)
+            put_vector(parts, 3 * i, j, found[i] + wp.cross(pulls, half_normal))
+    add_block(count, low, high, kept, parts, sums)
+
+
+@kernel
 def mean_curvatures(start: int, sums: PointSums, out: Reals) -> None:
     i = start + wp.tid()
     found = sums[i]
     pull = wp.vec3d(found[0], found[1], found[2])
     up = wp.vec3d(found[3], found[4], found[5])
     out[i] = real(HALF * wp.dot(pull, up) * unit_scale(up, found[6]) * reciprocal(found[6]))
+
+
+@kernel
+def mean_curvatures_adjoint(start: int, sums: PointSums, gradient: Reals, out: Doubles2) -> None:
+    i = start + wp.tid()
+    found = sums[i]
+    pull, up = wp.vec3d(found[0], found[1], found[2]), wp.vec3d(found[3], found[4], found[5])
+    scale, per_area = unit_scale(up, found[6]), reciprocal(found[6])
+    normal, share = up * scale, HALF * wp.float64(gradient[i]) * per_area
+    along = wp.dot(pull, normal)
+    for axis in range(3):
+        out[i, axis] = normal[axis] * share
+        out[i, 3 + axis] = (pull[axis] - normal[axis] * along) * scale * share
+    out[i, 6] = -along * share * per_area
 
 
 @kernel
@@ -92,4 +156,29 @@ def angle_sums(
             is_stuck = rise == ZERO and runs[i] == ZERO
             opening = wp.where(is_stuck, shared, angle(rise, runs[i], False))
             parts[i, j] = wp.where(is_collapsed, ZERO, opening)
+    add_block(count, low, high, kept, parts, sums)
+
+
+@kernel
+def angle_sums_adjoint(
+    low: int,
+    high: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    gradient: Doubles2,
+    sums: Doubles2,
+) -> None:
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
+    copy_gradients(count, kept, gradient, given)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        found = from_angles(runs, rise, vector_in(given, 0, j))
+        put_matrix(parts, 0, j, at_corners(a, b, c, found, wp.vec3d()))
     add_block(count, low, high, kept, parts, sums)

@@ -9,7 +9,14 @@ from torch import Tensor
 from meshdp.boundaries import get_boundary_vertices
 from meshdp.core.cells import SimplexMesh, cached_geometry, cell_layout, corner_halo, point_layout
 from meshdp.core.kernels import Fused
-from meshdp.core.operators import Stencil, if_fast, per_point, point_stencil, triangle_sums
+from meshdp.core.operators import (
+    Stencil,
+    if_fast,
+    per_point,
+    point_stencil,
+    triangle_gradients,
+    triangle_sums,
+)
 from meshdp.core.rows import enumerate_runs
 from meshdp.core.simplices import (
     atan2,
@@ -42,10 +49,17 @@ def _angle_sums(points: Tensor, cells: Tensor) -> Tensor:
     return triangle_sums(kernel, 1, in_3d(points), cells).view(-1)
 
 
+def _angle_sums_adjoint(points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
+    kernel = curvature_kernels(points.dtype, points.device).angle_sums_adjoint
+    return triangle_gradients(kernel, points, cells, gradient)
+
+
 def _defects(mesh: SimplexMesh) -> Tensor:
     d = mesh.n_manifold_dims
     kernel = if_fast(mesh, _angle_sums) if d == 2 else None
-    sums = per_point(mesh, partial(_angles, unwrap(mesh.cells)), kernel)
+    sums = per_point(
+        mesh, partial(_angles, unwrap(mesh.cells)), kernel, kernel and _angle_sums_adjoint
+    )
     return unwrap((2 - get_boundary_vertices(mesh).double()) * (math.pi * (d - 1)) - sums)
 
 

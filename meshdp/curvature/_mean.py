@@ -9,7 +9,13 @@ from torch import Tensor
 from meshdp.boundaries import get_boundary_vertices
 from meshdp.core.cells import SimplexMesh, cached_geometry, require_cells
 from meshdp.core.kernels import Fused, empty, launch
-from meshdp.core.operators import block_kernels, if_fast, per_point, triangle_sums
+from meshdp.core.operators import (
+    block_kernels,
+    if_fast,
+    per_point,
+    triangle_gradients,
+    triangle_sums,
+)
 from meshdp.core.simplices import (
     corner_areas,
     corner_normals,
@@ -44,6 +50,23 @@ def _signed_kernel(dtype: torch.dtype, sums: Tensor) -> Tensor:
     return out
 
 
+def _sums_adjoint(points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
+    kernel = curvature_kernels(points.dtype, points.device).surface_sums_adjoint
+    return triangle_gradients(kernel, points, cells, gradient)
+
+
+def _signed_adjoint(sums: Tensor, gradient: Tensor) -> Tensor:
+    out = empty(tuple(sums.shape), sums.dtype, sums.device)
+    launch(
+        curvature_kernels(gradient.dtype, sums.device).mean_curvatures_adjoint,
+        len(out),
+        sums,
+        gradient,
+        out,
+    )
+    return out
+
+
 @cached_geometry
 def mean_curvature_vertices(mesh: SimplexMesh) -> Tensor:
     """(N,): the mean of the principal curvatures, +1 on a unit sphere with outward normals.
@@ -69,7 +92,12 @@ def mean_curvature_vertices(mesh: SimplexMesh) -> Tensor:
         sizes = length(sums[:, :-1]).masked_fill(on_boundary, 0)
         return safe_divide(sizes, d * sums[:, -1]).to(dtype)
 
-    sums = per_point(mesh, _corner_parts, if_fast(mesh, _sums_kernel))
+    sums = per_point(mesh, _corner_parts, if_fast(mesh, _sums_kernel), if_fast(mesh, _sums_adjoint))
     if mesh.codimension > 1:
         return map_rows(unsigned, sums, get_boundary_vertices(mesh))
-    return map_rows(Fused(signed, if_fast(mesh, partial(_signed_kernel, dtype))), sums)
+    return map_rows(
+        Fused(
+            signed, if_fast(mesh, partial(_signed_kernel, dtype)), if_fast(mesh, _signed_adjoint)
+        ),
+        sums,
+    )

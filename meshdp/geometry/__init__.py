@@ -1,7 +1,7 @@
 """Measures, centroids and normals, for simplices of any dimension."""
 
 from meshdp.geometry._degenerate import degenerate_cells as degenerate_cells
-from meshdp.geometry._point_normals import point_normals
+from meshdp.geometry._point_normals import normal_sums_adjoint as normal_sums_adjoint, point_normals
 from meshdp.geometry._quantities import (
     area_vectors as area_vectors,
     bounds,

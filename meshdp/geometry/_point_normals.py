@@ -16,8 +16,8 @@ from meshdp.core.cells import (
     point_layout,
     require_hypersurface,
 )
-from meshdp.core.kernels import Fused, empty, launch, launch_scatter, zeros
-from meshdp.core.operators import if_fast, per_point, triangle_sums
+from meshdp.core.kernels import Fused, empty, launch
+from meshdp.core.operators import if_fast, per_point, triangle_gradients, triangle_sums
 from meshdp.core.polytopes import Block, measures_of, sides_of, wide_points
 from meshdp.core.rows import Halo, Ragged, take_rows
 from meshdp.core.simplices import (
@@ -44,15 +44,23 @@ def _sums(by_angle: bool, by_area: bool, points: Tensor, cells: Tensor) -> Tenso
     return triangle_sums(triangle_kernels(points).normal_sums, 4, points, cells, by_angle, by_area)
 
 
-def _sums_adjoint(
-    by_angle: bool, by_area: bool, points: Tensor, cells: Tensor, gradient: Tensor
+def normal_sums_adjoint(
+    by_angle: bool,
+    by_area: bool,
+    points: Tensor,
+    cells: Tensor,
+    gradient: Tensor,
+    skips_flat: bool = False,
 ) -> Tensor:
-    out = zeros(tuple(points.shape), torch.float64, points.device)
-    arguments = points, cells, by_angle, by_area, gradient, out
-    launch_scatter(
-        triangle_kernels(points).normal_sums_adjoint, len(cells), len(points), *arguments
+    return triangle_gradients(
+        triangle_kernels(points).normal_sums_adjoint,
+        points,
+        cells,
+        by_angle,
+        by_area,
+        skips_flat,
+        gradient,
     )
-    return out.to(points.dtype)
 
 
 def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
@@ -123,6 +131,6 @@ def _point_normals(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
     if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
         return normalized(per_point(mesh, weighted))
     sums = per_point(
-        mesh, weighted, *(partial(fn, by_angle, by_area) for fn in (_sums, _sums_adjoint))
+        mesh, weighted, *(partial(fn, by_angle, by_area) for fn in (_sums, normal_sums_adjoint))
     )
     return map_rows(Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint), sums)

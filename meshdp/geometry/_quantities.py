@@ -19,7 +19,14 @@ from meshdp.core.cells import (
 )
 from meshdp.core.fields import aggregated
 from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, launch_scatter, load, zeros
-from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_values
+from meshdp.core.operators import (
+    Kernel,
+    block_kernels,
+    per_cell,
+    per_point,
+    triangle_gradients,
+    triangle_values,
+)
 from meshdp.core.polytopes import corner_pairs, measures_of
 from meshdp.core.rows import by_row
 from meshdp.core.simplices import (
@@ -59,6 +66,10 @@ def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, *arg
 
 def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
     return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
+
+
+def _point_areas_adjoint(points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
+    return triangle_gradients(triangle_kernels(points).point_areas_adjoint, points, cells, gradient)
 
 
 def _kernel_name(mesh: Any, by_dimension: dict[int, str]) -> str | None:
@@ -144,7 +155,8 @@ def point_areas(mesh: MeshBase) -> Tensor:
     assert isinstance(mesh, SimplexMesh)
     name = _kernel_name(mesh, {2: "triangle_point_areas", 3: "tetrahedron_point_volumes"})
     kernel: Kernel = partial(_sums, name, ()) if name else None
-    return per_point(mesh, corner_areas, kernel).to(mesh.points.dtype)
+    adjoint = _point_areas_adjoint if name == "triangle_point_areas" else None
+    return per_point(mesh, corner_areas, kernel, adjoint).to(mesh.points.dtype)
 
 
 @cached_geometry

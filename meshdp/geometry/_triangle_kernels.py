@@ -10,7 +10,6 @@ from meshdp.core.kernels.dialect import (
     ZERO,
     Doubles,
     Doubles2,
-    DoubleVectors,
     Longs2,
     array,
     block_size,
@@ -19,20 +18,23 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.core.simplices.dialect import (
     Spans,
-    add_at,
     add_block,
     angle,
+    at_corners,
     copy_block,
-    corner,
+    copy_gradients,
     corner_dots,
     corner_in,
     fill_block,
-    pull_back,
+    from_angles,
+    from_corner_areas,
+    is_flat_triangle,
+    put_matrix,
     put_vector,
     reciprocal,
     scratch,
-    touches,
     unit_scale,
+    vector_in,
 )
 
 real, vec3 = precision(__name__)
@@ -94,55 +96,40 @@ def normal_sums(
     add_block(count, low, high, kept, parts, sums)
 
 
-@wp.func
-def angle_slope(edge: wp.vec3d, unit_normal: wp.vec3d) -> wp.vec3d:
-    """How an edge's direction in the triangle's plane changes with its tip."""
-    return wp.cross(unit_normal, edge) / wp.length_sq(edge)
-
-
 @kernel
 def normal_sums_adjoint(
     low: int,
     high: int,
+    spans: Spans,
     points: Vectors,
     cells: Longs2,
     by_angle: bool,
     by_area: bool,
+    skips_flat: bool,
     gradient: Doubles2,
-    out: DoubleVectors,
+    sums: Doubles2,
 ) -> None:
-    cell = wp.tid()
-    if not touches(cells, cell, 3, low, high):
-        return
-    a = corner(points, cells, cell, 0)
-    b = corner(points, cells, cell, 1)
-    c = corner(points, cells, cell, 2)
-    n = wp.cross(b - a, c - a)
-    rise = wp.length(n)
-    if rise == ZERO:
-        return
-    n *= ONE / rise
-    weights = wp.vec3d(ONE)
-    if by_angle:
-        runs = corner_dots(a, b, c)
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
+    copy_gradients(count, kept, gradient, given)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        scale = wp.where(by_area, HALF, reciprocal(rise))
+        scale = wp.where(skips_flat and is_flat_triangle(a, b, c), ZERO, scale)
+        on_normal, on_angles = wp.vec3d(), wp.vec3d()
         for i in range(3):
-            weights[i] = angle(rise, runs[i], IS_SINGLE)
-    g = wp.vec3d()
-    along = wp.vec3d()  # the gradient with respect to each weight
-    for i in range(3):
-        row = int(cells[cell, i])
-        at_corner = wp.vec3d(gradient[row, 0], gradient[row, 1], gradient[row, 2])
-        g += at_corner * weights[i]
-        along[i] = wp.dot(at_corner, n) * wp.where(by_area, HALF * rise, ONE)
-    g = wp.where(by_area, g * HALF, (g - n * wp.dot(n, g)) / rise)
-    pull_back(low, high, points, cells, cell, g, out)
-    if by_angle:  # turning an edge widens the angle at one of its ends, and narrows the other
-        ab = angle_slope(b - a, n) * (along[1] - along[0])
-        bc = angle_slope(c - b, n) * (along[2] - along[1])
-        ca = angle_slope(a - c, n) * (along[0] - along[2])
-        add_at(out, cells[cell, 0], low, high, ca - ab)
-        add_at(out, cells[cell, 1], low, high, ab - bc)
-        add_at(out, cells[cell, 2], low, high, bc - ca)
+            up = vector_in(given, 3 * i, j) * scale
+            on_normal += up * wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
+            on_angles[i] = wp.where(by_angle, wp.dot(up, n), ZERO)
+        found = from_angles(runs, rise, on_angles)
+        found[3] -= wp.where(by_area, ZERO, wp.dot(on_normal, n) * scale)
+        put_matrix(parts, 0, j, at_corners(a, b, c, found, on_normal))
+    add_block(count, low, high, kept, parts, sums)
 
 
 @kernel
@@ -160,3 +147,28 @@ def unit_vectors_adjoint(start: int, sums: Doubles2, gradient: Vectors, out: Dou
     for axis in range(3):
         out[i, axis] = (g[axis] - n[axis] * wp.dot(n, g)) * scale
     out[i, 3] = ZERO
+
+
+@kernel
+def point_areas_adjoint(
+    low: int,
+    high: int,
+    spans: Spans,
+    points: Vectors,
+    cells: Longs2,
+    gradient: Doubles2,
+    sums: Doubles2,
+) -> None:
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
+    copy_gradients(count, kept, gradient, given)
+    for j in range(count):
+        a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
+        n = wp.cross(b - a, c - a)
+        rise, runs = wp.length(n), corner_dots(a, b, c)
+        found = from_corner_areas(runs, rise, vector_in(given, 0, j))
+        put_matrix(parts, 0, j, at_corners(a, b, c, found, wp.vec3d()))
+    add_block(count, low, high, kept, parts, sums)

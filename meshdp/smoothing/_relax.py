@@ -1,15 +1,19 @@
 """Repeated relaxation on a stencil, with one halo exchange a step."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import chain, compress, cycle, islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Fused, launch, load, needs_grad, zeros
+from meshdp.core.kernels import Fused, Kernels, empty, launch, needs_grad, zeros
 from meshdp.core.operators import Operator, Stencil
-from meshdp.core.simplices import safe_divide
+from meshdp.core.simplices import in_3d, safe_divide
+
+_KERNELS = Kernels("meshdp.smoothing._relax_kernels")
 
 
 def _shares(stencil: Stencil, weights: Tensor, held: Tensor) -> Tensor:
@@ -28,14 +32,19 @@ def _recorded_steps(
 
 
 def _steps_in_place(
-    stencil: Stencil, weights: Tensor, held: Tensor, factors: Sequence[float], own: Tensor
+    stencil: Stencil,
+    weights: Tensor,
+    held: Tensor,
+    factors: Sequence[float],
+    own: Tensor,
+    history: list[Tensor] | None,
 ) -> Iterator[Tensor]:
-    """Without autograd, two buffers take turns, and only their ghost rows are copied.
+    """Two buffers take turns, unless `history` keeps each step's input. Only ghost rows are copied.
 
     Where the seam is short, all rows are relaxed while the ghosts travel, and the seam's once more.
     """
     halo = stencil.halo
-    kernels = load("meshdp.smoothing._relax_kernels", own.dtype)
+    kernels = _KERNELS[own.dtype]
     kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
     old, new = (zeros((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
     old[halo.own] = own
@@ -50,6 +59,9 @@ def _steps_in_place(
         halo.finish_ghosts(pending, old)
         rows = seam if overlaps else seam[:0]
         launch(kernel, len(rows) or len(own), rows, *step)
+        if history is not None:
+            history.append(old)
+            old = empty(tuple(old.shape), old.dtype, old.device)
         old, new = new, old
         yield old[halo.own]
 
@@ -60,29 +72,102 @@ def _largest_move(stencil: Stencil, moves: Tensor) -> float:
     return float(stencil.layout.group.all_reduce(largest, "max"))
 
 
-def relaxation(
-    stencil: Stencil,
-    weights: Tensor,
-    held: Tensor,
-    factors: Sequence[float],
-    n_iter: int,
-    convergence: float,
-) -> Callable[[Tensor], Tensor]:
+@dataclass(frozen=True)
+class Relaxation:
     """A function of the own rows `(n, C)`. An iteration is a step for each of `factors`.
 
-    `weights` has one for each entry, none negative, and `held` marks the rows that stay.
+    `weights` has one for each entry. They are symmetric, and none is negative. `held` marks the
+    rows that stay.
     """
 
-    def relax(own: Tensor) -> Tensor:
-        is_recorded = needs_grad(own) or needs_grad(weights)
-        make_steps = _recorded_steps if is_recorded else _steps_in_place
-        steps = make_steps(stencil, weights, held, factors, own)
-        for _ in range(n_iter):
-            before = own.detach().clone() if convergence else None
-            for _ in factors:
-                own = next(steps)
-            if before is not None and _largest_move(stencil, own.detach() - before) < convergence:
-                break
-        return own if n_iter else own.clone()
+    stencil: Stencil
+    weights: Tensor
+    held: Tensor
+    factors: Sequence[float]
+    n_iter: int
+    convergence: float
 
-    return relax
+    def __call__(self, own: Tensor) -> Tensor:
+        if needs_grad(own) or needs_grad(self.weights):
+            return _Recorded.apply(self, self.weights, own)
+        return self.run(own, None)
+
+    def run(self, own: Tensor, history: list[Tensor] | None) -> Tensor:
+        steps = _steps_in_place(self.stencil, self.weights, self.held, self.factors, own, history)
+        for _ in range(self.n_iter):
+            before = own.clone() if self.convergence else None
+            for _ in self.factors:
+                own = next(steps)
+            if before is not None and _largest_move(self.stencil, own - before) < self.convergence:
+                break
+        return own if self.n_iter else own.clone()
+
+    def pull_back(
+        self, history: list[Tensor], gradient: Tensor, has_weights: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of the weights and of the rows, three columns at a time."""
+        halo, kernels, n = self.stencil.halo, _KERNELS[gradient.dtype], len(gradient)
+        (first, offsets, columns), weights = self.stencil.arguments, self.weights.to(gradient.dtype)
+        gains, on_weights = (
+            gradient.new_empty(n),
+            zeros((len(weights) * has_weights,), gradient.dtype, gradient.device),
+        )
+        launch(kernels.row_gains, n, offsets, weights, self.held, gains)
+        gains, found = halo.gather(gains), []
+        for start in range(0, gradient.shape[1], 3):
+            old, new = (zeros((halo.n_rows, 3), gradient.dtype, gradient.device) for _ in range(2))
+            old[halo.own] = in_3d(gradient[:, start : start + 3])
+            for factor, values in reversed(list(zip(cycle(self.factors), history))):
+                halo.finish_ghosts(halo.start_ghosts(old[halo.own]), old)
+                inputs = (
+                    weights,
+                    gains,
+                    factor,
+                    in_3d(values[:, start : start + 3]) if has_weights else old,
+                )
+                launch(
+                    kernels.relax_adjoint, n, first, offsets, columns, *inputs, old, new, on_weights
+                )
+                old, new = new, old
+            found.append(old[halo.own])
+        launch(kernels.centre_rows, n * has_weights, first, offsets, weights, gains, on_weights)
+        return on_weights.to(self.weights.dtype), torch.cat([*found, gradient[:, :0]], 1)[
+            :, : gradient.shape[1]
+        ]
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, relax: Relaxation, weights: Tensor, own: Tensor) -> Tensor:
+        ctx.relax, history = relax, list[Tensor]()
+        result = relax.run(own, history).clone()
+        ctx.save_for_backward(weights, own, *history)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        relax, (weights, own, *history), wanted = (
+            ctx.relax,
+            ctx.saved_tensors,
+            ctx.needs_input_grad[1:],
+        )
+        if (
+            torch.is_grad_enabled()
+        ):  # for a second derivative, the steps are taken again by operators
+            inputs = [x.view_as(x) for x in (weights, own)]
+            steps = _recorded_steps(relax.stencil, inputs[0], relax.held, relax.factors, inputs[1])
+            result = next(islice(chain(inputs[1:], steps), len(history), None))
+            found = iter(
+                torch.autograd.grad(
+                    result,
+                    list(compress(inputs, wanted)),
+                    gradient,
+                    create_graph=True,
+                    allow_unused=True,
+                )
+            )
+            return None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        return None, *(
+            x if is_wanted else None
+            for x, is_wanted in zip(relax.pull_back(history, gradient, wanted[0]), wanted)
+        )

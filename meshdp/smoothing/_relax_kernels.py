@@ -70,3 +70,50 @@ def relax_columns(
         if total > real(0.0) and not held[i]:
             own += pull * (factor / total)
         out[first + i, c] = own
+
+
+@kernel
+def row_gains(start: int, offsets: Ints, weights: Reals, held: Flags, out: Reals) -> None:
+    i, total = start + wp.tid(), real(0.0)
+    for k in range(offsets[i], offsets[i + 1]):
+        total += weights[k]
+    out[i] = wp.where(total > real(0.0) and not held[i], real(1.0) / total, real(0.0))
+
+
+@kernel
+def relax_adjoint(
+    start: int,
+    first: int,
+    offsets: Ints,
+    neighbors: Ints,
+    weights: Reals,
+    gains: Reals,
+    factor: real,  # type: ignore[valid-type]
+    values: Vectors,
+    gradient: Vectors,
+    out: Vectors,
+    on_weights: Reals,
+) -> None:
+    """A step back, for three columns. The weights are symmetric. `on_weights` is added to, if
+    given."""
+    i = start + wp.tid()
+    own, gain, pull = gradient[first + i], gains[first + i], vec3()
+    for k in range(offsets[i], offsets[i + 1]):
+        pull += gradient[neighbors[k]] * (gains[neighbors[k]] * weights[k])
+    out[first + i] = own + (pull - own * wp.where(gain > real(0.0), real(1.0), real(0.0))) * factor
+    if on_weights.shape[0] > 0:
+        here, share = values[first + i], own * (factor * gain)
+        for k in range(offsets[i], offsets[i + 1]):
+            on_weights[k] += wp.dot(share, values[neighbors[k]] - here)
+
+
+@kernel
+def centre_rows(
+    start: int, first: int, offsets: Ints, weights: Reals, gains: Reals, on_weights: Reals
+) -> None:
+    """Only the ratios of a row's weights count."""
+    i, mean = start + wp.tid(), real(0.0)
+    for k in range(offsets[i], offsets[i + 1]):
+        mean += weights[k] * on_weights[k]
+    for k in range(offsets[i], offsets[i + 1]):
+        on_weights[k] -= mean * gains[first + i]

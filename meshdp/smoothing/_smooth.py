@@ -23,7 +23,7 @@ from meshdp.core.simplices import length
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_normals
-from meshdp.smoothing._relax import relaxation
+from meshdp.smoothing._relax import Relaxation
 
 _LARGEST_COTANGENT_WEIGHT = 10.0
 
@@ -33,7 +33,9 @@ def _clipped_cotangents(mesh: SimplexMesh, dtype: torch.dtype) -> Tensor:
     # Only on triangles are the weights pure numbers, for which an upper limit has a meaning.
     limit = _LARGEST_COTANGENT_WEIGHT if mesh.n_manifold_dims == 2 else None
     clip = Fused(
-        lambda x: x.clamp(0, limit).to(dtype), lambda x: converted(x, dtype).clamp_(0, limit)
+        lambda x: x.clamp(0, limit).to(dtype),
+        lambda x: converted(x, dtype).clamp_(0, limit),
+        lambda x, g: converted(g, x.dtype).mul_((x >= 0) & (x <= (limit or math.inf))),
     )
     return clip(cotangent_weights(mesh))
 
@@ -83,7 +85,7 @@ def _smoothed(
         held |= unwrap((get_boundary_vertices if on_points else get_boundary_cells)(mesh))
     if preserve_features and on_points:
         held |= unwrap(_creased_points(mesh, feature_angle))
-    relax = relaxation(stencil, weights, held, [float(x) for x in factors], n_iter, convergence)
+    relax = Relaxation(stencil, weights, held, [float(x) for x in factors], n_iter, convergence)
     return on_columns(relax, values, stencil.layout, stencil.layout, dtype)
 
 

@@ -14,7 +14,7 @@ from torch.autograd.function import once_differentiable
 from meshdp.core.cells import SimplexMesh, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.kernels import needs_grad
-from meshdp.core.rows import Halo, positions, summed_answers
+from meshdp.core.rows import Halo, Ragged, positions, summed_answers
 from meshdp.core.simplices import dot
 from meshdp.core.tensor import replicated, unwrap
 from meshdp.core.topology import facets_of
@@ -59,15 +59,16 @@ def _gradients(
             parts.append(-pulls.sum((1, 2)))
         return torch.cat(parts)
 
-    def nothing_if_closed(n_facets: list[int], rows: Tensor) -> Tensor:
-        return torch.full_like(rows[:, 0], torch.nan if n_facets[0] else 0)
+    with_rims = positions(torch.tensor(group.all_gather_ints([len(net)]), device=own.device)[:, 0])
 
-    finite, rim_sizes = positions(queries.isfinite().all(1)), group.all_gather_ints([len(net)])
+    def visits(rows: Tensor) -> tuple[float, Ragged]:
+        sizes = with_rims.new_full((len(rows),), len(with_rims))
+        return 0.0, Ragged(sizes, with_rims.repeat(len(rows)))
+
+    finite = positions(queries.isfinite().all(1))
     rows = torch.cat([queries.double(), weights.double()[:, None]], 1)[finite]
     at_queries = torch.zeros_like(queries, dtype=torch.float64)
-    at_queries[finite] = summed_answers(
-        group, rim_sizes, nothing_if_closed, rows, search, queries.shape[1]
-    )
+    at_queries[finite] = summed_answers(group, visits, rows, search, queries.shape[1])
     sums = torch.zeros_like(points).index_add_(0, vertices.flatten(), at_corners.flatten(0, 1))
     return halo.collect(sums).to(own.dtype), at_queries.to(queries.dtype)
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshIndexError, MeshKeyError, MeshTypeError, MeshValueError
 from meshdp.storage._arrays import Array, check_size, read_rows
 from meshdp.storage._cells import own_part
-from meshdp.storage._manifest import Manifest, Value, read_manifest, walk
+from meshdp.storage._manifest import Manifest, Value, is_pmsh, read_manifest, walk
 from meshdp.transformations import split
 
 
@@ -45,7 +46,8 @@ def load(
 ) -> B:
     """Read a `.mdp` directory, as `save` writes it. All that is read is verified by checksum.
 
-    `Mesh.load` splits stored polygons and polyhedra, and `PolyMesh.load` keeps them.
+    `Mesh.load` splits stored polygons and polyhedra, and `PolyMesh.load` keeps them. A `.pmsh` is
+    handed to `read`.
 
     Parameters
     ----------
@@ -59,7 +61,10 @@ def load(
     dtype : torch.dtype, optional
         Casts the points and the float fields.
     """
-    mesh = start_load(path, device_mesh, fields=fields, dtype=dtype)()
+    if is_pmsh(path):
+        mesh = import_module("meshdp.io").read(path, device_mesh, fields=fields, dtype=dtype)
+    else:
+        mesh = start_load(path, device_mesh, fields=fields, dtype=dtype)()
     mesh = as_poly_mesh(mesh) if issubclass(cls, PolytopeMesh) else split(mesh)
     if type(mesh) is cls:
         return mesh

@@ -1,6 +1,7 @@
 """The manifest of a `.mdp` directory. docs/mdp-format.md is its specification."""
 
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -176,3 +177,10 @@ def _array(entry: dict) -> Array:
 def _require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
+
+
+def is_pmsh(path: object) -> bool:
+    """PhysicsNeMo's programs give such a path to `save` and `load`."""
+    return isinstance(path, (str, os.PathLike)) and os.fsdecode(path).rstrip("/").lower().endswith(
+        ".pmsh"
+    )

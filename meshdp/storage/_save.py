@@ -3,6 +3,7 @@
 import os
 import secrets
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,9 @@ from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.storage import _arrays
 from meshdp.storage._arrays import Array, npy_header
 from meshdp.storage._cells import stored_parts
-from meshdp.storage._manifest import ARRAY_FILE, NAME, SIGNATURE, Manifest, Value, encode
+from meshdp.storage._manifest import ARRAY_FILE, NAME, SIGNATURE, Manifest, Value, encode, is_pmsh
 
-_OTHER_FORMATS = (".vtp", ".vtu", ".pvtp", ".pvtu", ".vtk", ".stl", ".obj", ".ply", ".pmsh", ".gz")
+_OTHER_FORMATS = (".vtp", ".vtu", ".pvtp", ".pvtu", ".vtk", ".stl", ".obj", ".ply", ".gz")
 
 
 def save(mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False) -> None:
@@ -34,7 +35,8 @@ def save(mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False) ->
     Parameters
     ----------
     path : path
-        On a file system that all ranks share. Its folder must exist.
+        On a file system that all ranks share. Its folder must exist. A `.pmsh` is handed to
+        `write`.
     overwrite : bool
         Whether to replace a `.mdp` mesh. Nothing else is ever replaced.
 
@@ -43,6 +45,8 @@ def save(mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False) ->
     Each rank writes its own rows, and only checksums are communicated. The arrays' bytes don't
     depend on the rank count. `global_data` is rank 0's.
     """
+    if is_pmsh(path):
+        return import_module("meshdp.io").write(mesh, path, overwrite=overwrite)
     group = ranks_of(mesh)
     with group.agreed():
         path = checked_path(path)

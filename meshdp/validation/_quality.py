@@ -10,10 +10,10 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, PolytopeMesh, bare, cached_geometry, ranks_of
 from meshdp.core.comm import Group
-from meshdp.core.kernels import chunk_on
-from meshdp.core.operators import per_cell
+from meshdp.core.kernels import block_on, chunk_on, empty, launch, load
+from meshdp.core.operators import if_fast, per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums
-from meshdp.core.simplices import hinge_angle, length, measure, safe_divide
+from meshdp.core.simplices import hinge_angle, in_3d, length, measure, safe_divide
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import faces_of
 from meshdp.errors import MeshValueError
@@ -85,7 +85,21 @@ def _table(mesh: Any, with_angles: bool) -> Tensor:
         )
         return torch.cat(list(parts))
 
-    return per_cell(mesh, formula, in_chunks)
+    def kernel(points: Tensor, cells: Tensor) -> Tensor:
+        out, block = (
+            empty((7, len(cells)), points.dtype, points.device),
+            block_on(points.device, 64),
+        )
+        kernels = load("meshdp.validation._quality_kernels", points.dtype, block)
+        if cells.shape[1] == 3:
+            launch(
+                kernels.triangles, -(-len(cells) // block), in_3d(points), cells, cap, out, grain=64
+            )
+        else:
+            launch(kernels.tetrahedra, len(cells), points, cells, cap, out, grain=4096)
+        return out[: 5 + 2 * with_angles].T
+
+    return per_cell(mesh, formula, if_fast(mesh, kernel) or in_chunks)
 
 
 def _metrics(mesh: Any, with_angles: bool) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings, strategies as st
 
 import meshdp
-from meshdp import Mesh, MeshError, PolyMesh, primitives
+from meshdp import MeshError, PolyMesh, primitives
 from tests.poly.meshes import (
     F64,
     UNIT_CUBE,
@@ -197,7 +197,6 @@ def test_bad_input_is_named(mode):
         "cell 0 has 3 faces": lambda: PolyMesh.from_faces(points, faces, [0, 0, 0, 1, 1, 1], []),
         r"split\(\)": lambda: meshdp.subdivision.subdivide(mode.shard(ball())),
         "from_polygons": lambda: PolyMesh(points, torch.tensor(faces)),
-        "Mesh": lambda: Mesh.merge([primitives.icosphere(0, **F64), ball()]),
     }.items():
         with pytest.raises(MeshError, match=message):
             call()

@@ -168,9 +168,9 @@ def test_versions_and_line_ends(mode, tmp_path):
     text = (VERSION_1 / "manifest.json").read_bytes()
     mode.once(lambda: (path / "manifest.json").write_bytes(text.replace(b"\n", b"\r\n")))
     assert Mesh.load(path, mode.dm).n_cells == 4
-    newer = text.replace(b'"version": 1', b'"version": 2')
+    newer = text.replace(b'"version": 1', b'"version": 99')
     mode.once(lambda: (path / "manifest.json").write_bytes(newer))
-    with pytest.raises(MeshFileError, match=r"version 2.*upgrade"):
+    with pytest.raises(MeshFileError, match=r"version 99.*upgrade"):
         Mesh.load(path, mode.dm)
 
 

@@ -56,8 +56,19 @@ def checked_cells(cells: Any, points: Tensor) -> Tensor:
     return cells.to(points.device, torch.int64)
 
 
+def _as_mapping(data: Any) -> Any:
+    """PyVista's `point_data` and the like have a mapping's methods, but not its type."""
+    is_alike = (
+        not isinstance(data, (Mapping, TensorDictBase))
+        and hasattr(data, "keys")
+        and hasattr(data, "items")
+    )
+    return dict(data.items()) if is_alike else data
+
+
 def checked_data(data: Any, name: str, rows: Tensor | None, device: torch.device) -> TensorDict:
     """A new TensorDict of the same leaves, laid out like `rows`, or global if that is None."""
+    data = _as_mapping(data)
     if data is not None and not isinstance(data, (Mapping, TensorDictBase)):
         raise MeshTypeError(f"{name} must be a dict or TensorDict, got {type(data).__name__}")
 
@@ -110,6 +121,6 @@ def signature(
     if isinstance(cells, Polytopes):
         found["cells"], cells = f"of dimension {cells.dim}", {"types": rows_of(cells)}
     names = "points", "cells", "point_data", "cell_data", "global_data"
-    for name, node in zip(names, (points, cells, *data)):
+    for name, node in zip(names, (points, cells, *map(_as_mapping, data))):
         add(name, node, by_row and name != "global_data")
     return found

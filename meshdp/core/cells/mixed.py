@@ -32,7 +32,8 @@ class Cells:
     @staticmethod
     def of_simplices(cells: Tensor) -> Cells:
         (n, width), sizes = cells.shape, cells.new_full((1,), cells.shape[1])
-        types = cells.new_full((n,), SIMPLEX_TYPES[width - 1], dtype=torch.uint8)
+        kind = SIMPLEX_TYPES[width - 1] if width <= 4 else 0  # VTK has none past tetrahedra
+        types = cells.new_full((n,), kind, dtype=torch.uint8)
         return Cells.without_faces(types, Ragged(sizes.expand(n), cells.reshape(-1)))
 
     def with_simple_types(self) -> Cells:

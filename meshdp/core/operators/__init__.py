@@ -2,7 +2,12 @@
 
 from meshdp.core.operators.aggregation import Aggregation, aggregate
 from meshdp.core.operators.assembly import cotangent_weights, mean_gradient_weights
-from meshdp.core.operators.blocks import block_kernels, triangle_sums, triangle_values
+from meshdp.core.operators.blocks import (
+    block_kernels,
+    triangle_gradients,
+    triangle_sums,
+    triangle_values,
+)
 from meshdp.core.operators.cell_stencils import (
     cell_stencil,
     face_stencil,
@@ -11,5 +16,5 @@ from meshdp.core.operators.cell_stencils import (
     surroundings_of,
 )
 from meshdp.core.operators.corners import Kernel, if_fast, per_cell, per_point
-from meshdp.core.operators.sparse import Operator
+from meshdp.core.operators.sparse import Operator, divided_by_row
 from meshdp.core.operators.stencil import Stencil, point_stencil

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, cached_topology, corner_halo
-from meshdp.core.kernels import Fused, launch_scatter, lazy, load, needs_grad, zeros
+from meshdp.core.kernels import Fused, empty, launch, launch_scatter, lazy, load, needs_grad, zeros
 from meshdp.core.operators.corners import if_fast
 from meshdp.core.operators.stencil import Stencil, point_stencil
 from meshdp.core.rows import Halo, Layout
@@ -52,12 +52,15 @@ def _corner_pairs(mesh: SimplexMesh) -> _CornerPairs:
     return _CornerPairs(star_of(mesh), point_stencil(mesh))
 
 
-def _assembled(mesh: SimplexMesh, formula: Callable, kernel: Callable) -> Any:
+def _assembled(
+    mesh: SimplexMesh, formula: Callable, kernel: Callable, adjoint: Callable | None = None
+) -> Any:
     """The formula gives a term for each pair of corners, and perhaps another for each corner."""
     pairs = _corner_pairs(mesh)
     fast = if_fast(mesh, partial(kernel, star_of(mesh), point_stencil(mesh)))
     halo = corner_halo(mesh) if fast is None or needs_grad(mesh.points) else None
-    return Fused(formula, fast, reads=[halo], writes=[pairs, halo])(unwrap(mesh.points))
+    back = fast and adjoint and partial(adjoint, star_of(mesh), point_stencil(mesh))
+    return Fused(formula, fast, back, reads=[halo], writes=[pairs, halo])(unwrap(mesh.points))
 
 
 def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, *sums: Tensor) -> None:
@@ -75,10 +78,29 @@ def _cotangent_kernel(star: Star, stencil: Stencil, own: Tensor) -> Tensor:
     return out
 
 
+def _cotangent_adjoint(star: Star, stencil: Stencil, own: Tensor, gradient: Tensor) -> Tensor:
+    """An edge has two entries, so their sum is the same whichever ranks hold them."""
+    kernels, cells = load("meshdp.core.operators.assembly_kernels", own.dtype), star.vertices
+    edges = empty((len(cells), 3), torch.float64, own.device)
+    launch(kernels.edge_gradients, len(cells), *stencil.arguments, cells, gradient, edges)
+    points, out = (
+        in_3d(star.points.gather(own)),
+        zeros((star.points.n_rows, 3), torch.float64, own.device),
+    )
+    edges = star.cells.gather(star.cells.collect(edges))
+    launch_scatter(kernels.couplings_adjoint, len(cells), len(out), points, cells, edges, out)
+    return out[star.points.own, : own.shape[1]].to(own.dtype)
+
+
 def cotangent_weights(mesh: SimplexMesh) -> Tensor:
     """`(entries,)`: half the sum of the cotangents that face an edge, or their finite-element
     counterpart on curves and tetrahedra."""
-    return _assembled(mesh, couplings, _cotangent_kernel)
+    return _assembled(
+        mesh,
+        couplings,
+        _cotangent_kernel,
+        _cotangent_adjoint if mesh.n_manifold_dims == 2 else None,
+    )
 
 
 def _gradient_formula(corners: Tensor) -> tuple[Tensor, Tensor]:

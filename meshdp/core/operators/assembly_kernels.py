@@ -5,10 +5,12 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    HALF,
     ONE,
     ZERO,
     Doubles,
     Doubles2,
+    DoubleVectors,
     Ints,
     Longs2,
     array,
@@ -16,6 +18,8 @@ from meshdp.core.kernels.dialect import (
     precision,
 )
 from meshdp.core.simplices.dialect import (
+    add_at,
+    at_corners,
     corner,
     corner_dots,
     is_flat_tetrahedron,
@@ -159,3 +163,49 @@ def cell_terms(
                     elif found[0, 3] != ZERO:
                         product = wp.dot(rise(found, i), rise(found, j))
                         wp.atomic_add(sums, slot, 0, product * (-ONE / found[0, 3]))
+
+
+@kernel
+def edge_gradients(
+    start: int,
+    first: int,
+    offsets: Ints,
+    neighbors: Ints,
+    cells: Longs2,
+    gradient: Doubles,
+    out: DoubleVectors,
+) -> None:
+    """For each corner of a triangle, the sum of the own entries of the edge that faces it."""
+    cell = start + wp.tid()
+    ids, found = triangle(cells, cell), wp.vec3d()
+    if ids[0] != ids[1] and ids[1] != ids[2] and ids[2] != ids[0]:
+        for i in range(3):
+            row = ids[i] - first
+            if row >= 0 and row < offsets.shape[0] - 1:
+                slots = two_entries(offsets, neighbors, row, ids[(i + 1) % 3], ids[(i + 2) % 3])
+                found[(i + 2) % 3] += gradient[slots[0]]
+                found[(i + 1) % 3] += gradient[slots[1]]
+    out[cell] = found
+
+
+@kernel
+def couplings_adjoint(
+    low: int, high: int, points: Vectors, cells: Longs2, gradient: DoubleVectors, out: DoubleVectors
+) -> None:
+    cell = wp.tid()
+    ids = triangle(cells, cell)
+    if misses(ids, low, high):
+        return
+    a, b, c = point(points, ids[0]), point(points, ids[1]), point(points, ids[2])
+    if not is_flat_triangle(a, b, c):
+        per_rise = ONE / wp.length(wp.cross(b - a, c - a))
+        g = gradient[cell] * (HALF * per_rise)
+        found = at_corners(
+            a,
+            b,
+            c,
+            wp.vec4d(g[0], g[1], g[2], -wp.dot(g, corner_dots(a, b, c)) * per_rise),
+            wp.vec3d(),
+        )
+        for i in range(3):
+            add_at(out, cells[cell, i], low, high, found[i])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.kernels import block_on, empty, launch, launch_scatter, load, zeros
+from meshdp.core.simplices import in_3d
 
 _BLOCK = 64
 
@@ -43,3 +44,12 @@ def triangle_sums(kernel: Any, width: int, points: Tensor, cells: Tensor, *args:
     arguments = spans, points, cells, *args, sums
     launch_scatter(kernel, n_blocks, len(sums), *arguments, grain=256, reach=reach)
     return sums
+
+
+def triangle_gradients(kernel: Any, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
+    """The points' gradient, from an adjoint of `triangle_sums`. The last argument is the sums'."""
+    *options, gradient = args
+    columns = gradient if gradient.ndim == 2 else gradient[:, None]
+    return triangle_sums(kernel, 3, in_3d(points), cells, *options, columns)[
+        :, : points.shape[1]
+    ].to(points.dtype)

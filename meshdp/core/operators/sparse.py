@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Fused, Kernels, empty, launch, lazy, needs_grad
+from meshdp.core.kernels import KERNEL_DTYPES, Fused, Kernels, empty, launch, lazy, needs_grad
 from meshdp.core.operators.stencil import Stencil
+from meshdp.core.rows import take_rows
+from meshdp.core.simplices import safe_divide
 
 _KERNELS = Kernels("meshdp.core.operators.sparse_kernels")
 
@@ -115,3 +117,23 @@ class _WeightGradient(torch.autograd.Function):
         (gradient, own) = ctx.saved_tensors
         operator = replace(ctx.operator, weights=weights, diagonal=None)
         return None, operator(own), operator.T(gradient)
+
+
+def divided_by_row(stencil: Stencil, entries: Tensor, divisors: Tensor) -> Tensor:
+    """Each float64 entry over its row's divisor, or 0 where that is. Differentiable."""
+    offsets = stencil.columns.offsets
+
+    def kernel(x: Tensor, d: Tensor) -> Tensor:
+        out = empty(tuple(x.shape), x.dtype, x.device)
+        launch(_KERNELS[d.dtype].divide_rows, len(d), offsets, x, d, out)
+        return out
+
+    def adjoint(x: Tensor, d: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
+        outs = tuple(empty(tuple(y.shape), y.dtype, y.device) for y in (x, d))
+        launch(_KERNELS[d.dtype].divide_rows_adjoint, len(d), offsets, x, d, gradient, *outs)
+        return outs
+
+    divisors = divisors if divisors.dtype in KERNEL_DTYPES else divisors.double()
+    return Fused(
+        lambda x, d: safe_divide(x, take_rows(d.double(), stencil.columns.rows())), kernel, adjoint
+    )(entries, divisors)

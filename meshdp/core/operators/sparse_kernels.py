@@ -4,9 +4,11 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import ZERO, DoubleVectors, Ints, array, kernel, precision
+from meshdp.core.kernels.dialect import ZERO, Doubles, DoubleVectors, Ints, array, kernel, precision
+from meshdp.core.simplices.dialect import reciprocal
 
 real, _ = precision(__name__)
+Reals: Any = array(real)
 Reals2: Any = array(real, 2)
 Reals3: Any = array(real, 3)
 Blocks: Any = array(wp.float64, 3)
@@ -87,3 +89,29 @@ def weight_gradients(
                         gradient[i, a, c]
                     )
                 out[k, a, b] = total
+
+
+@kernel
+def divide_rows(start: int, offsets: Ints, entries: Doubles, divisors: Reals, out: Doubles) -> None:
+    i = start + wp.tid()
+    divisor = wp.float64(divisors[i])
+    for k in range(offsets[i], offsets[i + 1]):
+        out[k] = wp.where(divisor == ZERO, ZERO, entries[k] / divisor)
+
+
+@kernel
+def divide_rows_adjoint(
+    start: int,
+    offsets: Ints,
+    entries: Doubles,
+    divisors: Reals,
+    gradient: Doubles,
+    at_entries: Doubles,
+    at_divisors: Reals,
+) -> None:
+    i = start + wp.tid()
+    scale, total = reciprocal(wp.float64(divisors[i])), wp.float64(0)
+    for k in range(offsets[i], offsets[i + 1]):
+        at_entries[k] = gradient[k] * scale
+        total += at_entries[k] * entries[k]
+    at_divisors[i] = real(-total * scale)

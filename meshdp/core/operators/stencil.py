@@ -70,6 +70,10 @@ class Stencil:
             return self._entries.take(own)
         return take_rows(self.halo.gather(own), self.columns.values)
 
+    def sums_at_columns(self, entries: Tensor) -> Tensor:
+        """The adjoint of `at_columns`."""
+        return self._entries.put(entries)
+
     def take(self, own: Tensor) -> Tensor:
         return self._entries.take(own).double().sub_(take_rows(own, self.columns.rows()))
 

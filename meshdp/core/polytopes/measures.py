@@ -13,7 +13,7 @@ from torch import Tensor
 
 from meshdp.core.cells import PolytopeMesh, cached_geometry, cell_layout, point_layout
 from meshdp.core.fields import on_columns
-from meshdp.core.kernels import empty, launch, wide_dtype
+from meshdp.core.kernels import empty, launch, load, wide_dtype, zeros
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
@@ -98,7 +98,23 @@ def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
         )
         return sizes, centres
 
-    return sides.evaluate(cell_measures, kernel, wide_points(mesh))
+    def adjoint(points: Tensor, *gradients: Tensor) -> Tensor:
+        kernels, terms = (
+            load("meshdp.core.polytopes.adjoint_kernels"),
+            zeros((len(sides.table.ids), 3), points.dtype, points.device),
+        )
+        launch(
+            kernels.solids_adjoint if sides.dim == 3 else kernels.polygons_adjoint,
+            sides.n_cells,
+            sides.table,
+            points,
+            *gradients,
+            terms,
+            grain=1024,
+        )
+        return terms
+
+    return sides.evaluate(cell_measures, kernel, wide_points(mesh), adjoint=adjoint)
 
 
 def at_centroids(mesh: PolytopeMesh, values: Tensor) -> Tensor:

@@ -161,6 +161,11 @@ class Sides:
         return rows.with_values(self.halo.to_global(rows.values))
 
     @lazy
+    def corners(self) -> Halo:
+        """The points that `table.ids` names."""
+        return self.halo.for_part(self.halo.to_global(self.table.ids.long()))
+
+    @lazy
     def _whole(self) -> tuple[Block, Halo]:
         block = Block(self.table, self.dim, 0, self.n_cells)
         return block, self.halo.for_part(self.halo.to_global(block.sides.values))
@@ -171,11 +176,14 @@ class Sides:
     def put(self, terms: Tensor) -> Tensor:
         return self._whole[1].put(terms)
 
-    def evaluate(self, formula: Callable, kernel: Any, points: Tensor, *rows: Tensor) -> Any:
+    def evaluate(
+        self, formula: Callable, kernel: Any, points: Tensor, *rows: Tensor, adjoint: Any = None
+    ) -> Any:
         """`formula(block, corners, *rows)`, differentiably, in float64.
 
         `points` has the own points' rows, and each of `rows` has one for each own cell or each own
         side. `kernel(local points, *rows)` gives the same. Without one, it runs a block at a time.
+        `adjoint(local points, *gradients)` gives a term for each entry of `table.ids`.
         """
 
         def in_blocks(local: Tensor, *rows: Tensor) -> Any:
@@ -192,6 +200,10 @@ class Sides:
         return Fused(
             lambda *inputs: formula(self._whole[0], *inputs),
             lambda own, *rows: (kernel or in_blocks)(self.halo.gather(own), *rows),
+            adjoint
+            and (
+                lambda own, *gradients: self.corners.put(adjoint(self.halo.gather(own), *gradients))
+            ),
             reads=[self],
         )(points, *rows)
 

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import SIGNED
-from meshdp.core.kernels import empty, needs_grad
+from meshdp.core.kernels import KERNEL_DTYPES, empty, launch_scatter, load, needs_grad
+
+_WORTH_A_KERNEL = 1 << 16
 
 
 def take_rows(x: Tensor, index: Tensor) -> Tensor:
@@ -52,6 +54,27 @@ def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tenso
     """Fold `rows[i]` into `out[index[i]]` by "sum", "prod", "amin" or "amax", in order."""
     if reduce == "sum" and math.prod(out.shape[1:]) == 1:
         out.view(-1).index_add_(0, index, rows.reshape(-1))
+        return out
+    is_long = (
+        type(rows) is Tensor
+        and len(index) >= _WORTH_A_KERNEL
+        and max(rows.numel(), out.numel()) < 1 << 31
+    )
+    if (
+        reduce == "sum"
+        and is_long
+        and out.is_cpu
+        and out.dtype in KERNEL_DTYPES
+        and out.is_contiguous()
+        and not needs_grad(rows)
+    ):
+        kernel, width = (
+            load("meshdp.core.rows.sum_kernels", out.dtype).add_rows,
+            math.prod(out.shape[1:]),
+        )
+        launch_scatter(
+            kernel, len(index), len(out), index.long(), rows.reshape(-1, width), out.view(-1, width)
+        )
         return out
     spread = index.view(-1, *[1] * (rows.ndim - 1)).expand(rows.shape)
     if reduce == "sum":

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Group
+from meshdp.core.comm import SOLO, Group
 from meshdp.core.kernels import linear_map, needs_grad, version
 from meshdp.core.rows import Layout, check_range, index_range, neutral, reduce_rows_
+from meshdp.core.tensor import internals
 from meshdp.core.tensor.collectives import all_gather
 from meshdp.core.tensor.internals import collective_op
 from meshdp.core.tensor.placement import common_group
@@ -121,6 +122,8 @@ class _Indexer:
             rows = rows.reshape(self.index.numel(), *rows.shape[self.index.ndim :])
             out = rows.new_full((self.n_rows, *rows.shape[1:]), neutral(reduce, rows.dtype))
             out = out if onto is None else out.copy_(onto)
+            if not internals.is_traced(rows):
+                check_range(index_range(self.index, SOLO), self.n_rows, self.negative)
             reduce_rows_(out, self._plain_ids().reshape(-1), rows, reduce)
         return ShardTensor(out, self.layout, self.dim) if self.layout.is_sharded else out
 

@@ -1,5 +1,13 @@
 """What kernels on triangles and tetrahedra share. Importing this loads Warp."""
 
+from meshdp.core.simplices.dialect.adjoints import (
+    at_corners,
+    copy_gradients,
+    from_angles,
+    from_corner_areas,
+    put_matrix,
+    vector_in,
+)
 from meshdp.core.simplices.dialect.blocks import (
     Spans,
     add_block,
