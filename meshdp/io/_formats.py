@@ -62,19 +62,24 @@ FORMATS = {
     ".msh": Format("_solvers.gmsh"),
     ".vtk": Format("_vtk.legacy", writable=True),
     **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_vtk.foreign")),
+    **dict.fromkeys((".vtm", ".pvts", ".pvtr", ".pvti"), Format("_vtk.foreign", one_file=False)),
     **dict.fromkeys(
-        (".vtm", ".pvts", ".pvtr", ".pvti", ".foam"), Format("_vtk.foreign", one_file=False)
+        (".foam", ".openfoam"),
+        Format("_openfoam.reading", ranged=True, one_file=False, timed=True, has_regions=True),
     ),
 }
 
 
+_CASE_FOLDERS = "constant/polyMesh", "constant/*/polyMesh", "processor0", "processors[0-9]*"
+
+
 def format_of(path: Path, writing: bool = False) -> Format:
-    """By extension, in any case. A folder with `constant/polyMesh` is an OpenFOAM case."""
+    """By extension, in any case. A folder with `constant` or processors may be an OpenFOAM case."""
     name = path.name.lower()
     suffix = "." + name.removesuffix(".gz").rpartition(".")[2] if "." in name else ""
     known = {key: found for key, found in FORMATS.items() if found.writable or not writing}
     if suffix not in known:
-        if not writing and (path / "constant" / "polyMesh").is_dir():
+        if not writing and any(next(path.glob(pattern), None) for pattern in _CASE_FOLDERS):
             return FORMATS[".foam"]
         raise MeshFileError(
             f"can't {'write' if writing else 'read'} the extension {suffix!r}; "

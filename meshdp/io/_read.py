@@ -265,7 +265,7 @@ def existing_format(path: Path) -> Format:
     kind = format_of(path)
     if kind.one_file and not path.is_file():
         raise MeshFileError("not a regular file")
-    if path.is_file() and path.stat().st_size == 0 and path.suffix.lower() != ".foam":
+    if path.is_file() and path.stat().st_size == 0 and not kind.has_regions:
         raise MeshFileError("the file is empty")
     return kind
 

@@ -1,0 +1,1 @@
+"""OpenFOAM cases, of which each rank reads its share."""

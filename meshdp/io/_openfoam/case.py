@@ -1,0 +1,204 @@
+"""Finding a case's times, regions and processors, and each one's files, from names alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
+from meshdp.io._openfoam.dictionaries import Parser
+from meshdp.io._openfoam.files import File
+from meshdp.io._openfoam.sources import Source, existing
+from meshdp.io._pieces import chosen_time
+
+DEFAULT_REGION = "region0"
+_TIME = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)
+_PROCESSOR = re.compile(
+    r"processor(\d{1,7})|processors(\d{1,7})(?:_(\d{1,7})-(\d{1,7}))?", re.ASCII
+)
+_NOT_A_FIELD = re.compile(r"\..*|.*(~|_0|\.(orig|org|bak|BAK|old|save|swp|template))")
+
+
+def _names(folder: Path, folders: bool) -> list[str]:
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        return sorted(e.name for e in entries if (e.is_dir() if folders else e.is_file()))
+
+
+@dataclass
+class Copy:
+    """One way in which the case is stored: whole, or on some number of processors.
+
+    Each processor has a list of folders, and of its block's number in each one's collated files.
+    """
+
+    places: list[list[tuple[Path, int]]]
+    is_whole: bool = False
+    _contents: dict[str, dict[float, str]] = field(default_factory=dict)
+
+    def _listed(self, inside: str, folders: bool) -> list[str]:
+        return sorted({n for top, _ in self.places[0] for n in _names(top / inside, folders)})
+
+    def has(self, name: str) -> bool:
+        return any(existing(top / name) for top, _ in self.places[0])
+
+    @cached_property
+    def time_folders(self) -> dict[float, str]:
+        found = {float(name): name for name in self._listed("", True) if _TIME.fullmatch(name)}
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def regions(self) -> list[str]:
+        """Their folders: the default one's is empty. A mesh may first appear in a time's folder."""
+        tops = ["constant", *self.time_folders.values()]
+        inner = {name for top in {*tops[:2], tops[-1]} for name in self._listed(top, True)}
+        names = ["", *sorted(inner - {"polyMesh", "uniform"})]
+        return [n for n in names if any(self.has(f"{top}/{n}/polyMesh/faces") for top in tops)]
+
+    def file_names(self, time: str, region: str) -> list[str]:
+        names = {name.removesuffix(".gz") for name in self._listed(f"{time}/{region}", False)}
+        return sorted(name for name in names if not _NOT_A_FIELD.fullmatch(name))
+
+    def times(self, region: str) -> dict[float, str]:
+        """Those at which the region has fields, or a new mesh."""
+        if region not in self._contents:
+            self._contents[region] = {
+                time: name
+                for time, name in self.time_folders.items()
+                if self.file_names(name, region) or self.has(f"{name}/{region}/polyMesh/points")
+            }
+        return self._contents[region]
+
+    def mesh_folder(self, name: str, time: float | None, region: str) -> str:
+        """Where the latest version of a mesh file is, as it changes when the mesh moves."""
+        earlier = [f for t, f in self.time_folders.items() if time is not None and t <= time]
+        folders = [str(Path(top, region, "polyMesh")) for top in (*earlier[::-1], "constant")]
+        return next((f for f in folders if self.has(f"{f}/{name}")), folders[-1])
+
+
+def _copies(root: Path) -> list[Copy]:
+    single: dict[int, Path] = {}
+    collated: dict[int, dict[int, tuple[Path, int]]] = {}
+    for found in filter(None, map(_PROCESSOR.fullmatch, _names(root, True))):
+        if found[1]:
+            single[int(found[1])] = root / found[0]
+            continue
+        count = int(found[2])
+        low, high = (int(found[3]), int(found[4])) if found[3] else (0, count - 1)
+        places = {k: (root / found[0], k - low) for k in range(low, high + 1)}
+        collated.setdefault(count, {}).update(places)
+    copies, n_single = [Copy([[(root, 0)]], is_whole=True)], max(single, default=-1) + 1
+    for count in sorted({*collated, n_single} - {0}):
+        blocks = collated.get(count, {})
+        own = {k: (path, 0) for k, path in single.items()} if count == n_single else {}
+        copies.append(Copy([[x[k] for x in (blocks, own) if k in x] for k in range(count)]))
+    return [copy for copy in copies if copy.regions]
+
+
+class Case:
+    """A case at one time and in one region.
+
+    Attributes
+    ----------
+    times, regions : list
+        All that there are to choose from. The times are the chosen region's.
+    time : float or None
+        None if the case has only a mesh.
+    n_parts : int
+        The number of processors, which is 1 if `is_whole`.
+    """
+
+    def __init__(self, path: Path, time: float | None, region: str | None, strict: bool) -> None:
+        """Unless `strict`, the first of several regions is taken where none is named."""
+        self.root = path if path.is_dir() else path.parent
+        if not (copies := _copies(self.root)):
+            raise MeshFileError(
+                "not an OpenFOAM case: there is no constant/polyMesh/faces in it or in processor0"
+            )
+        folders = sorted({name for copy in copies for name in copy.regions})
+        times = {
+            name: sorted({t for copy in copies if name in copy.regions for t in copy.times(name)})
+            for name in folders
+        }
+        self.regions = [name or DEFAULT_REGION for name in folders] if any(folders) else []
+        self._region = _chosen_region(times, time, region, strict)
+        self.times = times[self._region]
+        is_timed = self.times or time is not None
+        self.time = self.times[chosen_time(self.times, time)] if is_timed else None
+        self._copy = max((c for c in copies if self._region in c.regions), key=self._merit)
+        self.is_whole, self.n_parts = self._copy.is_whole, len(self._copy.places)
+        for index, places in enumerate(self._copy.places):
+            if not places:
+                raise MeshFileError(f"the folder of processor {index} is missing")
+        self._time_folder = self._copy.times(self._region).get(self.time)  # type: ignore[arg-type]
+        self._folders = {
+            name: self._copy.mesh_folder(name, self.time, self._region)
+            for name in ("faces", "points", "boundary")
+        }
+        self._collated: dict[Path, File] = {}
+
+    def _merit(self, copy: Copy) -> tuple:
+        """The copy with the most fields at the time is read, and the whole one in a tie, unless the
+        processors' mesh was made in parallel, and so is not the one beside them."""
+        folder = copy.times(self._region).get(self.time)  # type: ignore[arg-type]
+        n_fields = -1 if folder is None else len(copy.file_names(folder, self._region))
+        mesh = copy.mesh_folder("faces", self.time, self._region)
+        is_newer = not copy.is_whole and not copy.has(f"{mesh}/cellProcAddressing")
+        return copy.has(f"{mesh}/faces"), n_fields, is_newer, copy.is_whole
+
+    def field_names(self) -> list[str]:
+        folder = self._time_folder
+        return [] if folder is None else self._copy.file_names(folder, self._region)
+
+    def parser(self) -> Parser:
+        return Parser(self.root, self.root / (self._time_folder or "") / self._region)
+
+    def field_file(self, part: int, name: str) -> File:
+        return self._required(part, str(Path(self._time_folder or "", self._region, name)))
+
+    def mesh_file(self, part: int, name: str) -> File:
+        return self._required(part, self._mesh_name(name))
+
+    def optional_mesh_file(self, part: int, name: str) -> File | None:
+        return self._opened(part, self._mesh_name(name))
+
+    def _mesh_name(self, name: str) -> str:
+        return f"{self._folders.get(name, self._folders['faces'])}/{name}"
+
+    def _required(self, part: int, name: str) -> File:
+        if (file := self._opened(part, name)) is None:
+            missing = (self._copy.places[part][0][0] / name).relative_to(self.root)
+            raise MeshFileError(f"{missing} is missing")
+        return file
+
+    def _opened(self, part: int, name: str) -> File | None:
+        for top, block in self._copy.places[part]:
+            if path := existing(top / name):
+                label = str(path.relative_to(self.root))
+                file = self._collated.get(path) or File(Source(path, label).as_text())
+                if file.header.get("class") != "decomposedBlockData":
+                    return file
+                return self._collated.setdefault(path, file).block(block)
+        return None
+
+
+def _chosen_region(
+    times: dict[str, list[float]], time: float | None, asked: str | None, strict: bool
+) -> str:
+    """Of the regions that have the time, or the latest one, the default or the only one."""
+    listed = ", ".join(repr(name or DEFAULT_REGION) for name in times)
+    if asked is not None:
+        if (name := "" if asked == DEFAULT_REGION else asked) not in times:
+            raise MeshKeyError(f"no region {asked!r}: the case has {listed}")
+        return name
+    having = list(times)
+    if every := sorted({t for each in times.values() for t in each}):
+        chosen = every[chosen_time(every, time)]
+        having = [name for name in times if chosen in times[name]]
+    if having[0] and len(having) > 1 and strict:
+        raise MeshValueError(f"the case has the regions {listed}; choose one with region=")
+    return having[0]

@@ -1,0 +1,87 @@
+"""Cells from the faces that one rank holds. Most are hexahedra, which have their own kernel."""
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import HEXAHEDRON, MOST_POLYHEDRON_CORNERS, Cells
+from meshdp.core.kernels import Kernels, empty, launch
+from meshdp.core.polytopes import cells_from_faces, wound_alike
+from meshdp.core.rows import Layout, Ragged, narrowed, offsets_of, positions, take_rows
+from meshdp.errors import MeshFileError
+
+_KERNELS = Kernels("meshdp.io._openfoam.cell_kernels")
+_MOST_IDS = 1 << 31
+
+
+def cells_of_faces(
+    faces: Ragged, owner: Tensor, neighbour: Tensor, n_cells: int, keys: Tensor | None = None
+) -> Cells:
+    """Cells `0:n_cells`, as `cells_from_faces` makes them. Other cells' sides are ignored.
+
+    `neighbour` may end early. A cell's sides are in the order of the faces, or of their `keys`.
+    """
+    if len(faces.values) >= _MOST_IDS:
+        raise MeshFileError("one rank's faces have over 2^31 corners; use more ranks")
+    owner, neighbour = owner.int(), neighbour.int()
+    counts = owner.new_zeros(n_cells)
+    for side in (owner, neighbour):
+        launch(_KERNELS.count_sides, len(side), side, counts, grain=len(side))
+    for count in map(int, torch.aminmax(counts)) if n_cells else ():
+        if not 4 <= count <= MOST_POLYHEDRON_CORNERS // 3:
+            raise MeshFileError(f"owner or neighbour is damaged: a cell has {count} faces")
+    starts = offsets_of(counts)
+    codes = empty((int(starts[-1]),), torch.int32, owner.device)
+    order = starts[:0] if keys is None else keys.long()
+    arrays = owner, neighbour, order, starts, counts.zero_(), codes
+    launch(_KERNELS.list_sides, len(owner), *arrays, grain=len(owner))
+
+    corners = empty((n_cells, 8), torch.int32, owner.device)
+    is_found = torch.zeros_like(counts, dtype=torch.bool)
+    ids = faces.values
+    if not len(ids) or ids.dtype == torch.int32 or int(ids.max()) < _MOST_IDS:
+        arrays = starts, codes, faces.offsets, ids.int(), corners.view(-1), is_found
+        launch(_KERNELS.find_hexahedra, n_cells, *arrays, grain=4096)
+    types = torch.full_like(counts, HEXAHEDRON, dtype=torch.uint8)
+    hexahedra = Ragged(starts.new_full((n_cells,), 8), corners.view(-1))
+    if not len(rest := positions(~is_found)):
+        return Cells.without_faces(types, hexahedra)
+
+    others = _other_cells(faces, Ragged(None, codes, starts).take(rest))
+    values = narrowed(others.corners.values, int(others.corners.values.max()) + 1)
+    lists = hexahedra.with_values(hexahedra.values.to(values.dtype))
+    return Cells(
+        types.index_put_((rest,), others.types),
+        lists.with_rows(rest, others.corners.with_values(values)),
+        torch.zeros_like(hexahedra.sizes).index_put_((rest,), others.face_counts),
+        others.faces.with_values(others.faces.values.to(values.dtype)),
+    )
+
+
+def _other_cells(faces: Ragged, codes: Ragged) -> Cells:
+    sides = faces.take(codes.values.long() >> 1)
+    sides = sides.with_values(sides.values.long())
+    if int(sides.regrouped(codes.sizes).sizes.max()) > MOST_POLYHEDRON_CORNERS:
+        raise MeshFileError(f"a cell has over {MOST_POLYHEDRON_CORNERS} corners on its faces")
+    cells, is_inward = codes.rows(), codes.values & 1 == 1
+    owner, neighbour = (cells.masked_fill(mask, -1) for mask in (is_inward, ~is_inward))
+    return wound_alike(cells_from_faces(sides, owner, neighbour, Layout.dense(len(codes))))
+
+
+def joined_cells(runs: list[Cells], id_type: torch.dtype) -> Cells:
+    def joined(tensors: list[Tensor], dtype: torch.dtype = torch.int64) -> Tensor:
+        if len(tensors) == 1:
+            return tensors[0].to(dtype)
+        return torch.cat(
+            [torch.empty(0, dtype=dtype, device="cpu"), *(x.to(dtype) for x in tensors)]
+        )
+
+    corners, faces = (
+        Ragged(joined([x.sizes for x in lists]), joined([x.values for x in lists], id_type))
+        for lists in ([run.corners for run in runs], [run.faces for run in runs])
+    )
+    types = joined([run.types for run in runs], torch.uint8)
+    return Cells(types, corners, joined([run.face_counts for run in runs]), faces)
+
+
+def renumbered(faces: Ragged, ids: Tensor) -> Ragged:
+    return faces.with_values(take_rows(ids, faces.values))

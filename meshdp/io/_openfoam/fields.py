@@ -1,0 +1,131 @@
+"""Field files: which there are, their values inside, and each patch's condition."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshdp.errors import MeshFileError
+from meshdp.io._openfoam.case import Case
+from meshdp.io._openfoam.dictionaries import Dictionary, Unknown
+from meshdp.io._openfoam.files import WIDTHS, is_count
+from meshdp.io._openfoam.lists import Repeated, Table
+from meshdp.io._openfoam.parts import Part, Patch
+
+_CLASS = re.compile(
+    r"(vol|point|surface)(Scalar|Vector|SphericalTensor|SymmTensor|Tensor)Field(::Internal)?"
+)
+_AS_VTK = [0, 3, 5, 1, 4, 2]  # OpenFOAM has xx xy xz yy yz zz, and VTK xx yy zz xy yz xz
+
+
+class NotEvaluatedError(MeshFileError):
+    """A value needs code to be run, or something that the case doesn't hold."""
+
+
+class FieldKind(NamedTuple):
+    rows: str  # "cell", "point" or "face"
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return () if self.width == 1 else (self.width,)
+
+
+def listed_fields(case: Case) -> dict[str, FieldKind | MeshFileError]:
+    """By the first processor's headers. A damaged one matters only if its field is read."""
+    found: dict[str, FieldKind | MeshFileError] = {}
+    for name in case.field_names():
+        try:
+            file = case.field_file(0, name)
+            if not file.header and not file.peek():
+                raise file.error("it is empty")
+        except MeshFileError as error:
+            found[name] = error
+            continue
+        if kind := _CLASS.fullmatch(file.kind):
+            rows = {"vol": "cell", "point": "point", "surface": "face"}[kind[1]]
+            found[name] = FieldKind(rows, WIDTHS[kind[2][0].lower() + kind[2][1:]])
+    return found
+
+
+class Field:
+    """One part's file of a field."""
+
+    def __init__(self, part: Part, name: str, kind: FieldKind) -> None:
+        file = part.case.field_file(part.index, name)
+        self._part, self._label, self.kind = part, file.source.name, kind
+        self._entries = part.case.parser().parse(file)
+        self._is_inner = file.kind.endswith("::Internal")
+        for key in ["value"] if self._is_inner else ["internalField", "boundaryField"]:
+            if key not in self._entries and not self._entries.unknown:
+                raise MeshFileError(f"{self._label} is truncated or damaged: it has no {key}")
+
+    def inside(self) -> Tensor:
+        """The part's share of the values on its cells or points."""
+        count, key = (
+            self._part.count(self.kind.rows),
+            "value" if self._is_inner else "internalField",
+        )
+        return self.values(self._entries, key, count, *self._part.share(count))
+
+    def condition(self, patch: Patch) -> Dictionary:
+        """By the patch's name, or else its group, or else a pattern. Later entries win."""
+        found, listed = Dictionary(), self._entries.get("boundaryField")
+        if self._is_inner:
+            found["type"] = ["zeroGradient"]
+        elif isinstance(listed, Dictionary):
+            found.unknown = listed.unknown
+            groups = [listed[key] for key in reversed(listed) if key in patch.groups]
+            for entry in (listed.get(patch.name), *groups, listed.matching(patch.name)):
+                if isinstance(entry, Dictionary):
+                    return entry
+        return found
+
+    def values(self, entries: Dictionary, key: str, count: int, start: int, stop: int) -> Tensor:
+        """Rows `start:stop` of an entry that has `count`, as `(n, width)` in VTK's order."""
+        if not isinstance(tokens := entries.get(key), list):
+            raise NotEvaluatedError(entries.unknown.text if entries.unknown else f"no {key}")
+        table = self._table(tokens, key, count)
+        if table.count != count or (count and table.width != self.kind.width):
+            raise MeshFileError(
+                f"{self._label} is damaged, or is another mesh's: its {key} has {table.count} "
+                f"rows of {table.width}, but the mesh needs {count} of {self.kind.width}"
+            )
+        rows = table.rows(start, stop).reshape(stop - start, self.kind.width)
+        return torch.from_numpy(np.take(rows, _AS_VTK, 1) if self.kind.width == 6 else rows)
+
+    def _table(self, tokens: list[Any], key: str, count: int) -> Table:
+        for token in tokens:
+            if isinstance(token, Unknown):
+                raise NotEvaluatedError(token.text)
+        if tokens and isinstance(tokens[-1], Table):
+            return tokens[-1]
+        if "[" in tokens:
+            raise NotEvaluatedError("a value with units")
+        is_listed = tokens[:1] == ["nonuniform"]
+        words = tokens[is_listed or tokens[:1] in (["uniform"], ["constant"]) :]
+        is_repeated = not is_listed or "{" in words
+        if is_listed and words and is_count(words[0]):
+            count, words = int(words[0]), words[1:]
+        try:
+            numbers = np.array([x for x in words if x not in ("(", ")", "{", "}")], float)
+            if is_repeated:
+                return Repeated(count, numbers)
+            return _Given(numbers.reshape(-1, self.kind.width))
+        except (ValueError, TypeError):
+            shown = " ".join(x for x in tokens[:8] if isinstance(x, str))[:60]
+            raise MeshFileError(f"{self._label} is damaged: its {key} is {shown!r}") from None
+
+
+class _Given(Table):
+    """A short list with no type before it."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self._values, (self.count, self.width) = values, values.shape
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return self._values[start:stop].copy()

@@ -1,0 +1,116 @@
+"""From the order in which the ranks read rows to the order of the whole case."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from meshdp.core.comm import Group
+from meshdp.core.rows import (
+    Halo,
+    Layout,
+    Route,
+    components,
+    enumerate_runs,
+    leaders,
+    look_up,
+    moved,
+    narrowed,
+    number_components,
+)
+from meshdp.errors import MeshFileError
+from meshdp.io._openfoam.parts import Part
+
+CPU = torch.device("cpu")
+
+
+def joined(rows: Sequence[Tensor], *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
+    """End to end, in one dtype. A rank may have none."""
+    if len(rows) == 1:
+        return rows[0].to(dtype)
+    return torch.cat(
+        [torch.empty((0, *shape), dtype=dtype, device=CPU), *(x.to(dtype) for x in rows)]
+    )
+
+
+class Numbering:
+    """Building one is a collective.
+
+    Parameters
+    ----------
+    n_read : int
+        How many rows this rank reads.
+    ids : (n_read,) tensor, optional
+        Each row's final id, if the order changes. Of rows with one id, the first is kept.
+
+    Attributes
+    ----------
+    read, layout : Layout
+        That of the rows as they are read, and the even one of the result.
+    sources : tensor or None
+        For each own row of the result, its id in `read`.
+    """
+
+    def __init__(self, group: Group, n_read: int, ids: Tensor | None, what: str) -> None:
+        self.read, self.ids = Layout.of_local(group, n_read), ids
+        self.layout, self.sources = self.read.evened(), None
+        if ids is None:
+            return
+        low, high = map(int, torch.aminmax(ids)) if len(ids) else (0, -1)
+        total = group.max(high + 1)
+        fault = MeshFileError(f"{what}ProcAddressing is damaged: it doesn't number the {what}s")
+        may_repeat = what == "point"
+        if (
+            group.any(low < 0)
+            or total > self.read.total
+            or (total < self.read.total and not may_repeat)
+        ):
+            raise fault
+        self.layout = Layout.even(group, total)
+        route = Route.to_owners(ids, self.layout)
+        rows, arrived = route.send(ids) - self.layout.start, route.send(self.read.ids(CPU))
+        sources = arrived.new_full((self.layout.n_local,), self.read.total)
+        self.sources = sources.scatter_reduce_(0, rows, arrived, "amin")
+        if group.any((sources == self.read.total).any()):
+            raise fault
+        self._halo = Halo(sources, self.read)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """This rank's even share of the result. A collective."""
+        if self.sources is None:
+            return moved(rows, self.read, self.layout)
+        return self._halo.take(rows)
+
+    def of_parts(self, counts: Sequence[int]) -> tuple[Tensor, ...]:
+        """The final ids of each of this rank's parts."""
+        ids = self.read.ids(CPU) if self.ids is None else self.ids
+        return narrowed(ids, self.layout.total).split(list(counts)) if counts else ()
+
+
+def joined_at_seams(parts: Sequence[Part], group: Group) -> Tensor:
+    """A final id for each point that is read, where no file gives one. A collective.
+
+    Two processors list the faces between them in one order, from the same first point and in
+    opposite directions. So no coordinates are compared, and the sides of a baffle stay apart.
+    """
+    read = Layout.of_local(group, sum(part.n_points for part in parts))
+    keys, ids, first = [], [], read.start
+    with group.agreed():
+        for part in parts:
+            for patch in (patch for patch in part.patches if patch.kind == "processor"):
+                other = patch.number("neighbProcNo")
+                faces = part.faces(patch.start, patch.start + patch.size)
+                corners = (faces.reversed() if other < part.index else faces).values
+                pair = torch.tensor(sorted((part.index, other)), device=CPU).expand(len(corners), 2)
+                keys.append(torch.column_stack([pair, *enumerate_runs(faces.sizes.long())]))
+                ids.append(corners.long() + first)
+            first += part.n_points
+    own = joined(ids)
+    rows = Layout.of_local(group, len(own))
+    lowest = leaders(joined(keys, 4), rows)
+    if 2 * group.sum((lowest != rows.ids(CPU)).sum()) != rows.total:
+        raise MeshFileError("the processors' faces don't match at their seams")
+    edges = torch.stack([own, look_up(own, rows, lowest)], 1)
+    return number_components(components(edges, read).root, read)[0]

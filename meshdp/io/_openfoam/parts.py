@@ -1,0 +1,191 @@
+"""What one rank reads: a whole processor, or an even share of a case that is in one piece."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import MOST_POLYHEDRON_CORNERS
+from meshdp.core.rows import Ragged
+from meshdp.errors import MeshFileError
+from meshdp.io._openfoam.case import Case
+from meshdp.io._openfoam.dictionaries import Dictionary
+from meshdp.io._openfoam.files import is_count
+from meshdp.io._openfoam.lists import Repeated, Table
+
+Share = Callable[[int], tuple[int, int]]  # the rows to read, of so many
+_STEP = 1 << 22
+_KINDS = {"point": "points", "face": "faces", "cell": "cells"}
+
+
+class Patch(NamedTuple):
+    name: str
+    kind: str
+    start: int
+    size: int
+    entries: Dictionary
+
+    @property
+    def is_seam(self) -> bool:
+        return "processor" in self.kind.lower()
+
+    @property
+    def groups(self) -> list[str]:
+        """A wall or a constraint is also in the group of its type."""
+        listed = self.entries.get("inGroups")
+        words = [x for x in listed if isinstance(x, str)] if isinstance(listed, list) else []
+        names = words[words.index("(") + 1 : -1] if "(" in words else []
+        return [name.strip('"') for name in names] + [self.kind] * (self.kind != "patch")
+
+    def number(self, key: str) -> int:
+        return _number(self.name, self.entries, key)
+
+
+def _number(name: str, entries: Dictionary, key: str) -> int:
+    if not is_count(word := entries.word(key)):
+        raise MeshFileError(f"the boundary file is damaged: patch {name!r} has no valid {key}")
+    return int(word)
+
+
+def patches_of(case: Case, index: int) -> list[Patch]:
+    """They follow each other, and end with the last face."""
+    file = case.mesh_file(index, "boundary")
+    patches: list[Patch] = []
+    for name, entries in case.parser().parse_list(file).items():
+        if not isinstance(entries, Dictionary):
+            raise file.error(f"{name[:40]!r} is not a patch")
+        start, size = (_number(name, entries, key) for key in ("startFace", "nFaces"))
+        if patches and size and start != patches[-1].start + patches[-1].size:
+            raise MeshFileError(
+                f"{file.source.name} is damaged: patch {name!r} doesn't start where the last ends"
+            )
+        start = patches[-1].start + patches[-1].size if patches else start
+        patches.append(Patch(name.strip('"'), entries.word("type"), start, size, entries))
+    return patches
+
+
+class Part:
+    """Nothing is read until it is asked for. Ids are the part's own, and are checked."""
+
+    def __init__(self, case: Case, index: int, share: Share | None = None) -> None:
+        self.case, self.index, self.share = case, index, share or (lambda n: (0, n))
+        self._tables: dict[str, tuple[str, Table]] = {}
+
+    def _table(self, name: str) -> Table:
+        if name not in self._tables:
+            file = self.case.mesh_file(self.index, name)
+            item = "vector" if name == "points" else "label"
+            table = file.faces() if name == "faces" else file.table(item)
+            if name == "points" and isinstance(table, Repeated) and table.count > 1:
+                raise file.error("all its points are the same")
+            self._tables[name] = file.source.name, table
+        return self._tables[name][1]
+
+    def _damaged(self, name: str, fault: str) -> MeshFileError:
+        return MeshFileError(f"{self._tables[name][0]} is damaged: {fault}")
+
+    @cached_property
+    def patches(self) -> list[Patch]:
+        return patches_of(self.case, self.index)
+
+    @cached_property
+    def _noted(self) -> dict[str, int]:
+        note = self.case.mesh_file(self.index, "owner").header.get("note", "")
+        return {key: int(n) for key, n in re.findall(r"n(\w+): *([0-9]{1,18})", note)}
+
+    def stated_count(self, kind: str) -> int:
+        """Of points or cells, from the first bytes of a file if they tell it."""
+        if kind == "cell":
+            return self._noted.get("Cells") or self.n_cells
+        file = self.case.mesh_file(self.index, "points")
+        return file.count() if is_count(file.peek()) else self.n_points
+
+    @property
+    def n_points(self) -> int:
+        return self._table("points").count
+
+    @cached_property
+    def n_faces(self) -> int:
+        """All the files must agree on it."""
+        count, patches = self._table("faces").count, self.patches
+        if count != self._table("owner").count:
+            raise self._damaged("owner", f"it doesn't have a cell for each of the {count} faces")
+        if patches and patches[-1].start + patches[-1].size != count:
+            raise self._damaged("faces", f"the patches don't end with the last of its {count}")
+        return count
+
+    @cached_property
+    def n_inner(self) -> int:
+        """Old cases fill up `neighbour` with -1."""
+        count = self._table("neighbour").count
+        inner = self.patches[0].start if self.patches else min(count, self.n_faces)
+        if count not in (inner, self.n_faces):
+            raise self._damaged("neighbour", f"it has {count} cells for {inner} inner faces")
+        return inner
+
+    @cached_property
+    def n_cells(self) -> int:
+        """The note in `owner` saves a pass over two lists, unless it is another mesh's."""
+        noted = [self._noted.get(key) for key in ("Points", "Faces", "InternalFaces")]
+        if noted == [self.n_points, self.n_faces, self.n_inner] and "Cells" in self._noted:
+            count = self._noted["Cells"]
+        else:
+            lists = ("owner", self.n_faces), ("neighbour", self.n_inner)
+            runs = [
+                (name, at, min(at + _STEP, n)) for name, n in lists for at in range(0, n, _STEP)
+            ]
+            highest = (int(self._table(name).rows(a, b).max()) for name, a, b in runs)
+            count = 1 + max(highest, default=-1)
+        if not 0 <= 2 * count <= self.n_faces:
+            raise self._damaged("owner", f"{self.n_faces} faces are too few for {count} cells")
+        return count
+
+    def count(self, kind: str) -> int:
+        return getattr(self, f"n_{_KINDS[kind]}")
+
+    def _ids(self, name: str, ids: np.ndarray, kind: str) -> Tensor:
+        found, count = torch.from_numpy(ids), self.count(kind)
+        for end in map(int, torch.aminmax(found)) if len(found) else ():
+            if not 0 <= end < count:
+                raise self._damaged(name, f"{kind} {end} is out of range for {count} {kind}s")
+        return found
+
+    def points(self) -> Tensor:
+        return torch.from_numpy(self._table("points").rows(*self.share(self.n_points)))
+
+    def faces(self, start: int, stop: int) -> Ragged:
+        sizes, ids = self._table("faces").faces(start, stop)
+        if len(sizes) and not 3 <= sizes.min() <= sizes.max() <= MOST_POLYHEDRON_CORNERS:
+            size = sizes.min() if sizes.min() < 3 else sizes.max()
+            raise self._damaged("faces", f"a face has {size} points")
+        return Ragged(torch.from_numpy(sizes), self._ids("faces", ids, "point"))
+
+    def cells_at(self, side: str, start: int, stop: int) -> Tensor:
+        """The "owner" or "neighbour" of those of these faces that have one."""
+        last = self.n_faces if side == "owner" else self.n_inner
+        rows = self._table(side).rows(min(start, last), min(stop, last))
+        return self._ids(side, rows[:, 0], "cell")
+
+    @cached_property
+    def _addressing(self) -> dict[str, Any]:
+        """None of it counts if a later tool has changed the mesh, and left it behind."""
+        files = {k: self.case.optional_mesh_file(self.index, f"{k}ProcAddressing") for k in _KINDS}
+        tables = {kind: file.table("label") for kind, file in files.items() if file}
+        fits = all(kind in tables and tables[kind].count == self.count(kind) for kind in _KINDS)
+        return tables if fits else {}
+
+    @property
+    def has_addresses(self) -> bool:
+        return bool(self._addressing)
+
+    def addresses(self, kind: str, start: int = 0, stop: int | None = None) -> Tensor:
+        """The ids that points, faces or cells have in the whole case."""
+        table = self._addressing[kind]
+        ids = torch.from_numpy(table.rows(start, table.count if stop is None else stop)[:, 0])
+        return ids.abs_().sub_(1) if kind == "face" else ids  # the sign tells a turned face

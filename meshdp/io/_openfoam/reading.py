@@ -1,0 +1,101 @@
+"""The format module of OpenFOAM cases."""
+
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from meshdp.core.tensor import wrap
+from meshdp.errors import MeshKeyError, MeshValueError
+from meshdp.io._openfoam.boundary import Boundary
+from meshdp.io._openfoam.case import Case
+from meshdp.io._openfoam.conditions import Conditions
+from meshdp.io._openfoam.fields import FieldKind, listed_fields
+from meshdp.io._openfoam.parts import Part, Patch, patches_of
+from meshdp.io._openfoam.whole import Whole
+from meshdp.io._pieces import TIME, FieldInfo, FileInfo, Request
+from meshdp.mesh import PolyMesh
+
+
+def start(path: Path, request: Request) -> Callable[[], PolyMesh]:
+    dim = request.manifold_dim
+    if dim not in (None, 0, 2, 3):
+        raise MeshValueError(f"no cells of dimension {dim}; there are cells of dimension 2 and 3")
+    if request.patches and dim not in (None, 2):
+        raise MeshValueError("the patches of an OpenFOAM case are of dimension 2")
+    whole = Whole(Case(path, request.time, request.region, strict=True), request)
+    chosen = chosen_patches(whole.patches, request.patches)
+    is_volume = dim != 2 and not request.patches
+    whole.read_ahead(is_volume)
+
+    def finish() -> PolyMesh:
+        if request.patches:  # a group's name means nothing to the mesh
+            request.patches = tuple(whole.patches[index].name for index in chosen)
+        return whole.volume() if is_volume else surface(whole, chosen)
+
+    return finish
+
+
+def chosen_patches(patches: list[Patch], names: tuple[str, ...] | None) -> list[int]:
+    """Each name is a patch's, or else a group's, or else a pattern for either."""
+    if names is None:
+        return list(range(len(patches)))
+    tests: list[Callable[[Patch, str], bool]] = [
+        lambda patch, name: name == patch.name,
+        lambda patch, name: name in patch.groups,
+        lambda patch, name: fnmatchcase(patch.name, name),
+        lambda patch, name: any(fnmatchcase(group, name) for group in patch.groups),
+    ]
+    chosen: set[int] = set()
+    for name in names:
+        tried = ([i for i, patch in enumerate(patches) if test(patch, name)] for test in tests)
+        if not (found := next(filter(None, tried), None)):
+            known = ", ".join(repr(patch.name) for patch in patches) or "none"
+            groups = ", ".join(sorted({repr(group) for patch in patches for group in patch.groups}))
+            raise MeshKeyError(
+                f"no patch {name!r}: the case has {known}"
+                + f", and the groups {groups}" * bool(groups)
+            )
+        chosen.update(found)
+    return sorted(chosen)
+
+
+def surface(whole: Whole, chosen: list[int]) -> PolyMesh:
+    """These patches with their values, and the other halves of any cyclic ones. A collective."""
+    boundary = Boundary(whole, chosen)
+    shape, conditions = boundary.shape, Conditions(boundary)
+    point_data, cell_data = {}, {"patch_id": boundary.patch_ids}
+    if sum(boundary.sizes[index] for index in chosen) < sum(boundary.sizes):
+        cell_data["source_cell"] = boundary.source_cells()
+    for name, kind in whole.kinds.items():
+        rows = whole.inside(name) if kind.rows == "point" else conditions.values(name)
+        if rows is not None and kind.rows == "point":
+            point_data[name] = boundary.on_points(rows.view(len(rows), *kind.shape))
+        elif rows is not None:
+            cell_data[name] = rows.view(len(rows), *kind.shape)
+    return shape.replace(
+        point_data=point_data,
+        cell_data={name: wrap(rows, boundary.layout) for name, rows in cell_data.items()},
+        global_data=whole.global_data(),
+        patch_names=[patch.name for patch in whole.patches],
+    )
+
+
+def describe(path: Path, request: Request) -> FileInfo:
+    """A decomposed case's points are counted once on each processor that has them."""
+    case = Case(path, request.time, request.region, strict=False)
+    parts = [Part(case, index) for index in range(case.n_parts)]
+    n_points, n_cells = (sum(part.stated_count(k) for part in parts) for k in ("point", "cell"))
+    data: dict[str, dict[Any, FieldInfo]] = {"point": {}, "cell": {}, "face": {}}
+    for name, kind in listed_fields(case).items():
+        if not isinstance(kind, FieldKind):
+            raise kind
+        data[kind.rows][name] = FieldInfo(torch.float32, kind.shape)
+    stamp: dict[Any, FieldInfo] = (
+        {} if case.time is None else {TIME: FieldInfo(torch.float64, (1,))}
+    )
+    names = [patch.name for patch in patches_of(case, 0) if not patch.is_seam]
+    info = FileInfo(n_points, n_cells, data["point"], data["cell"], stamp, names)
+    return info._replace(times=case.times, regions=case.regions)

@@ -1,0 +1,240 @@
+"""A case as one mesh: its points, cells and fields in their final order, in even shards."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import Cells, Polytopes
+from meshdp.core.rows import Layout, Ragged, Route, positions
+from meshdp.core.tensor import wrap
+from meshdp.errors import MeshFileError, MeshKeyError
+from meshdp.io._openfoam.case import Case
+from meshdp.io._openfoam.cells import cells_of_faces, joined_cells, renumbered
+from meshdp.io._openfoam.fields import Field, FieldKind, NotEvaluatedError, listed_fields
+from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams
+from meshdp.io._openfoam.parts import Part, patches_of
+from meshdp.io._pieces import Request, time_value
+from meshdp.mesh import PolyMesh
+
+
+class Whole:
+    """Building one reads only headers, and `read_ahead` the lists; neither communicates. All else
+    is a collective, and is worked out once, so the volume and the boundary can share it.
+
+    Attributes
+    ----------
+    parts : list of Part
+        This rank's processors, or its share of an undivided case.
+    patches : list of Patch
+        Without those between processors. Their sizes are the first processor's.
+    kinds : dict
+        The fields to read.
+    """
+
+    def __init__(self, case: Case, request: Request) -> None:
+        self.case, self.request, self.group = case, request, request.group
+        self.dtype = torch.float64 if request.dtype == torch.float64 else torch.float32
+        self.parts = [Part(case, 0, request.rows)]
+        if not case.is_whole:
+            self.parts = [Part(case, index) for index in range(*request.rows(case.n_parts))]
+        self.patches = [patch for patch in patches_of(case, 0) if not patch.is_seam]
+        self.kinds: dict[str, FieldKind] = {}
+        for name, kind in listed_fields(case).items():
+            if isinstance(kind, FieldKind) and kind.rows == "face":
+                if (name,) in (request.fields or ()):
+                    raise MeshKeyError(f"{name!r} is on the faces, and a mesh has no place for it")
+            elif request.wants(name):
+                with self._advising():
+                    if isinstance(kind, MeshFileError):
+                        raise kind
+                self.kinds[name] = kind
+        self._held: dict[tuple[str, ...], Any] = {}
+        self._fields: dict[str, list[Field]] = {}
+        self._insides: dict[str, Tensor | None] = {}
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        try:
+            yield
+        except NotEvaluatedError:
+            raise
+        except MeshFileError as error:
+            raise MeshFileError(f"{error}; choose the other fields with fields=") from None
+
+    def _reader(self, what: str, name: str = "") -> Callable[[], Any]:
+        if what == "points":
+            return lambda: joined([part.points() for part in self.parts], 3, dtype=self.dtype)
+        if what == "faces":
+            return lambda: [_Faces(part) for part in self.parts]
+        return lambda: self._read_inside(name)
+
+    def read_ahead(self, volume: bool) -> None:
+        self._check_parts()
+        for name in self.kinds:
+            self.fields(name)
+        keys = [("faces",), *(("field", name) for name in self.kinds)] if volume else []
+        self._held = {key: self._reader(*key)() for key in [("points",), *keys]}
+
+    def _taken(self, *key: str) -> Any:
+        with self.group.agreed():
+            return self._held.pop(key) if key in self._held else self._reader(*key)()
+
+    def _check_parts(self) -> None:
+        names = [patch.name for patch in self.patches]
+        for part in self.parts:
+            part.count("cell")
+            if [patch.name for patch in part.patches if not patch.is_seam] != names:
+                raise MeshFileError(f"processors 0 and {part.index} have different patches")
+            for patch in part.patches if not self.case.is_whole else ():
+                if patch.is_seam and (other := patch.number("neighbProcNo")) >= self.case.n_parts:
+                    raise MeshFileError(f"the folder of processor {other} is missing")
+
+    def fields(self, name: str) -> list[Field]:
+        """A field's file in each part. Not a collective."""
+        if name not in self._fields:
+            with self._advising():
+                self._fields[name] = [Field(part, name, self.kinds[name]) for part in self.parts]
+        return self._fields[name]
+
+    def _read_inside(self, name: str) -> Tensor | str:
+        """Or why it can't be read."""
+        fields = self.fields(name)
+        try:
+            with self._advising():
+                rows = [field.inside() for field in fields]
+        except NotEvaluatedError as error:
+            return str(error)
+        return joined(rows, self.kinds[name].width, dtype=self.dtype)
+
+    def inside(self, name: str) -> Tensor | None:
+        """This rank's `(n, width)` values on the cells or points, or None if they need code."""
+        if name not in self._insides:
+            rows = self._taken("field", name)
+            reasons = self.group.all_gather_objects(rows if isinstance(rows, str) else None)
+            self._insides[name] = None
+            if reason := next(filter(None, reasons), None):
+                fault = f"field {name!r} needs {reason}, which meshdp can't evaluate"
+                if self.request.fields is not None:
+                    raise MeshFileError(fault)
+                warnings.warn(f"{fault}, so it is left out", stacklevel=2)
+            else:
+                self._insides[name] = self.numbering(self.kinds[name].rows)(rows)
+        return self._insides[name]
+
+    @cached_property
+    def has_addresses(self) -> bool:
+        with self.group.agreed():
+            is_lacking = self.case.is_whole or not all(part.has_addresses for part in self.parts)
+        return not self.group.any(is_lacking)
+
+    def numbering(self, kind: str) -> Numbering:
+        return self._cell_numbering if kind == "cell" else self._point_numbering
+
+    def _numbering(self, kind: str) -> Numbering:
+        shares = [part.share(part.count(kind)) for part in self.parts]
+        ids = None
+        if self.has_addresses:
+            with self.group.agreed():
+                ids = joined([part.addresses(kind) for part in self.parts])
+        elif kind == "point" and not self.case.is_whole:
+            ids = joined_at_seams(self.parts, self.group)
+        return Numbering(self.group, sum(stop - start for start, stop in shares), ids, kind)
+
+    @cached_property
+    def _cell_numbering(self) -> Numbering:
+        return self._numbering("cell")
+
+    @cached_property
+    def _point_numbering(self) -> Numbering:
+        return self._numbering("point")
+
+    def final_ids(self, kind: str) -> tuple[Tensor | None, ...]:
+        """For each part's points or cells; None where its own ids are final."""
+        if self.case.is_whole:
+            return (None,)
+        return self.numbering(kind).of_parts([part.count(kind) for part in self.parts])
+
+    @cached_property
+    def points(self) -> Tensor:
+        return self.numbering("point")(self._taken("points"))
+
+    @cached_property
+    def shape(self) -> PolyMesh:
+        """The volume, with no fields."""
+        points, rows = self.numbering("point").layout, self.numbering("cell").layout
+        cells = self._share_of_cells(rows) if self.case.is_whole else self._processors_cells()
+        return PolyMesh(wrap(self.points, points), Polytopes.of(cells, rows, 3, points.total))
+
+    def _share_of_cells(self, rows: Layout) -> Cells:
+        (held,) = self._taken("faces")
+        faces, owner, neighbour = held.faces, held.owner, held.neighbour
+        del held
+        if self.group.size > 1:
+            faces, owner, neighbour = _sent_to_cells(faces, owner, neighbour, rows)
+        with self.group.agreed():
+            return cells_of_faces(faces, owner, neighbour, rows.n_local)
+
+    def _processors_cells(self) -> Cells:
+        point_ids, numbering = self.final_ids("point"), self.numbering("cell")
+        lists, runs, is_ordered = self._taken("faces"), [], self.has_addresses
+        with self.group.agreed():
+            for part, ids in zip(self.parts, point_ids):
+                held, keys = lists.pop(0), part.addresses("face") if is_ordered else None
+                faces = renumbered(held.faces, ids)  # type: ignore[arg-type]
+                runs.append(cells_of_faces(faces, held.owner, held.neighbour, part.n_cells, keys))
+        is_small = self.numbering("point").layout.total < 1 << 31
+        cells = joined_cells(runs, torch.int32 if is_small else torch.int64)
+        del runs
+        if numbering.sources is None:
+            return cells.moved(numbering.read, numbering.layout)
+        return cells.fetched(numbering.sources, numbering.read)
+
+    def global_data(self) -> dict[str, Any]:
+        return {} if self.case.time is None else time_value(self.case.time)
+
+    def volume(self) -> PolyMesh:
+        shape = self.shape
+        data: dict[str, dict] = {"point": {}, "cell": {}}
+        for name, kind in self.kinds.items():
+            if (rows := self.inside(name)) is not None:
+                layout = self.numbering(kind.rows).layout
+                data[kind.rows][name] = wrap(rows.view(len(rows), *kind.shape), layout)
+        return shape.with_data(data["point"], data["cell"], self.global_data())
+
+
+class _Faces:
+    """A part's share of the faces, and of their cells."""
+
+    def __init__(self, part: Part) -> None:
+        rows = part.share(part.n_faces)
+        self.faces = part.faces(*rows)
+        self.owner, self.neighbour = (part.cells_at(side, *rows) for side in ("owner", "neighbour"))
+
+
+def _sent_to_cells(
+    faces: Ragged, owner: Tensor, neighbour: Tensor, rows: Layout
+) -> tuple[Ragged, Tensor, Tensor]:
+    """The faces of this rank's cells, in order, with cell ids that count from its first."""
+    group, dtype = rows.group, torch.int32 if rows.total < 1 << 31 else torch.int64
+    pairs = torch.full((len(owner), 2), -1, dtype=dtype, device=CPU)
+    pairs[:, 0], pairs[: len(neighbour), 1] = owner, neighbour
+    ranks = rows.owner(pairs)
+    is_sent = torch.ones_like(pairs, dtype=torch.bool)
+    is_sent[:, 1] = (ranks[:, 0] != ranks[:, 1]) & (pairs[:, 1] >= 0)
+    uses = positions(is_sent.view(-1))
+    ranks, order = ranks.view(-1)[uses].int().sort(stable=True)
+    sent, counts = uses[order] >> 1, torch.bincount(ranks, minlength=group.size)
+    del ranks, order, uses, is_sent
+    route, faces = Route.from_runs(None, counts, group), faces.take(sent)
+    is_wide = group.any(faces.values.dtype == torch.int64)
+    ids = faces.values.long() if is_wide else faces.values
+    ids = Route.from_runs(None, faces.regrouped(counts).sizes, group).send(ids)
+    pairs = (route.send(pairs[sent]) - rows.start).clamp_(-1, rows.n_local)
+    return Ragged(route.send(faces.sizes.int()), ids), *pairs.T.contiguous()
