@@ -124,7 +124,7 @@ def processor(whole, ranks, rank):
 
 
 def files_of(mesh, style, times, addressed=True):
-    """Each file's header and body. `left` has p = -y, `roof` is a slip wall, `floor` has no slip."""
+    """Each file's header and body. `left` has p = -y, `roof` slips, and `floor` doesn't."""
     start, boundary, left = len(mesh.neighbour), "", np.empty(0)
     for name, entries, size in mesh.patches:
         boundary += f"{name}\n{{ {entries} nFaces {size}; startFace {start}; }}\n"

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from meshdp import __version__
 from meshdp.cli._cutting_flags import add_cutting_commands
-from meshdp.cli._values import count, direction, number
+from meshdp.cli._values import Default, count, direction, number
 
 
 class UsageError(Exception):
@@ -111,8 +111,9 @@ def _add_forces(commands: Any) -> None:
     add(
         "--convention",
         choices=["body", "openfoam"],
-        default="body",
-        help="openfoam: normals point out of the fluid, and shear has the opposite sign",
+        default=Default("body"),
+        help="openfoam: normals point out of the fluid, and shear has the opposite sign "
+        "(default: openfoam for an OpenFOAM case, and otherwise body)",
     )
 
 

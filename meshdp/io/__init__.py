@@ -6,6 +6,7 @@ from meshdp.io._read import (
     describe,
     describe_mesh as describe_mesh,
     header_of as header_of,
+    is_openfoam as is_openfoam,
     is_readable as is_readable,
     read,
     start_read as start_read,

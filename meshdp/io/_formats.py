@@ -40,6 +40,7 @@ class Format(NamedTuple):
     only_simplices: bool = False
     timed: bool = False  # it may hold several times, and sets "TimeValue" to the one it read
     has_regions: bool = False
+    listed: bool = True  # among the meshes of a folder; an index or a `.dat` need not be one
 
     @property
     def module(self) -> Any:
@@ -59,7 +60,18 @@ FORMATS = {
     ".ply": Format("_surfaces.ply", ranged=True, writable=True),
     ".obj": Format("_surfaces.obj", writable=True),
     ".su2": Format("_solvers.su2"),
-    ".msh": Format("_solvers.gmsh"),
+    ".msh": Format("_solvers.msh"),
+    ".cas": Format("_solvers.fluent"),
+    **dict.fromkeys(
+        (".vtkhdf", ".hdf"), Format("_vtk_hdf.reading", ranged=True, writable=True, timed=True)
+    ),
+    **dict.fromkeys((".pvd", ".series"), Format("_series", one_file=False, listed=False)),
+    **dict.fromkeys((".cgns", ".tec", ".tp"), Format("_vtk.foreign")),
+    ".dat": Format("_vtk.foreign", listed=False),
+    **dict.fromkeys(
+        (".case", ".encas", ".cas.h5", ".msh.h5", ".e", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
+        Format("_vtk.foreign", one_file=False),
+    ),
     ".vtk": Format("_vtk.legacy", writable=True),
     **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_vtk.foreign")),
     **dict.fromkeys((".vtm", ".pvts", ".pvtr", ".pvti"), Format("_vtk.foreign", one_file=False)),
@@ -77,6 +89,7 @@ def format_of(path: Path, writing: bool = False) -> Format:
     """By extension, in any case. A folder with `constant` or processors may be an OpenFOAM case."""
     name = path.name.lower()
     suffix = "." + name.removesuffix(".gz").rpartition(".")[2] if "." in name else ""
+    suffix = name[-7:] if name.endswith((".cas.h5", ".msh.h5")) else suffix
     known = {key: found for key, found in FORMATS.items() if found.writable or not writing}
     if suffix not in known:
         if not writing and any(next(path.glob(pattern), None) for pattern in _CASE_FOLDERS):

@@ -29,16 +29,8 @@ from meshdp.errors import (
     MeshValueError,
 )
 from meshdp.io._formats import Format, format_of
-from meshdp.io._pieces import (
-    TIME,
-    FileInfo,
-    Request,
-    assemble,
-    chosen_time,
-    file_info,
-    nested,
-    time_value,
-)
+from meshdp.io._pieces import FieldInfo, FileInfo, Request, assemble, file_info, nested
+from meshdp.io._times import TIME, chosen_time, time_value
 from meshdp.mesh import Mesh
 from meshdp.transformations import select_patches, split
 
@@ -149,7 +141,7 @@ def start_read(
             "manifold_dim": manifold_dim,
             "split": request.split,
             "patches": request.patches,
-            "time": request.time,
+            "time": None if time is None else float(time),
             "region": request.region,
         }
         group.require_same_entries({"path": str(file), **arguments})
@@ -161,12 +153,15 @@ def start_read(
 
 
 def is_readable(path: str | os.PathLike) -> bool:
-    """Whether the name is that of a format that `read` knows."""
+    """Whether the name is that of a mesh, among the other things in a folder."""
     try:
-        format_of(checked_path(path))
+        return format_of(checked_path(path)).listed
     except MeshFileError:
         return False
-    return True
+
+
+def is_openfoam(path: str | os.PathLike) -> bool:
+    return is_readable(path) and format_of(checked_path(path)).has_regions
 
 
 def describe(
@@ -293,6 +288,9 @@ def _resolved(path: Path, request: Request) -> tuple[Path, Format]:
     if hasattr(kind.module, "member") and (member := kind.module.member(path, request)):
         with naming(member):
             path, kind = member, existing_format(member)
+        if hasattr(kind.module, "member"):
+            raise MeshFileError("it lists another series")
+        request.time = None
     if request.region is not None and not kind.has_regions:
         raise MeshValueError(f"no region {request.region!r}: only OpenFOAM cases have regions")
     return path, kind
@@ -306,7 +304,7 @@ def _read_own_part(path: Path, request: Request) -> Any:
         return None
     alone = replace(request, group=SOLO)
     with _unpacked(path, kind) as plain:
-        return kind.module.read(plain, alone)
+        return kind.module.read(plain, replace(alone, origin=path))
 
 
 def _filtered(mesh: MeshBase, request: Request) -> Any:
@@ -353,6 +351,7 @@ def header_of(path: Path, time: float | None = None, region: str | None = None) 
         with _unpacked(path, kind) as plain:
             info = kind.module.describe(plain, *[request] * kind.timed)
     if info is None or request.series_time is None:
-        return info
-    stamp = file_info((0, 0), [{}, {}, {(TIME,): time_value(0)[TIME]}], []).global_data
+        # Only the file's data can say whether it is of the time that was asked for.
+        return None if request.time is not None and not kind.timed else info
+    stamp = {TIME: FieldInfo(torch.float64, (1,))}
     return info._replace(times=request.times, global_data=info.global_data | stamp)

@@ -12,7 +12,7 @@ from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
 from meshdp.io._openfoam.dictionaries import Parser
 from meshdp.io._openfoam.files import File
 from meshdp.io._openfoam.sources import Source, existing
-from meshdp.io._pieces import chosen_time
+from meshdp.io._times import chosen_time
 
 DEFAULT_REGION = "region0"
 _TIME = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", re.ASCII)

@@ -15,7 +15,8 @@ from meshdp.io._openfoam.conditions import Conditions
 from meshdp.io._openfoam.fields import FieldKind, listed_fields
 from meshdp.io._openfoam.parts import Part, Patch, patches_of
 from meshdp.io._openfoam.whole import Whole
-from meshdp.io._pieces import TIME, FieldInfo, FileInfo, Request
+from meshdp.io._pieces import FieldInfo, FileInfo, Request
+from meshdp.io._times import TIME
 from meshdp.mesh import PolyMesh
 
 

@@ -16,11 +16,11 @@ from meshdp.core.rows import Layout, Ragged, Route, positions
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshKeyError
 from meshdp.io._openfoam.case import Case
-from meshdp.io._openfoam.cells import cells_of_faces, joined_cells, renumbered
 from meshdp.io._openfoam.fields import Field, FieldKind, NotEvaluatedError, listed_fields
 from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams
 from meshdp.io._openfoam.parts import Part, patches_of
-from meshdp.io._pieces import Request, time_value
+from meshdp.io._pieces import Request, cells_of_faces, joined_cells, renumbered
+from meshdp.io._times import time_value
 from meshdp.mesh import PolyMesh
 
 

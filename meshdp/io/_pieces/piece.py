@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Request:
     time: float | None = None
     region: str | None = None
     dtype: torch.dtype | None = None  # a hint: the result is cast anyway
+    origin: Path | None = None  # of a file that arrives as an unpacked copy
     series_time: float | None = None  # that which a series gives the file that is read
     # For `describe`, a module that has no header to go by adds what else the file holds.
     times: list[float] = field(default_factory=list)

@@ -1,1 +1,1 @@
-"""The meshes of SU2 and gmsh."""
+"""The meshes of SU2, Gmsh and Fluent."""

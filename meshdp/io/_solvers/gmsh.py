@@ -4,7 +4,8 @@ meshio refuses a 4.1 file in which only some entities have physical groups, and 
 truncated files as whole ones.
 """
 
-import re
+import math
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,9 @@ from meshdp.core.cells import (
 )
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
+from meshdp.io._solvers.gmsh_groups import Groups
 from meshdp.io._solvers.gmsh_sections import Section, sections
+from meshdp.io._times import chosen_time, time_value
 
 _HEXAHEDRON_20 = (*range(8), 8, 11, 13, 9, 16, 18, 19, 17, 10, 12, 14, 15)
 _WEDGE_15 = (*range(6), 6, 9, 7, 12, 14, 13, 8, 10, 11)
@@ -48,7 +51,11 @@ _TYPES: dict[int, tuple[int, tuple[int, ...]]] = {
     18: (26, _WEDGE_15),
     19: (27, (*range(5), 5, 8, 10, 6, 7, 9, 11, 12)),
 }
-_NAME = re.compile(r'(\d)\s+(\d{1,10})\s+"(.*)"')
+
+
+class _Entity(NamedTuple):
+    physical: int = 0  # negative if the group has the entity turned over
+    is_seam: bool = False  # between partitions, and so no part of the model
 
 
 class _Block(NamedTuple):
@@ -58,6 +65,8 @@ class _Block(NamedTuple):
     tags: np.ndarray
     physical: np.ndarray  # 0 for none
     nodes: np.ndarray
+    is_turned: bool = False
+    is_seam: bool = False
 
 
 def _size(kind: int) -> int:
@@ -70,26 +79,34 @@ def _size(kind: int) -> int:
 
 
 def read(path: Path, request: Request) -> Piece:
-    names: dict[tuple[int, int], str] = {}
-    entities: dict[tuple[int, int], int] = {}
+    groups = Groups(request.patches)
+    entities: dict[tuple[int, int], _Entity] = {}
     nodes: list[tuple[np.ndarray, np.ndarray]] = []
     blocks: list[_Block] | None = None
     fields: dict[tuple[str, str], list] = {}
+    is_repeat = False  # Gmsh writes the mesh again with each view that it appends
     for section in sections(path):
         is_new = section.version == "4.1"
         if section.name == "PhysicalNames":
-            names |= {(int(d), int(tag)): name for d, tag, name in _NAME.findall(section.text())}
+            groups.add_names(section.text())
         elif section.name in ("Entities", "PartitionedEntities") and is_new:
-            entities |= _entities(section)
-        elif section.name == "Nodes":
-            nodes += _nodes_4(section) if is_new else [section.tagged(section.integer_line(), 3)]
+            entities |= _entities(section, groups)
+        elif section.name in ("Nodes", "ParametricNodes"):
+            runs = _nodes_4(section) if is_new else _nodes_2(section)
+            nodes += _unseen_nodes(runs, nodes) if is_repeat else runs
         elif section.name == "Elements":
             new = _elements_4(section, entities) if is_new else _elements_2(section)
-            blocks = (blocks or []) + new
+            blocks = (blocks or []) + (_unseen_elements(new, blocks or []) if is_repeat else new)
         elif section.name in ("NodeData", "ElementData"):
-            name, rows = _field(section)
-            fields.setdefault((section.name, name), []).append(rows)
+            name, time, sizes = _field_header(section)
+            fields.setdefault((section.name, name), []).append((time, *section.tagged(*sizes)))
         else:
+            is_repeat |= section.name == "MeshFormat"
+            if section.name == "ElementNodeData" and request.fields is None:
+                name = _field_header(section)[0]
+                warnings.warn(
+                    f"view {name!r} is on the cells' corners, so it is left out", stacklevel=2
+                )
             section.text()
     if not nodes or blocks is None:
         raise MeshFileError(f"truncated: the file has no ${'Elements' if nodes else 'Nodes'}")
@@ -97,36 +114,72 @@ def read(path: Path, request: Request) -> Piece:
     piece, element_tags = Piece(points), np.empty(0, np.int64)
     if blocks := [block for block in blocks if len(block.tags)]:
         _add_cells(piece, blocks, node_tags)
-        _add_patches(piece, blocks, names, request.manifold_dim)
+        physical = np.concatenate([block.physical for block in blocks])
+        is_seam = np.repeat([b.is_seam for b in blocks], [len(b.tags) for b in blocks])
+        groups.add_patches(piece, physical, is_seam, request, repeats=not is_new)
         element_tags = np.concatenate([block.tags for block in blocks])
-    for (kind, name), parts in fields.items():
-        known, data = node_tags, piece.point_data
-        if kind == "ElementData":
-            known, data = element_tags, piece.cell_data
-        if request.wants(name):
-            table = np.full((len(known), parts[-1][1].shape[1]), np.nan)
-            for tags, values in parts:  # later time steps replace earlier ones
-                table[_rows_of(tags, known, f"field {name!r}")] = values
-            data[name] = table[:, 0] if table.shape[1] == 1 else table
+    _add_fields(piece, fields, {"NodeData": node_tags, "ElementData": element_tags}, request)
     return piece
 
 
-def _entities(section: Section) -> dict[tuple[int, int], int]:
-    """Each entity's first physical group, by its dimension and tag."""
+def _add_fields(piece: Piece, fields: dict, tags: dict[str, np.ndarray], request: Request) -> None:
+    times, latest = sorted({part[0] for parts in fields.values() for part in parts}), math.inf
+    if len(times) > 1 or request.time is not None:
+        request.times += times
+        latest = times[chosen_time(times, request.time)]
+        piece.global_data = time_value(latest)
+    for (kind, name), parts in fields.items():
+        if request.wants(name):
+            table = np.full((len(tags[kind]), parts[-1][2].shape[1]), np.nan)
+            for time, own, values in sorted(parts, key=lambda part: part[0]):
+                if values.shape[1] != table.shape[1]:
+                    raise MeshFileError(f"the steps of field {name!r} differ in their components")
+                if time <= latest:  # later steps replace earlier ones
+                    table[_rows_of(own, tags[kind], f"field {name!r}")] = values
+            data = piece.point_data if kind == "NodeData" else piece.cell_data
+            data[name] = table[:, 0] if table.shape[1] == 1 else table
+
+
+def _entities(section: Section, groups: Groups) -> dict[tuple[int, int], _Entity]:
+    """By dimension and tag."""
     found, is_partitioned = {}, section.name == "PartitionedEntities"
     if is_partitioned:
         section.ints(2 * int(section.sizes(2)[1]))
     for dim, count in enumerate(section.sizes(4).tolist()):
         for _ in range(count):
-            tag = int(section.ints(3 if is_partitioned else 1)[0])
+            tag, *parent = section.ints(3 if is_partitioned else 1).tolist()
             if is_partitioned:
                 section.ints(int(section.sizes(1)[0]))
             section.doubles(6 if dim else 3)
-            physical = section.ints(int(section.sizes(1)[0]))
-            found[dim, tag] = abs(int(physical[0])) if len(physical) else 0
+            physical = section.ints(int(section.sizes(1)[0])).tolist()
+            chosen = max(physical, key=lambda group: groups.is_asked(dim, abs(group)), default=0)
+            found[dim, tag] = _Entity(chosen, bool(parent) and parent[0] > dim)
             if dim:
                 section.ints(int(section.sizes(1)[0]))
     return found
+
+
+def _unseen_nodes(runs: list, known: list) -> list[tuple[np.ndarray, np.ndarray]]:
+    seen = np.concatenate([np.empty(0, np.int64), *(tags for tags, _ in known)])
+    tags, points = map(np.concatenate, zip(*runs)) if runs else (seen[:0], np.empty((0, 3)))
+    is_new = ~np.isin(tags, seen)
+    return [(tags[is_new], points[is_new])]
+
+
+def _unseen_elements(blocks: list[_Block], known: list[_Block]) -> list[_Block]:
+    seen = np.concatenate([np.empty(0, np.int64), *(block.tags for block in known)])
+    masks = [~np.isin(block.tags, seen) for block in blocks]
+    return [
+        block._replace(tags=block.tags[new], physical=block.physical[new], nodes=block.nodes[new])
+        for block, new in zip(blocks, masks)
+    ]
+
+
+def _nodes_2(section: Section) -> list[tuple[np.ndarray, np.ndarray]]:
+    count = section.integer_line()
+    if section.name == "Nodes":
+        return [section.tagged(count, 3)]
+    return list(section.parametric_nodes(count))
 
 
 def _nodes_4(section: Section) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -141,15 +194,16 @@ def _nodes_4(section: Section) -> list[tuple[np.ndarray, np.ndarray]]:
     return found
 
 
-def _elements_4(section: Section, entities: dict[tuple[int, int], int]) -> list[_Block]:
+def _elements_4(section: Section, entities: dict[tuple[int, int], _Entity]) -> list[_Block]:
     blocks = []
     n_blocks, total, _, _ = section.sizes(4).tolist()
     for _ in range(n_blocks):
         dim, entity, kind = section.ints(3).tolist()
         width = 1 + _size(kind)
         table = section.sizes(int(section.sizes(1)[0]) * width).reshape(-1, width)
-        physical = np.full(len(table), entities.get((dim, entity), 0))
-        blocks.append(_Block(kind, table[:, 0], physical, table[:, 1:]))
+        group, is_seam = entities.get((dim, entity), _Entity())
+        physical, is_turned = np.full(len(table), abs(group)), group < 0 and dim < 3
+        blocks.append(_Block(kind, table[:, 0], physical, table[:, 1:], is_turned, is_seam))
     section.require_total(sum(len(block.tags) for block in blocks), total)
     return blocks
 
@@ -175,13 +229,20 @@ def _elements_2(section: Section) -> list[_Block]:
     return blocks
 
 
-def _field(section: Section) -> tuple[str, tuple[np.ndarray, np.ndarray]]:
-    strings, _, integers = (
+def _field_header(section: Section) -> tuple[str, float, tuple[int, int]]:
+    """The name, the time, and the numbers of rows and of components."""
+    strings, reals, integers = (
         [section.line() for _ in range(section.integer_line())] for _ in range(3)
     )
-    if not strings or len(integers) < 3 or not all(n.isdigit() for n in integers[1:3]):
+    if not strings or len(integers) < 3 or not all(n.isdecimal() for n in integers[1:3]):
         raise MeshFileError(f"${section.name} lacks a name or its sizes")
-    return strings[0].strip('"'), section.tagged(int(integers[2]), int(integers[1]))
+    try:
+        time = float(reals[0].lower().replace("d", "e")) if reals else 0.0
+    except ValueError:
+        time = math.nan
+    if not math.isfinite(time):
+        raise MeshFileError(f"${section.name} has {reals[0][:30]!r} where its time should be")
+    return strings[0].strip('"'), time, (int(integers[2]), int(integers[1]))
 
 
 def _rows_of(tags: np.ndarray, known: np.ndarray, user: str) -> np.ndarray:
@@ -199,24 +260,16 @@ def _rows_of(tags: np.ndarray, known: np.ndarray, user: str) -> np.ndarray:
 
 def _add_cells(piece: Piece, blocks: list[_Block], node_tags: np.ndarray) -> None:
     counts = [len(block.tags) for block in blocks]
-    nodes = [block.nodes[:, list(_TYPES[block.kind][1]) or slice(None)].ravel() for block in blocks]
+    nodes = []
+    for block in blocks:
+        kind, order = _TYPES[block.kind]
+        mirror = CELL_TYPES[kind].mirror if block.is_turned else ()
+        mirror = (
+            (1, 0, 2)[: _size(block.kind)] if block.is_turned and kind in (LINE, 21) else mirror
+        )
+        nodes.append(
+            block.nodes[:, list(order) or slice(None)][:, list(mirror) or slice(None)].ravel()
+        )
     piece.connectivity = _rows_of(np.concatenate(nodes), node_tags, "an element")
     piece.types = np.repeat([_TYPES[block.kind][0] for block in blocks], counts)
     piece.sizes = np.repeat([_size(block.kind) for block in blocks], counts)
-
-
-def _add_patches(
-    piece: Piece, blocks: list[_Block], names: dict[tuple[int, int], str], dim: int | None
-) -> None:
-    """The groups of the dimension that will be read, in order of their tags."""
-    dims = [CELL_TYPES[_TYPES[block.kind][0]].dim for block in blocks]
-    dim = max(dims) if dim is None else dim
-    is_read = np.repeat(np.equal(dims, dim), [len(block.tags) for block in blocks])
-    physical = np.concatenate([block.physical for block in blocks])
-    tags = np.union1d(physical[is_read], [tag for d, tag in names if d == dim]).astype(np.int64)
-    if tags.any():
-        labels = [names.get((dim, t), f"physical{t}" if t else "default") for t in tags.tolist()]
-        piece.patch_names = list(dict.fromkeys(labels))
-        ids = {name: index for index, name in enumerate(piece.patch_names)}
-        rows = np.searchsorted(tags, physical).clip(max=len(tags) - 1)
-        piece.cell_data["patch_id"] = np.array([ids[name] for name in labels])[rows]

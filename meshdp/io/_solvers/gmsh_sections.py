@@ -24,8 +24,7 @@ def sections(path: Path) -> Iterator[Section]:
     if not (header := _FORMAT.search(data, 0, 1 << 16)) or header[2] == b"0":
         data = plain_bytes(data)
     if not (header := _FORMAT.search(data, 0, 1 << 16)):
-        fluent = "; Fluent's .msh is not supported" * data.lstrip().startswith(b"(")
-        raise MeshFileError(f"not a Gmsh file: it has no valid $MeshFormat{fluent}")
+        raise MeshFileError("not a Gmsh file: it has no valid $MeshFormat")
     version, order = decoded(header[1]), ""
     if not re.fullmatch(r"2(\.[012])?|4\.1", version):
         raise MeshFileError(f"Gmsh format {version} is not supported; save as 4.1 or 2.2")
@@ -103,6 +102,22 @@ class Section:
 
     def repeats(self, width: int, same: slice, most: int) -> np.ndarray:
         """The next row of integers, and those after it that have the `same` columns as it."""
+        return self._integers(self._repeats(width, same, most))
+
+    def parametric_nodes(self, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Runs of tags and points. Each is followed by its entity, and its place on that."""
+        words = 2 if self.order else 1  # that a float takes
+        at = 1 + 3 * words
+        while count > 0:
+            dim = self._take(at + 1, "i4", peek=True)[at]
+            width = at + 2 + words * (int(dim) if dim in (1, 2) else 0)
+            rows = self._repeats(width, slice(at, at + 1), count)
+            points = rows[:, 1:at].copy()
+            points = points.view(f"{self.order}f8") if self.order else points
+            yield self._integers(rows[:, 0]), points.astype(np.float64)
+            count -= len(rows)
+
+    def _repeats(self, width: int, same: slice, most: int) -> np.ndarray:
         room = (self._stop - self._at) // 4 if self.order else len(self._left())
         most = max(min(most, room // width), 1)
         rows, count = self._take(most * width, "i4", peek=True).reshape(-1, width), 1
@@ -112,7 +127,7 @@ class Section:
                 count += int(agree.argmin())
                 break
             count += len(agree)
-        return self.ints(count * width).reshape(-1, width)
+        return self._take(count * width, "i4").reshape(-1, width)
 
     def _left(self) -> np.ndarray:
         if self._values is None:

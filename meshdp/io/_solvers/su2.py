@@ -1,6 +1,7 @@
 """SU2's native ASCII mesh. Its markers are the patches of the boundary, one dimension down."""
 
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from meshdp.core.cells import HEXAHEDRON, LINE, PYRAMID, QUAD, TETRAHEDRON, TRIANGLE, VERTEX, WEDGE
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
+from meshdp.io._solvers.markers import face_markers_inward
 from meshdp.io._text import Text, read_chunks, spans
 
 _COUNTS = "NDIME", "NZONE", "NMARK"
@@ -27,11 +29,16 @@ class _Table:
     parts: list = field(default_factory=list)
 
 
+@dataclass
+class _Zone:
+    counts: dict[str, int] = field(default_factory=dict)
+    tables: list[_Table] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)
+
+
 class _Parser:
     def __init__(self) -> None:
-        self.counts: dict[str, int] = {}
-        self.tables: list[_Table] = []
-        self.tags: list[str] = []
+        self.zones, self.n_zones = [_Zone()], 1
         self.is_skipping = False  # in a section that isn't the mesh, such as an FFD box
 
     def add(self, text: Text) -> None:
@@ -45,21 +52,24 @@ class _Parser:
 
     def _add_keyword(self, text: Text, row: int) -> None:
         word = text.word(text.first[row]).upper()
+        if word in ("IZONE", "NDIME") and "NPOIN" in self.zones[-1].counts and self.n_zones > 1:
+            self.zones.append(_Zone({"NDIME": self.zones[0].counts.get("NDIME", 0)}))
+        zone = self.zones[-1]
         if word == _TAG:
-            self.tags.append(text.rest_of_line(row).partition("%")[0].strip("= \t"))
+            zone.tags.append(text.rest_of_line(row).partition("%")[0].strip("= \t"))
         elif word in _COUNTS or word in _TABLES:
             count = int(text.columns(np.array([row]), 1, 1, np.int64)[0, 0])
-            if word == "NZONE" and count > 1:
-                raise MeshFileError(f"the file has {count} zones; split it into one file for each")
-            self.counts[word] = count
+            self.n_zones = max(count, 1) if word == "NZONE" else self.n_zones
+            zone.counts[word] = count
             if word in _TABLES:
-                self.tables.append(_Table(word, count, text.line_of(text.first[row])))
-        self.is_skipping = word not in _TABLES and not (word == "SEND_TO" and self.tables)
+                zone.tables.append(_Table(word, count, text.line_of(text.first[row])))
+        self.is_skipping = word not in _TABLES and not (word == "SEND_TO" and zone.tables)
 
     def _add_rows(self, text: Text, rows: np.ndarray) -> None:
-        if not self.tables or self.counts.get("NDIME") not in (2, 3):
+        zone = self.zones[-1]
+        if not zone.tables or zone.counts.get("NDIME") not in (2, 3):
             raise text.error(text.first[rows[0]], "expected NDIME= 2 or 3, then NELEM= or NPOIN=")
-        table, dim = self.tables[-1], self.counts["NDIME"]
+        table, dim = zone.tables[-1], zone.counts["NDIME"]
         table.found += len(rows)
         if table.keyword == "NPOIN":
             table.parts.append(text.columns(rows, 0, dim))
@@ -76,24 +86,64 @@ def read(path: Path, request: Request) -> Piece:
     parser = _Parser()
     for text in read_chunks(path, comment=b"%", separators=b"="):
         parser.add(text)
-    for table in parser.tables:
+    pieces = [_piece_of(zone) for zone in parser.zones]
+    if len(pieces) != parser.n_zones or len({piece.points.shape[1] for piece in pieces}) > 1:
+        raise MeshFileError(
+            f"NZONE= {parser.n_zones} is followed by {len(pieces)} zones, or their NDIME= differ; "
+            "the file is truncated or damaged"
+        )
+    markers = list(dict.fromkeys(name for piece in pieces for name in piece.patch_names))
+    zones = [f"zone{n + 1}" for n in range(len(pieces))] if len(pieces) > 1 else []
+    request.patch_names += zones + markers
+    is_volume = request.manifold_dim in (None, pieces[0].points.shape[1])
+    if request.patches:
+        is_volume &= any(fnmatchcase(zone, name) for zone in zones for name in request.patches)
+    for index, piece in enumerate(pieces):
+        if not is_volume:
+            face_markers_inward(piece)
+        ids = [*map(markers.index, piece.patch_names), -1]
+        ids = [-1] * len(piece.patch_names) + [index] if is_volume and zones else ids
+        piece.cell_data["patch_id"] = np.array(ids)[piece.cell_data["patch_id"]]
+    piece = _joined(pieces)
+    piece.patch_names = zones if is_volume and zones else markers
+    return piece if len(piece.sizes) else Piece(piece.points, patch_names=markers)
+
+
+def _piece_of(zone: _Zone) -> Piece:
+    """Its cells, whose `patch_id` is -1, and then its markers'."""
+    for table in zone.tables:
         if table.found != table.count:
             raise MeshFileError(
                 f"line {table.line}: {table.keyword}= {table.count} is followed by {table.found} "
                 "rows; the file is truncated or damaged"
             )
-    points, elements, markers = ([t for t in parser.tables if t.keyword == k] for k in _TABLES)
+    points, elements, markers = ([t for t in zone.tables if t.keyword == k] for k in _TABLES)
     for word in ("NDIME", "NELEM", "NPOIN", "NMARK"):
-        if word not in parser.counts:
+        if word not in zone.counts:
             raise MeshFileError(f"the file has no {word}=; it is truncated, or not an SU2 mesh")
-    if not parser.counts["NMARK"] == len(markers) == len(parser.tags):
-        raise MeshFileError(f"NMARK= {parser.counts['NMARK']}, but {len(markers)} markers follow")
+    if not zone.counts["NMARK"] == len(markers) == len(zone.tags):
+        raise MeshFileError(f"NMARK= {zone.counts['NMARK']}, but {len(markers)} markers follow")
     if len(points) > 1 or len(elements) > 1 or not points[0].count:
         raise MeshFileError("expected one NELEM= and one NPOIN= with points")
-    piece = Piece(np.concatenate(points[0].parts), patch_names=list(dict.fromkeys(parser.tags)))
-    tables = elements + markers
-    if parts := [part for table in tables for part in table.parts]:
-        piece.connectivity, piece.types, piece.sizes = map(np.concatenate, zip(*parts))
-        ids = [-1, *map(piece.patch_names.index, parser.tags)]
-        piece.cell_data["patch_id"] = np.repeat(ids, [table.count for table in tables])
+    piece = Piece(np.concatenate(points[0].parts), patch_names=zone.tags)
+    tables, none = elements + markers, (np.empty(0, np.int64),) * 3
+    parts = [none, *(part for table in tables for part in table.parts)]
+    piece.connectivity, piece.types, piece.sizes = map(np.concatenate, zip(*parts))
+    piece.cell_data["patch_id"] = np.repeat(np.arange(-1, len(markers)), [t.count for t in tables])
+    for end in (piece.connectivity.min(initial=0), piece.connectivity.max(initial=0)):
+        if not 0 <= end < len(piece.points):
+            raise MeshFileError(f"point id {end} is out of range for {len(piece.points)} points")
     return piece
+
+
+def _joined(pieces: list[Piece]) -> Piece:
+    """Zones share no points, as they may slide along each other."""
+    if len(pieces) == 1:
+        return pieces[0]
+    starts = np.cumsum([0, *(len(piece.points) for piece in pieces)])
+    columns = [
+        (p.points, p.connectivity + start, p.types, p.sizes, p.cell_data["patch_id"])
+        for p, start in zip(pieces, starts)
+    ]
+    points, ids, types, sizes, patches = map(np.concatenate, zip(*columns))
+    return Piece(points, ids, types, sizes, cell_data={"patch_id": patches})

@@ -1,6 +1,7 @@
 """One VTK data set as plain arrays. The VTK helper process sends these, so this has no torch."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,3 +24,13 @@ class Block:
     point_data: dict[str, Any] = field(default_factory=dict)
     cell_data: dict[str, Any] = field(default_factory=dict)
     global_data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Job:
+    """The files to read, each with its place in a composite data set. The helper fills the rest."""
+
+    parts: list[tuple[tuple[str, ...], Path]]
+    time: float | None
+    times: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)

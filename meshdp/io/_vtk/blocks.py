@@ -22,6 +22,7 @@ def piece_of(blocks: list[Block], request: Request) -> Piece:
         raise MeshFileError("there is no data set in it")
     dims = [_dims(block) for block in blocks]
     present = set().union(*dims)
+    request.patch_names += dict.fromkeys(filter(None, _names(blocks)))
     if request.patches and len(blocks) > 1 and all(names := _names(blocks)):
         present = set().union(*(dims[i] for i in matching_patches(names, request.patches)))
     dim = max(present, default=0) if request.manifold_dim is None else request.manifold_dim

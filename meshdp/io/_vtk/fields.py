@@ -23,8 +23,11 @@ from meshdp.io._sections import own_rows, parsed_note
 _NOTES, _PATCH_NAMES = "meshdp_notes", "patch_names"
 
 
-def tables_of(mesh: MeshBase) -> list[dict[str, Any]]:
-    """The three data groups by name: this rank's rows in 1 or 2 dimensions, or lists of text."""
+def tables_of(mesh: MeshBase, slash: str = "/") -> list[dict[str, Any]]:
+    """The three data groups by name: this rank's rows in 1 or 2 dimensions, or lists of text.
+
+    `slash` joins a nested key's names, and takes the place of any slash in them.
+    """
     notes: dict[str, Any] = {} if mesh.n_spatial_dims == 3 else {"dims": mesh.n_spatial_dims}
     groups = []
     for group in GROUPS:
@@ -33,7 +36,7 @@ def tables_of(mesh: MeshBase) -> list[dict[str, Any]]:
         if is_global and mesh.patch_names:
             tables[_PATCH_NAMES] = list(mesh.patch_names)
         for key, x in entries(getattr(mesh, group)):
-            name = "/".join(key) or "_"
+            name = "/".join(key).replace("/", slash) or "_"
             while name in tables or name == _NOTES:
                 name += "_"
             tables[name], note = _table(x, key, is_global)
@@ -64,6 +67,15 @@ def _table(x: Any, key: tuple[str, ...], is_global: bool) -> tuple[Any, dict]:
     if table.ndim != x.ndim:
         note["shape"] = list(x.shape if is_global else x.shape[1:])
     return table, note
+
+
+def noted_keys(global_data: dict[str, Any], group: str) -> dict[str, tuple[str, ...]]:
+    """The keys that `restore` gives to tables of other names."""
+    texts = global_data.get(_NOTES)
+    notes = parsed_note(texts[0]) if isinstance(texts, list) and texts else {}
+    return {
+        name: tuple(note["key"]) for name, note in notes.get(group, {}).items() if "key" in note
+    }
 
 
 def restore(piece: Piece) -> None:

@@ -1,4 +1,4 @@
-"""The formats that VTK reads for us, on one rank: legacy, structured, `.vtm` and OpenFOAM."""
+"""The formats that VTK reads for us, on one rank."""
 
 import atexit
 import os
@@ -8,21 +8,23 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
 from meshdp.core import decoded
 from meshdp.errors import MeshFileError, MeshOSError
 from meshdp.io._pieces import Piece, Request
+from meshdp.io._vtk.block import Job
 from meshdp.io._vtk.blocks import piece_of
 
 # Imports modules of this package without the `__init__` files, which would load torch.
 _START = """
 import sys, types
 sys.path[:] = sys.argv[2:]
-for name in ("meshdp.io", "meshdp.io._vtk"):
+for name, folder in (("meshdp.io", sys.argv[1] + "/.."), ("meshdp.io._vtk", sys.argv[1])):
     sys.modules[name] = types.ModuleType(name)
-    sys.modules[name].__path__ = [sys.argv[1]]
+    sys.modules[name].__path__ = [folder]
 from meshdp.io._vtk.helper import serve
 serve()
 """
@@ -82,10 +84,15 @@ os.register_at_fork(after_in_child=_helper.forget)
 
 
 def read(path: Path, request: Request) -> Piece:
-    fields = None if request.fields is None else [key[0] for key in request.fields]
+    return read_parts([((), path)], request)
+
+
+def read_parts(parts: list[tuple[tuple[str, ...], Path]], request: Request) -> Piece:
+    """Files as the named blocks of one data set."""
+    job = Job([(names, path.absolute()) for names, path in parts], request.time)
     with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
         scratch = Path(folder).absolute()
-        (scratch / "job").write_bytes(pickle.dumps((path.absolute(), fields)))
+        (scratch / "job").write_bytes(pickle.dumps(job))
         status = _helper.run(scratch)
         if status > 0:
             raise MeshOSError(f"VTK's result can't be stored in {scratch.parent}; is it full?")
@@ -95,9 +102,10 @@ def read(path: Path, request: Request) -> Piece:
                 + signal.Signals(-status).name
             )
         with open(scratch / "result", "rb") as file:
-            fault, blocks, offered = pickle.load(file)
+            fault, blocks, job = pickle.load(file)
     if fault:
         raise fault
-    for name in offered:
-        request.wants(name)
+    for message in job.warnings:
+        warnings.warn(message, stacklevel=2)
+    request.times += job.times
     return piece_of(blocks, request)

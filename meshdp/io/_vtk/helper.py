@@ -1,7 +1,8 @@
 """The VTK helper process, which forks once for each file so that no fault outlives that file.
 
 VTK's readers can crash, loop or allocate without bound on a damaged file, and report other damage
-only by printing. So they run here under limits, and anything that they print is an error.
+only by printing. So they run here under limits, and anything that they print is an error. Only
+the readers of solvers' formats may warn, as they do of each part of a sound file that they skip.
 """
 
 import os
@@ -19,10 +20,11 @@ from vtkmodules.vtkCommonCore import vtkOutputWindow, vtkStringOutputWindow
 
 from meshdp.core import decoded
 from meshdp.errors import MeshFileError
-from meshdp.io._vtk import readers
-from meshdp.io._vtk.block import Block
+from meshdp.io._vtk import readers, solvers
+from meshdp.io._vtk.block import Block, Job
 
 _SPARE_BYTES, _BYTES_PER_BYTE = 4 << 30, 1000
+_ERROR = re.compile(r"(?im)^.*(\berror\b|ERR\|)")
 _SPARE_SECONDS, _BYTES_PER_SECOND = 20, 100_000
 
 
@@ -45,16 +47,15 @@ def serve() -> None:
 
 
 def _work() -> None:
-    path, fields = pickle.loads(Path("job").read_bytes())
+    job = pickle.loads(Path("job").read_bytes())
     log = os.open("log", os.O_WRONLY | os.O_CREAT)
     for stream in (1, 2):
         os.dup2(log, stream)
     window = vtkStringOutputWindow()
     vtkOutputWindow.SetInstance(window)
-    offered: list[str] = []
     blocks, fault = [], cast(Exception | None, None)
     try:
-        blocks = _read(path, fields, offered)
+        blocks = _read(job)
     except MemoryError:
         fault = MeshFileError("it claims far more data than its size can hold")
     except ElementTree.ParseError as error:
@@ -62,23 +63,26 @@ def _work() -> None:
     except Exception as error:
         fault = error
     said = window.GetOutput() or Path("log").read_bytes()
-    if said:
-        said = said if isinstance(said, str) else decoded(said)
+    said = said if isinstance(said, str) else decoded(said)
+    if said and solvers.reads(job.parts[0][1]) and not _ERROR.search(said):
+        job.warnings.append(f"VTK says: {_first_complaint(said)}")
+    elif said:
+        said = said[found.start() :] if (found := _ERROR.search(said)) else said
         fault = MeshFileError(f"truncated or damaged. VTK says: {_first_complaint(said)}")
     with open("result", "wb") as file:
-        pickle.dump((fault, [] if fault else blocks, offered), file, pickle.HIGHEST_PROTOCOL)
+        pickle.dump((fault, [] if fault else blocks, job), file, pickle.HIGHEST_PROTOCOL)
 
 
-def _read(path: Path, fields: list[str] | None, offered: list[str]) -> list[Block]:
-    if path.is_dir() or path.suffix.lower() == ".foam":
-        case = path if path.is_dir() else path.parent
-        _limit(sum(file.stat().st_size for file in case.rglob("*") if file.is_file()))
-        return list(readers.read_openfoam(case, fields, offered))
-    if path.suffix.lower() == ".vtk":
+def _read(job: Job) -> list[Block]:
+    path = job.parts[0][1]
+    if len(job.parts) == 1 and solvers.reads(path):
+        _limit(solvers.input_size(path))
+        return solvers.read(path, job)
+    if len(job.parts) == 1 and path.suffix.lower() == ".vtk":
         _limit(path.stat().st_size)
         return list(readers.read_legacy(path))
-    _limit(sum(file.stat().st_size for file in readers.xml_files(path)))
-    return list(readers.read_xml(path))
+    _limit(sum(file.stat().st_size for _, path in job.parts for file in readers.xml_files(path)))
+    return [block for names, path in job.parts for block in readers.read_xml(path, names)]
 
 
 def _limit(n_bytes: int) -> None:

@@ -20,6 +20,12 @@ def blocks_of(data: Any, path: tuple[str, ...] = ()) -> Iterator[Block]:
             key = model.vtkCompositeDataSet.NAME()
             name = data.HasMetaData(index) and data.GetMetaData(index).Get(key)
             yield from blocks_of(data.GetBlock(index), (*path, name or f"block{index}"))
+    elif isinstance(data, model.vtkPartitionedDataSetCollection):
+        for index in range(data.GetNumberOfPartitionedDataSets()):
+            key = model.vtkCompositeDataSet.NAME()
+            name = data.HasMetaData(index) and data.GetMetaData(index).Get(key)
+            inside = (*path, name or f"block{index}")
+            yield from blocks_of(data.GetPartitionedDataSet(index), inside)
     elif isinstance(data, model.vtkPartitionedDataSet):
         for index in range(data.GetNumberOfPartitions()):
             yield from blocks_of(data.GetPartitionAsDataObject(index), path)
@@ -53,8 +59,11 @@ def _block(data: Any, path: tuple[str, ...]) -> Block:
             starts, sizes = (np.cumsum(sizes) - sizes)[faces], sizes[faces]
             shifts = np.repeat(starts - (np.cumsum(sizes) - sizes), sizes)
             block.faces = counts, sizes, ids[shifts + np.arange(len(shifts))]
-    block.point_data, block.cell_data = _arrays(data.GetPointData()), _arrays(data.GetCellData())
-    block.global_data = _arrays(data.GetFieldData())
+    block.point_data, block.cell_data = (
+        arrays_of(data.GetPointData()),
+        arrays_of(data.GetCellData()),
+    )
+    block.global_data = arrays_of(data.GetFieldData())
     return block
 
 
@@ -76,7 +85,7 @@ def _cell_array(cells: Any) -> tuple[np.ndarray, np.ndarray]:
     return np.diff(vtk_to_numpy(offsets)), vtk_to_numpy(ids)
 
 
-def _arrays(data: Any) -> dict[str, Any]:
+def arrays_of(data: Any) -> dict[str, Any]:
     """NumPy arrays, and lists for strings."""
     found: dict[str, Any] = {}
     for index in range(data.GetNumberOfArrays()):

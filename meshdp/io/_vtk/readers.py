@@ -1,5 +1,6 @@
 """Running VTK's own readers. Only the VTK helper process imports this, and it has no torch."""
 
+import copy
 import os
 import re
 from collections.abc import Iterator
@@ -7,14 +8,13 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
 from vtkmodules import vtkIOLegacy, vtkIOXML
-from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline as Pipeline
-from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
 
 from meshdp.core import plain_bytes
 from meshdp.errors import MeshFileError
 from meshdp.io._vtk.block import Block
-from meshdp.io._vtk.objects import blocks_of
+from meshdp.io._vtk.objects import arrays_of, blocks_of
 
 _XML_KINDS = {
     "vti": "ImageData",
@@ -38,7 +38,7 @@ _LEGACY_COUNTS = re.compile(
     rb"[ \t]+(\d+)(?:[ \t]+(\d+))?"
 )
 _FORTRAN_EXPONENT = re.compile(rb"(?<=\s)([-+]?\d*\.\d*)[dD]([-+]?\d+)(?=\s)")
-_DEEPEST = 16
+_DEEPEST, _GHOSTS = 16, "vtkGhostType"
 
 
 def xml_files(path: Path, depth: int = 0) -> Iterator[Path]:
@@ -67,9 +67,12 @@ def _beside(path: Path, source: str) -> Path:
 def read_xml(path: Path, names: tuple[str, ...] = ()) -> Iterator[Block]:
     suffix = path.suffix.lower()[1:]
     if suffix == "vtm":
-        for root in ElementTree.parse(path).getroot():
-            if root.tag != "FieldData":
-                yield from _read_tree(root, path, names)
+        document = ElementTree.parse(path).getroot()
+        shared = _field_data(document)
+        for root in document:
+            for block in _read_tree(root, path, names) if root.tag != "FieldData" else ():
+                block.global_data |= shared
+                yield block
         return
     if suffix.removeprefix("p") not in _XML_KINDS:
         raise MeshFileError(f"its part {path.name} is not of a VTK XML type")
@@ -77,7 +80,45 @@ def read_xml(path: Path, names: tuple[str, ...] = ()) -> Iterator[Block]:
     reader = getattr(vtkIOXML, f"vtkXML{kind}Reader")()
     reader.SetFileName(os.fsencode(path))
     reader.Update()
-    yield from blocks_of(reader.GetOutputDataObject(0), names)
+    for block in blocks_of(reader.GetOutputDataObject(0), names):
+        if suffix in ("pvti", "pvtr", "pvts") and _GHOSTS in block.cell_data | block.point_data:
+            _take_from_owners(block, path)
+        yield block
+
+
+def _field_data(document: Any) -> dict[str, Any]:
+    """A multiblock file's own, which VTK decodes from a copy that has no blocks."""
+    if not (fields := document.findall("FieldData") + document.findall("*/FieldData")):
+        return {}
+    bare = ElementTree.Element(document.tag, document.attrib)
+    bare.extend([ElementTree.Element("vtkMultiBlockDataSet"), fields[0]])
+    ElementTree.ElementTree(bare).write("fields.vtm")
+    reader = vtkIOXML.vtkXMLMultiBlockDataReader()
+    reader.SetFileName("fields.vtm")
+    reader.Update()
+    return copy.deepcopy(arrays_of(reader.GetOutputDataObject(0).GetFieldData()))
+
+
+def _take_from_owners(whole: Block, path: Path) -> None:
+    """VTK lays each piece of a structured grid over the last, its ghosts too. Undo that."""
+
+    def extent(text: str) -> np.ndarray:
+        return np.array(text.split(), np.int64).reshape(3, 2)[::-1]
+
+    grid = ElementTree.parse(path).getroot()[0]
+    low, high = extent(grid.attrib["WholeExtent"]).T
+    for node in (node for node in grid.iter("Piece") if node.get("Source")):
+        (piece,) = read_xml(_beside(path, node.attrib["Source"]))
+        start, stop = extent(node.attrib["Extent"]).T
+        for group, extra in (("point_data", 1), ("cell_data", 0)):
+            ours, theirs = getattr(whole, group), getattr(piece, group)
+            places = np.indices(np.maximum(stop - start + extra, 1)).reshape(3, -1).T + start - low
+            rows = np.ravel_multi_index(tuple(places.T), np.maximum(high - low + extra, 1), "clip")
+            if _GHOSTS in theirs and len(theirs[_GHOSTS]) == len(rows):
+                is_own = theirs[_GHOSTS] & 1 == 0
+                for name in ours.keys() & theirs.keys():
+                    if isinstance(ours[name], np.ndarray):
+                        ours[name][rows[is_own]] = theirs[name][is_own]
 
 
 def _read_tree(parent: Any, path: Path, names: tuple[str, ...]) -> Iterator[Block]:
@@ -122,38 +163,3 @@ def read_legacy(path: Path) -> Iterator[Block]:
     if sizes.get(b"CELLS") and not reader.GetOutputDataObject(0).GetNumberOfCells():
         raise MeshFileError("truncated: the file has CELLS, but ends before their CELL_TYPES")
     yield from blocks_of(reader.GetOutputDataObject(0))
-
-
-def read_openfoam(case: Path, fields: list[str] | None, offered: list[str]) -> Iterator[Block]:
-    """The volume and the patches at the last time. `offered` receives the fields' names."""
-    is_whole = (case / "constant" / "polyMesh").is_dir()
-    if not is_whole and not (case / "processor0").is_dir():
-        raise MeshFileError("not an OpenFOAM case: it has no constant/polyMesh")
-    reader = vtkPOpenFOAMReader()
-    reader.SetFileName(os.fsencode(case / "case.foam"))  # only its folder matters
-    reader.SetCaseType(reader.RECONSTRUCTED_CASE if is_whole else reader.DECOMPOSED_CASE)
-    reader.SetCreateCellToPoint(False)
-    reader.SetSkipZeroTime(False)
-    reader.SetSequentialProcessing(True)
-    reader.UpdateInformation()
-    times = reader.GetOutputInformation(0).Get(Pipeline.TIME_STEPS())
-    if times:
-        reader.SetTimeValue(times[-1])
-        reader.SetRefresh()
-        reader.UpdateInformation()
-    for index in range(reader.GetNumberOfPatchArrays()):
-        name = reader.GetPatchArrayName(index)
-        reader.SetPatchArrayStatus(name, name == "internalMesh" or name.startswith("patch/"))
-    reader.DisableAllLagrangianArrays()
-    for kind in ("Cell", "Point"):
-        for index in range(getattr(reader, f"GetNumberOf{kind}Arrays")()):
-            offered.append(name := getattr(reader, f"Get{kind}ArrayName")(index))
-            getattr(reader, f"Set{kind}ArrayStatus")(name, fields is None or name in fields)
-    if times:
-        reader.UpdateTimeStep(times[-1])
-    else:
-        reader.Update()
-    for block in blocks_of(reader.GetOutputDataObject(0)):
-        block.path = () if block.path == ("internalMesh",) else block.path
-        block.global_data = {}
-        yield block

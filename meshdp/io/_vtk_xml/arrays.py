@@ -16,7 +16,7 @@ from meshdp.core.fields import KeyPath, as_path
 from meshdp.core.files import dtype_name
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import FieldInfo
-from meshdp.io._vtk_xml.payload import Plain, Raw, Text, open_payload
+from meshdp.io._vtk_xml.payload import Plain, Raw, Text, open_payload, truncated
 from meshdp.io._vtk_xml.scanning import Document, Element
 
 TYPES = {
@@ -138,7 +138,7 @@ class Array:
             if document.appended is None:
                 raise MeshFileError("the file has no appended data: it is truncated or damaged")
             start = document.appended + element.count("offset")
-            stream = (Text if document.is_base64 else Raw)(document.path, start, document.size)
+            stream = (Text if document.is_base64 else Raw)(document.path, start, self._stop(start))
         elif style != "binary":
             raise MeshFileError(f"unknown format {style[:40]!r}")
         elif element.is_plain:
@@ -148,6 +148,16 @@ class Array:
             text = text.translate(None, b" \t\r\n")
             stream = Text(text, 0, len(text))
         return open_payload(stream, document.encoding)
+
+    def _stop(self, start: int) -> int:
+        """Where the next appended array starts, or else the closing tags."""
+        bounds = self._document.array_bounds
+        return bounds[min(bisect_right(bounds, start), len(bounds) - 1)]
+
+    @property
+    def is_overstated(self) -> bool:
+        with self._named():
+            return isinstance(self._payload, Plain) and self._payload.is_overstated
 
     @cached_property
     def _is_packed_bits(self) -> bool:
@@ -164,9 +174,16 @@ class Array:
 
     def require_rows(self, n_rows: int) -> None:
         held, needed = len(self), n_rows * self.n_components
+        if self.is_overstated and held >= needed:
+            return
         with self._named():
+            self._require_whole()
             if held != (needed + -needed % 8 if self._is_packed_bits else needed):
                 raise MeshFileError(f"it has {held} values, but {n_rows} rows need {needed}")
+
+    def _require_whole(self) -> None:
+        if isinstance(self._payload, Plain) and self._payload.is_overstated:
+            raise truncated()
 
     def values(self, start: int, stop: int) -> np.ndarray:
         dtype = np.dtype(dtype_name(self._stored_dtype))
@@ -175,6 +192,7 @@ class Array:
         held = len(self)
         with self._named():
             if not 0 <= start <= stop <= held:
+                self._require_whole()
                 raise MeshFileError(f"it has {held} values, but {start} to {stop} are needed")
             if self._is_packed_bits:
                 packed = np.empty((stop + 7) // 8 - start // 8, np.uint8)
@@ -207,6 +225,9 @@ class Array:
 
     def texts(self) -> list[str]:
         n = self.element.count("NumberOfTuples", 1) * self.n_components
+        with self._named():
+            if n:
+                self._require_whole()
         parts = self.values(0, len(self) if n else 0).tobytes().removesuffix(b"\0").split(b"\0")
         return [decoded(part) for part in parts[:n]]
 
@@ -214,6 +235,8 @@ class Array:
         """Of a global array."""
         if self.element.get("NumberOfTuples"):
             return self.element.count("NumberOfTuples")
+        with self._named():
+            self._require_whole()
         return len(self) // max(self.n_components, 1)
 
     def global_value(self) -> Tensor | str | list[str]:

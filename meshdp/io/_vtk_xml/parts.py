@@ -20,6 +20,7 @@ from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.io._pieces import Faces
 from meshdp.io._vtk_xml.arrays import Array
+from meshdp.io._vtk_xml.payload import truncated
 from meshdp.io._vtk_xml.scanning import Document, Element, scan
 
 KINDS = ("UnstructuredGrid", "PolyData")
@@ -201,7 +202,7 @@ def open_dataset(path: Path, kinds: tuple[str, ...] = KINDS + INDEX_KINDS) -> Da
 
 def _check_appended(document: Document, element: Element) -> None:
     """Without closing tags, a file is taken only if all its arrays are whole."""
-    if element.get("format") == "appended":
-        len(Array(document, element))
+    if element.get("format") == "appended" and (array := Array(document, element)).is_overstated:
+        raise MeshFileError(f"array {array.name!r} of {document.path.name}: {truncated()}")
     for child in element.children:
         _check_appended(document, child)

@@ -28,7 +28,7 @@ _COMPRESSORS = {
 }
 
 
-def _truncated() -> MeshFileError:
+def truncated() -> MeshFileError:
     return MeshFileError("its header claims more than the file holds: it is truncated or damaged")
 
 
@@ -37,7 +37,7 @@ def read_at(file: BinaryIO, start: int, n: int) -> bytes:
     data = file.read(n)
     while len(data) < n:
         if not (more := file.read(n - len(data))):
-            raise _truncated()
+            raise truncated()
         data += more
     return data
 
@@ -89,7 +89,7 @@ class Raw:
 
     def read(self, at: int, n: int) -> bytes:
         if at + n > self.size:
-            raise _truncated()
+            raise truncated()
         return self._fetch(at, n)
 
     def fill(self, out: np.ndarray, at: int) -> None:
@@ -116,7 +116,7 @@ class Text(Raw):
 
     def read(self, at: int, n: int) -> bytes:
         if at + n > self.size:
-            raise _truncated()
+            raise truncated()
         first, skip = at // 3 * 4, at % 3
         text = self._fetch(first, self.stored(at + n) - first)
         try:
@@ -124,7 +124,7 @@ class Text(Raw):
         except binascii.Error as error:
             raise MeshFileError(f"its base64 is damaged: {error}") from None
         if len(data) < n:
-            raise _truncated()
+            raise truncated()
         return data
 
 
@@ -135,17 +135,25 @@ class Plain:
     ----------
     size, stored_size : int
         In memory, and in the file with the header.
+    is_overstated : bool
+        The header claims more than the stream holds, as OpenFOAM's do for `connectivity`. Then
+        `size` is what it does hold, and the mesh's counts must say how much of that is the array.
     """
+
+    is_overstated = False
 
     def __init__(self, stream: Raw, encoding: Encoding) -> None:
         width = encoding.header.itemsize
-        self.size = int(np.frombuffer(stream.read(0, width), encoding.header)[0])
+        stated = int(np.frombuffer(stream.read(0, width), encoding.header)[0])
+        data, start = stream.after(width)
+        self.size = min(stated, data.size - start)
+        self.is_overstated = self.size < stated
         self._find_data(stream, width, self.size)
 
     def _find_data(self, stream: Raw, n_header: int, n_data: int) -> None:
         self._data, self._start = stream.after(n_header)
         if self._start + n_data > self._data.size:
-            raise _truncated()
+            raise truncated()
         self.stored_size = self._data.start - stream.start + stream.stored(self._start + n_data)
 
     def fill(self, out: np.ndarray, at: int) -> None:
@@ -162,7 +170,7 @@ class Blocks(Plain):
         n, self._block, last = np.frombuffer(stream.read(0, 3 * width), header).tolist()
         sizes = np.frombuffer(stream.read(3 * width, n * width), header)
         if sizes.sum(dtype=np.float64) > stream.size:
-            raise _truncated()
+            raise truncated()
         self._ends = np.concatenate([[0], sizes.astype(np.int64).cumsum()])
         self._find_data(stream, (3 + n) * width, int(self._ends[-1]))
         last = last or self._block

@@ -60,6 +60,7 @@ class Document:
     appended: int | None  # where the appended data starts
     is_base64: bool  # of the appended data
     is_closed: bool  # whether the file ends as it should
+    array_bounds: list[int]  # where each appended array starts, and where the last one ends
 
 
 class _Scanner:
@@ -69,7 +70,7 @@ class _Scanner:
         self.file, self.path, self.size = file, path, path.stat().st_size
         self.buffer, self.buffer_start = b"", 0
         self.top = Element("", {})
-        self.stack = [self.top]
+        self.stack, self.offsets = [self.top], list[int]()
         self.parser = expat.ParserCreate()
         self.parser.StartElementHandler = self._enter
         self.parser.EndElementHandler = lambda tag: self.stack.pop()
@@ -78,6 +79,8 @@ class _Scanner:
         if len(self.stack) > _MOST_DEPTH:
             raise MeshFileError(f"XML elements nest more than {_MOST_DEPTH} deep")
         element = Element(tag, attributes)
+        if element.get("format") == "appended" and element.get("NumberOfTuples") != "0":
+            self.offsets.append(element.count("offset"))
         self.stack[-1].children.append(element)
         self.stack.append(element)
 
@@ -168,9 +171,15 @@ class _Scanner:
                 appended = at + 1 if self.peek(at, 1) == b"_" else None
                 is_base64 = self.stack[-1].get("encoding", "base64") == "base64"
                 break
-        is_closed = len(self.stack) == 1 or b"</VTKFile>" in self.peek(max(self.size - 64, 0), 64)
+        tail = self.peek(max(self.size - 64, 0), 64)
+        is_closed = len(self.stack) == 1 or b"</VTKFile>" in tail
+        end = self.size - len(b"".join(tail.partition(b"</AppendedData>")[1:]))
+        starts = ((appended or 0) + offset for offset in self.offsets)
+        bounds = sorted({end, *(start for start in starts if start < end)})
         root, encoding = self.top.children[0], self._encoding()
-        return Document(self.path, self.size, root, encoding, appended, is_base64, is_closed)
+        return Document(
+            self.path, self.size, root, encoding, appended, is_base64, is_closed, bounds
+        )
 
 
 def scan(path: Path) -> Document:

@@ -1,10 +1,9 @@
-"""Choosing among a file's times, and recording the choice."""
+"""Choosing among a file's times. The VTK helper process uses this, so it has no torch."""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import torch
+import numpy as np
 
 from meshdp.errors import MeshValueError
 
@@ -31,6 +30,6 @@ def chosen_time(times: Sequence[float], asked: float | None) -> int:
     raise MeshValueError(f"no time {asked:.12g}: {held}")
 
 
-def time_value(time: float) -> dict[str, Any]:
+def time_value(time: float) -> dict[str, np.ndarray]:
     """The global data that says which time a mesh is, in the shape that VTK's files give it."""
-    return {TIME: torch.tensor([time], dtype=torch.float64, device="cpu")}
+    return {TIME: np.array([time], np.float64)}

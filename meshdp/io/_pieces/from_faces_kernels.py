@@ -1,4 +1,4 @@
-"""The kernels of `cells.py`. A side's code is twice its face, plus 1 if that points inward."""
+"""The kernels of `from_faces.py`. A side's code is twice its face, plus 1 if that points inward."""
 
 from typing import Any
 

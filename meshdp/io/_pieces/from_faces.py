@@ -9,7 +9,7 @@ from meshdp.core.polytopes import cells_from_faces, wound_alike
 from meshdp.core.rows import Layout, Ragged, narrowed, offsets_of, positions, take_rows
 from meshdp.errors import MeshFileError
 
-_KERNELS = Kernels("meshdp.io._openfoam.cell_kernels")
+_KERNELS = Kernels("meshdp.io._pieces.from_faces_kernels")
 _MOST_IDS = 1 << 31
 
 
@@ -28,7 +28,7 @@ def cells_of_faces(
         launch(_KERNELS.count_sides, len(side), side, counts, grain=len(side))
     for count in map(int, torch.aminmax(counts)) if n_cells else ():
         if not 4 <= count <= MOST_POLYHEDRON_CORNERS // 3:
-            raise MeshFileError(f"owner or neighbour is damaged: a cell has {count} faces")
+            raise MeshFileError(f"the faces are damaged: a cell has {count} faces")
     starts = offsets_of(counts)
     codes = empty((int(starts[-1]),), torch.int32, owner.device)
     order = starts[:0] if keys is None else keys.long()

@@ -1,0 +1,127 @@
+"""VTK's readers of solvers' formats. The VTK helper process runs this, so it has no torch."""
+
+import os
+import re
+from collections.abc import Callable
+from importlib import import_module
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline as Pipeline
+
+from meshdp.errors import MeshFileError
+from meshdp.io._times import chosen_time, time_value
+from meshdp.io._vtk.block import Block, Job
+from meshdp.io._vtk.objects import blocks_of
+
+_MOST_FILES = 10_000
+_SELF_CONTAINED = ".cgns", ".tec", ".tp", ".dat"
+
+
+def _new(module: str, name: str, path: Path) -> Any:
+    reader = getattr(import_module(f"vtkmodules.vtkIO{module}"), f"vtk{name}Reader")()
+    getattr(reader, "SetCaseFileName" if module == "EnSight" else "SetFileName")(os.fsencode(path))
+    return reader
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(1 << 20)
+
+
+def _ensight(path: Path) -> Any:
+    return _new("EnSight", "GenericEnSight", path)
+
+
+def _cgns(path: Path) -> Any:
+    reader = _new("CGNSReader", "CGNS", path)
+    reader.SetLoadBndPatch(True)
+    reader.UpdateInformation()
+    for kind in ("Bases", "Families", "PointArrays", "CellArrays", "FaceArrays"):
+        getattr(reader, f"EnableAll{kind}")()
+    return reader
+
+
+def _fluent(path: Path) -> Any:
+    reader = _new("FLUENTCFF", "FLUENTCFF", path)
+    reader.SetReadFaces(True)
+    reader.UpdateInformation()
+    reader.EnableAllCellArrays()
+    reader.EnableAllFaceArrays()
+    return reader
+
+
+def _exodus(path: Path) -> Any:
+    reader = _new("IOSS", "IOSS", path)
+    reader.SetDatabaseTypeOverride("exodus")
+    for option in (
+        "ApplyDisplacements",
+        "ReadIds",
+        "ElementAndSideIds",
+        "ReadQAAndInformationRecords",
+    ):
+        getattr(reader, f"Set{option}")(False)
+    reader.SetGroupAlphabeticVectorFieldComponents(True)
+    reader.UpdateInformation()
+    reader.GetSideSetSelection().EnableAllArrays()
+    return reader
+
+
+def _tecplot(path: Path) -> Any:
+    if not re.search(rb"(?i)\bzone\b", _head(path)):
+        raise MeshFileError(
+            "not a Tecplot ASCII file: it has no ZONE. For Fluent's .dat, read the .cas beside it"
+        )
+    return _new("Geometry", "Tecplot", path)
+
+
+def _xdmf(path: Path) -> Any:
+    if re.search(rb"<!ENTITY[^>\"']*\b(SYSTEM|PUBLIC)\b|href\s*=\s*.\w+://", _head(path)):
+        raise MeshFileError("external XML entities and addresses are refused")
+    return _new("Xdmf2", "Xdmf", path)
+
+
+def _vtkhdf(path: Path) -> Any:
+    return _new("HDF", "HDF", path)
+
+
+_READERS: dict[str, Callable[[Path], Any]] = {
+    **dict.fromkeys((".case", ".encas"), _ensight),
+    ".cgns": _cgns,
+    ".h5": _fluent,
+    **dict.fromkeys((".e", ".exo", ".ex2", ".exii"), _exodus),
+    **dict.fromkeys((".dat", ".tec", ".tp"), _tecplot),
+    **dict.fromkeys((".xdmf", ".xmf"), _xdmf),
+    **dict.fromkeys((".vtkhdf", ".hdf"), _vtkhdf),
+}
+
+
+def reads(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
+def input_size(path: Path) -> int:
+    """Of the file, and of those round it to which it may refer."""
+    others = () if path.suffix.lower() in _SELF_CONTAINED else path.parent.rglob("*")
+    files = filter(os.path.isfile, islice(others, _MOST_FILES))
+    return path.stat().st_size + sum(map(os.path.getsize, files))
+
+
+def read(path: Path, job: Job) -> list[Block]:
+    make = _READERS[path.suffix.lower()]
+    reader = make(path)
+    reader.UpdateInformation()
+    job.times, stamp = list(reader.GetOutputInformation(0).Get(Pipeline.TIME_STEPS()) or ()), {}
+    if job.times:
+        stamp = time_value(time := job.times[chosen_time(job.times, job.time)])
+        reader.UpdateTimeStep(time)
+    else:
+        reader.Update()
+    blocks = list(blocks_of(reader.GetOutputDataObject(0)))
+    for block in blocks:
+        block.global_data |= stamp
+        block.path = tuple(name.strip() for name in block.path)
+        if make is _cgns:  # a boundary of one name in several zones is one patch
+            block.path = block.path[-1:] if "Patches" in block.path else block.path[:2]
+    return blocks

@@ -1,0 +1,1 @@
+"""VTKHDF, through h5py."""
