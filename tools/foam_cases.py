@@ -24,7 +24,7 @@ class Style:
     def header(self, kind, note=""):
         arch = f"{'LSB' if self.order == '<' else 'MSB'};label={self.label};scalar={self.scalar}"
         entries = f'format {"binary" if self.binary else "ascii"}; arch "{arch}"; class {kind};'
-        entries += f' note "{note}";' * bool(note)
+        entries += f' note "{note}";' * bool(note) + " object NAME;"
         return f"/* a box */\nFoamFile\n{{ version 2.0; {entries} }}\n// * * * //\n".encode()
 
     def listed(self, x):
@@ -163,6 +163,7 @@ def write_case(folder, mesh, style=Style(), ranks=None, collated=False, times=(1
 
     def put(path, data):
         path.parent.mkdir(parents=True, exist_ok=True)
+        data = data.replace(b"object NAME;", f"object {path.name};".encode(), 1)
         if style.packed:
             path, data = Path(f"{path}.gz"), gzip.compress(data, 1, mtime=0)
         path.write_bytes(data)
@@ -179,9 +180,6 @@ def write_case(folder, mesh, style=Style(), ranks=None, collated=False, times=(1
                 put(Path(folder, "" if ranks is None else f"processor{rank}", name), header + body)
     for name, data in blocks.items():
         put(Path(folder, f"processors{count}", name), data)
-    Path(folder, "system").mkdir(exist_ok=True)
-    control = "startTime 0; endTime 1; deltaT 1; writeInterval 1; writeControl timeStep;"
-    Path(folder, "system/controlDict").write_bytes(
-        Style(False).header("dictionary") + control.encode()
-    )
+    control = b"startTime 0; endTime 1; deltaT 1; writeInterval 1; writeControl timeStep;"
+    put(Path(folder, "system/controlDict"), Style(False).header("dictionary") + control)
     return Path(folder)

@@ -61,6 +61,7 @@ FORMATS = {
     ".obj": Format("_surfaces.obj", writable=True),
     ".su2": Format("_solvers.su2"),
     ".msh": Format("_solvers.msh"),
+    **dict.fromkeys((".cas.h5", ".msh.h5"), Format("_solvers.fluent_hdf", one_file=False)),
     ".cas": Format("_solvers.fluent"),
     **dict.fromkeys(
         (".vtkhdf", ".hdf"), Format("_vtk_hdf.reading", ranged=True, writable=True, timed=True)
@@ -69,7 +70,7 @@ FORMATS = {
     **dict.fromkeys((".cgns", ".tec", ".tp"), Format("_vtk.foreign")),
     ".dat": Format("_vtk.foreign", listed=False),
     **dict.fromkeys(
-        (".case", ".encas", ".cas.h5", ".msh.h5", ".e", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
+        (".case", ".encas", ".e", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
         Format("_vtk.foreign", one_file=False),
     ),
     ".vtk": Format("_vtk.legacy", writable=True),

@@ -10,7 +10,7 @@ from meshdp.core import decoded
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._times import chosen_time
-from meshdp.io._vtk.foreign import read_parts
+from meshdp.io._vtk import read_parts
 
 
 class _Entry(NamedTuple):

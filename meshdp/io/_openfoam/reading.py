@@ -70,6 +70,7 @@ def surface(whole: Whole, chosen: list[int]) -> PolyMesh:
     point_data, cell_data = {}, {"patch_id": boundary.patch_ids}
     if sum(boundary.sizes[index] for index in chosen) < sum(boundary.sizes):
         cell_data["source_cell"] = boundary.source_cells()
+        whole.request.made.add(("source_cell",))
     for name, kind in whole.kinds.items():
         rows = whole.inside(name) if kind.rows == "point" else conditions.values(name)
         if rows is not None and kind.rows == "point":

@@ -30,6 +30,7 @@ class Request:
     time: float | None = None
     region: str | None = None
     dtype: torch.dtype | None = None  # a hint: the result is cast anyway
+    made: set[tuple[str, ...]] = field(default_factory=set)  # fields that the module adds itself
     origin: Path | None = None  # of a file that arrives as an unpacked copy
     series_time: float | None = None  # that which a series gives the file that is read
     # For `describe`, a module that has no header to go by adds what else the file holds.
@@ -38,7 +39,8 @@ class Request:
 
     def wants(self, key: Key) -> bool:
         """Whether to read a point or cell field. Ask for each, so that errors can list them."""
-        path = as_path(key)
+        if (path := as_path(key)) in self.made:
+            return True
         self.offered.add(path)
         if self.fields is None or path in ALWAYS_READ:
             return True

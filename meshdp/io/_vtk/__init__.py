@@ -1,3 +1,5 @@
 """What goes through VTK's own readers and objects, and trimesh's."""
 
 from meshdp.io._vtk.convert import from_pyvista, from_trimesh, to_pyvista, to_trimesh
+from meshdp.io._vtk.fields import noted_keys, restore, tables_of
+from meshdp.io._vtk.foreign import read_parts

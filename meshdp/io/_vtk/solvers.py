@@ -13,6 +13,7 @@ from vtkmodules.vtkCommonExecutionModel import vtkStreamingDemandDrivenPipeline 
 from meshdp.errors import MeshFileError
 from meshdp.io._times import chosen_time, time_value
 from meshdp.io._vtk.block import Block, Job
+from meshdp.io._vtk.cgns import as_patches, with_plain_conditions
 from meshdp.io._vtk.objects import blocks_of
 
 _MOST_FILES = 10_000
@@ -35,20 +36,12 @@ def _ensight(path: Path) -> Any:
 
 
 def _cgns(path: Path) -> Any:
-    reader = _new("CGNSReader", "CGNS", path)
+    reader = _new("CGNSReader", "CGNS", with_plain_conditions(path))
     reader.SetLoadBndPatch(True)
+    reader.SetLoadSurfacePatch(True)
     reader.UpdateInformation()
     for kind in ("Bases", "Families", "PointArrays", "CellArrays", "FaceArrays"):
         getattr(reader, f"EnableAll{kind}")()
-    return reader
-
-
-def _fluent(path: Path) -> Any:
-    reader = _new("FLUENTCFF", "FLUENTCFF", path)
-    reader.SetReadFaces(True)
-    reader.UpdateInformation()
-    reader.EnableAllCellArrays()
-    reader.EnableAllFaceArrays()
     return reader
 
 
@@ -73,6 +66,11 @@ def _tecplot(path: Path) -> Any:
         raise MeshFileError(
             "not a Tecplot ASCII file: it has no ZONE. For Fluent's .dat, read the .cas beside it"
         )
+    with path.open("rb") as file:  # VTK would wait for the rest of a zone's header
+        file.seek(max(path.stat().st_size - 4096, 0))
+        *before, last = re.split(rb"(?im)^\s*zone\b", file.read())
+    if before and not re.search(rb"[\r\n]\s*[-+.\d]", last):
+        raise MeshFileError("truncated: its last zone has no numbers")
     return _new("Geometry", "Tecplot", path)
 
 
@@ -89,7 +87,6 @@ def _vtkhdf(path: Path) -> Any:
 _READERS: dict[str, Callable[[Path], Any]] = {
     **dict.fromkeys((".case", ".encas"), _ensight),
     ".cgns": _cgns,
-    ".h5": _fluent,
     **dict.fromkeys((".e", ".exo", ".ex2", ".exii"), _exodus),
     **dict.fromkeys((".dat", ".tec", ".tp"), _tecplot),
     **dict.fromkeys((".xdmf", ".xmf"), _xdmf),
@@ -113,6 +110,8 @@ def read(path: Path, job: Job) -> list[Block]:
     reader = make(path)
     reader.UpdateInformation()
     job.times, stamp = list(reader.GetOutputInformation(0).Get(Pipeline.TIME_STEPS()) or ()), {}
+    if make is _cgns and job.times == [0]:  # which VTK gives to a steady solution
+        job.times = []
     if job.times:
         stamp = time_value(time := job.times[chosen_time(job.times, job.time)])
         reader.UpdateTimeStep(time)
@@ -122,6 +121,4 @@ def read(path: Path, job: Job) -> list[Block]:
     for block in blocks:
         block.global_data |= stamp
         block.path = tuple(name.strip() for name in block.path)
-        if make is _cgns:  # a boundary of one name in several zones is one patch
-            block.path = block.path[-1:] if "Patches" in block.path else block.path[:2]
-    return blocks
+    return as_patches(blocks) if make is _cgns else blocks

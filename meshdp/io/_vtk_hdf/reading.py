@@ -12,11 +12,10 @@ from meshdp.core.cells import POLYHEDRON, as_tensor
 from meshdp.core.fields import as_path
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError
+from meshdp.io._hdf import data_set, integers, members, opened, rows, text_of
 from meshdp.io._pieces import GHOSTS, Faces, FileInfo, Piece, Request, file_info
 from meshdp.io._times import chosen_time, time_value
-from meshdp.io._vtk import foreign
-from meshdp.io._vtk.fields import noted_keys, restore
-from meshdp.io._vtk_hdf.files import data_set, integers, members, opened, rows, text_of
+from meshdp.io._vtk import noted_keys, read_parts, restore
 from meshdp.io._vtk_hdf.writing import TOPOLOGIES, write
 
 __all__ = ["describe", "read", "write"]
@@ -79,6 +78,14 @@ class _Step:
             self.counts(self.groups[column], counts)[:part].sum()
         )
 
+    def _face_start(self, part: int, offsets: str, counts: str) -> int:
+        """VTK 9.7 counts only one part of each time in these offsets. So where every part is
+        stored, their counts are added up."""
+        stored = len(data_set(self.root, "FaceConnectivity"))
+        if integers(self.root, "NumberOfFaceConnectivityIds").sum() != stored:
+            return self._start(part, offsets, counts)
+        return int(integers(self.root, counts, 0, self.first_part + part).sum())
+
     def cells(self, part: int, column: int, start: int, stop: int) -> tuple[np.ndarray, ...]:
         """Types, sizes, point ids, and the three arrays of `Faces`."""
         group, n_points = self.groups[column], int(self.n_points[part])
@@ -96,7 +103,7 @@ class _Step:
             types = integers(group, "Types", first + start, first + stop).reshape(-1)
         counts, face_sizes, face_ids = np.zeros_like(sizes), sizes[:0], ids[:0]
         if (types == POLYHEDRON).any():
-            at = self._start(part, "PolyhedronToFaceIdOffsets", "NumberOfPolyhedronToFaceIds")
+            at = self._face_start(part, "PolyhedronToFaceIdOffsets", "NumberOfPolyhedronToFaceIds")
             lists = _Lists(group, "PolyhedronOffsets", "PolyhedronToFaces", first + extra, at)
             counts, used = lists.run(start, stop, int(self.counts(group, "NumberOfFaces")[part]))
             face_sizes, face_ids = self._faces(part, used) if len(used) else (face_sizes, face_ids)
@@ -104,8 +111,10 @@ class _Step:
         return types, sizes, ids + shift, counts, face_sizes, face_ids + shift
 
     def _faces(self, part: int, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        first = self._start(part, "FaceOffsetsOffsets", "NumberOfFaces") + self.first_part + part
-        at = self._start(part, "FaceConnectivityOffsets", "NumberOfFaceConnectivityIds")
+        first = (
+            self._face_start(part, "FaceOffsetsOffsets", "NumberOfFaces") + self.first_part + part
+        )
+        at = self._face_start(part, "FaceConnectivityOffsets", "NumberOfFaceConnectivityIds")
         lists, low = (
             _Lists(self.root, "FaceOffsets", "FaceConnectivity", first, at),
             int(used.min()),
@@ -169,7 +178,7 @@ def _overlaps(counts: np.ndarray, low: int, high: int) -> Iterator[tuple[int, in
 
 
 def read(path: Path, request: Request) -> Piece | None:
-    with opened(path) as root:
+    with opened(path, "VTKHDF") as root:
         if _is_ranged(root):
             step = _Step(root, request)
             cells = request.rows(int(step.n_cells.sum()))
@@ -180,11 +189,11 @@ def read(path: Path, request: Request) -> Piece | None:
                 )
                 piece.faces = Faces(*faces)
             return piece
-    return None if request.group.rank else foreign.read(path, request)
+    return None if request.group.rank else read_parts([((), path)], request)
 
 
 def describe(path: Path, request: Request) -> FileInfo | None:
-    with opened(path) as root:
+    with opened(path, "VTKHDF") as root:
         if not _is_ranged(root):
             return None
         step = _Step(root, request)

@@ -15,9 +15,9 @@ from meshdp.core.comm import Group
 from meshdp.core.files import SharedFile
 from meshdp.core.polytopes import plain_polygons
 from meshdp.core.rows import Layout, Ragged
+from meshdp.io._hdf import h5py
 from meshdp.io._sections import batches, own_rows, points_in_3d
-from meshdp.io._vtk.fields import tables_of
-from meshdp.io._vtk_hdf.files import h5py
+from meshdp.io._vtk import tables_of
 
 TOPOLOGIES = {"Vertices": POLY_VERTEX, "Lines": POLY_LINE, "Polygons": POLYGON, "Strips": STRIP}
 _VERSION = 2, 5  # the first with polyhedra
@@ -83,6 +83,11 @@ def write(mesh: MeshBase, path: Path) -> None:
             file.append((rows[run].tobytes() for run in batches(len(rows))), rows.nbytes)
 
 
+def _texts(texts: list[str]) -> np.ndarray:
+    """UTF-8 that is marked as ASCII, since VTK's reader crashes on any other."""
+    return np.array([text.encode() for text in texts], h5py().string_dtype("ascii"))
+
+
 def _lay_out(path: Path, kind: str, small: dict[str, Any], shapes: dict) -> dict[str, int]:
     """Where in the file each data set with rows starts."""
     library, places = h5py(), {}
@@ -90,9 +95,7 @@ def _lay_out(path: Path, kind: str, small: dict[str, Any], shapes: dict) -> dict
         root = file.create_group("VTKHDF")
         root.attrs["Version"], root.attrs["Type"] = np.array(_VERSION, np.int64), np.bytes_(kind)
         for name, x in small.items():
-            root.create_dataset(
-                name, data=x, dtype=library.string_dtype() if isinstance(x, list) else None
-            )
+            root[name] = _texts(x) if isinstance(x, list) else x
         for name, (shape, dtype) in shapes.items():
             options = library.h5p.create(library.h5p.DATASET_CREATE)
             options.set_alloc_time(library.h5d.ALLOC_TIME_EARLY)

@@ -9,7 +9,7 @@ import pytest
 import pyvista
 
 import meshdp
-from tests.io.formats import samples
+from tests.io.formats import samples, solver_samples
 
 ROUNDS = int(os.environ.get("MESHDP_MUTATIONS", "1"))  # raise it for a longer search
 NUMBERS = b"0", b"-1", b"7", b"255", b"2147483648", b"99999999999999999999", b"nan", b"1e400", b""
@@ -18,6 +18,12 @@ QUAD_AND_TRIANGLE = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)], [(0, 1, 2, 3),
 
 def written(path):
     meshdp.write(samples.rich_mesh(), path)
+
+
+def series(path):
+    written(path.with_name("0.ply"))
+    listed = '<VTKFile><Collection><DataSet timestep="1" file="0.ply"/></Collection></VTKFile>'
+    path.write_text(listed if path.suffix == ".pvd" else '{"files":[{"name":"0.ply","time":1}]}')
 
 
 def grid(path):
@@ -39,6 +45,13 @@ FILES = {
         for name, order in (("ascii", ""), ("binary", "<"))
     },
     "fields.msh": (samples.gmsh("2.2", ">"), False),
+    "ascii.cas": (solver_samples.fluent().partition(b"(45 (11")[0], True),
+    "binary.cas": (solver_samples.fluent(binary=True), False),
+    "flat.cas": (solver_samples.FLUENT_2D, False),
+    "a.cas.h5": (solver_samples.fluent_hdf, False),
+    "a.vtkhdf": (written, False),
+    "a.pvd": (series, False),
+    "a.series": (series, False),
     "a.pmsh": (written, False),
     "ascii.vtk": (samples.VTK, False),
     "binary.vtk": (written, False),

@@ -73,7 +73,7 @@ FAULTS = [
     ("su2", "3 1 4\n", "", "line 16: MARKER_ELEMS= 2 is followed by 1 rows"),
     ("su2", "NMARK= 2", "NMARK= 3", "2 markers follow"),
     ("su2", "5 1 4 2", "6 1 4 2", "line 4: not an SU2 element type"),
-    ("su2", "NDIME= 2", "NZONE= 2", "expected NDIME"),
+    ("su2", "NDIME= 2", "NZONE= 2\nNDIME= 2", "NZONE= 2 is followed by 1"),
     ("msh", "4.1 0", "4.0 0", "format 4.0 is not supported"),
     ("msh", "$EndElements", "", "truncated"),
     ("msh", "3 20 5 30", "3 20 6 30", "tag 6"),

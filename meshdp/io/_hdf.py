@@ -1,4 +1,4 @@
-"""Opening a VTKHDF file, and reading runs of its data sets. Sizes are checked first."""
+"""Opening an HDF5 file, and reading runs of its data sets. Sizes are checked first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,17 +19,17 @@ def h5py() -> Any:
     try:
         return import_module("h5py")
     except ImportError:
-        raise MeshFileError("VTKHDF needs h5py: pip install 'meshdp[hdf]'") from None
+        raise MeshFileError("this format needs h5py: pip install 'meshdp[hdf]'") from None
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
-    """The group `VTKHDF`. h5py reports damage with these errors, from any call."""
+def opened(path: Path, name: str) -> Iterator[Any]:
+    """One of its groups. h5py reports damage with these errors, from any call."""
     library = h5py()
     try:
         with library.File(path, "r", locking=False) as file:
-            if not isinstance(root := file.get("VTKHDF"), library.Group):
-                raise MeshFileError("not VTKHDF: it has no group of that name")
+            if not isinstance(root := file.get(name), library.Group):
+                raise MeshFileError(f"{path.name} is not of this format: it has no group {name!r}")
             yield root
     except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError) as error:
         if isinstance(error, MeshError) or getattr(error, "errno", None):

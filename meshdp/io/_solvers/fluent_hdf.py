@@ -1,0 +1,82 @@
+"""Fluent's `.cas.h5` and `.msh.h5`, with the `.dat.h5` beside a case."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from meshdp.errors import MeshFileError
+from meshdp.io._hdf import data_set, h5py, integers, members, opened, rows, text_of
+from meshdp.io._pieces import Piece, Request
+from meshdp.io._solvers.fluent_mesh import CELLS, FACES, NODES, Contents, Values, Zone, piece_of
+
+
+def _number(item: Any, name: str) -> int:
+    values = np.ravel(item.attrs[name])
+    if len(values) != 1 or not 0 <= int(values[0]) < 1 << 40:
+        raise MeshFileError(f"damaged: {item.name!r} has no valid {name}")
+    return int(values[0])
+
+
+def read(path: Path, request: Request) -> Piece:
+    with opened(path, "meshes/1") as mesh:
+        file = Contents(_number(mesh, "dimension"))
+        file.totals = {NODES: _number(mesh, "nodeCount"), FACES: _number(mesh, "faceCount")}
+        for data in members(mesh, "nodes/coords").values():
+            file.points[_number(data, "minId") - 1] = rows(data).astype(float).reshape(-1, file.dim)
+        _add_faces(file, mesh["faces"])
+        for index, name in ((CELLS, "cells"), (FACES, "faces")):
+            _add_zones(file, index, mesh[name]["zoneTopology"])
+    solution = path.with_name(path.name[:-6] + "dat.h5")
+    if not solution.is_file() or request.fields == ():
+        return piece_of(file, (), request)
+    with opened(solution, "results/1") as results:
+        return piece_of(file, _solution(results), request)
+
+
+def _add_faces(file: Contents, faces: Any) -> None:
+    runs = {
+        _number(run, "minId") - 1: (integers(run, "nnodes").ravel(), integers(run, "nodes").ravel())
+        for run in faces["nodes"].values()
+    }
+    runs_in_order = file.in_order(runs, FACES, lambda run: len(run[0]))
+    if any(sizes.sum() != len(ids) or sizes.min(initial=2) < 2 for sizes, ids in runs_in_order):
+        raise MeshFileError("damaged: the faces' sizes don't add up to their nodes")
+    sizes, ids = map(np.concatenate, zip(*runs_in_order))
+    sides = np.zeros((2, len(sizes)), np.int64)
+    for side, group in zip(sides, ("c0", "c1")):
+        for name, data in members(faces, group).items():
+            side[_number(data, "minId") - 1 : _number(data, "maxId")] = integers(faces[group], name)
+    file.faces = {0: (sizes, ids - 1, *(sides - 1))}
+    for tree in faces.get("tree", {}).values():
+        file.replaced.append((_number(tree, "minId") - 1, _number(tree, "maxId")))
+    if "interface/nciTopology" in faces:
+        table = integers(faces, "interface/nciTopology")
+        table = table.reshape(-1, _number(faces["interface"], "nData"))
+        file.replaced += [(first - 1, last) for _, first, last, *_ in table.tolist()]
+
+
+def _add_zones(file: Contents, index: int, zones: Any) -> None:
+    ids, firsts, lasts = (integers(zones, key).ravel().tolist() for key in ("id", "minId", "maxId"))
+    kinds = integers(zones, "zoneType").ravel().tolist() if index == FACES else [1] * len(ids)
+    for number, first, last, kind in zip(ids, firsts, lasts, kinds):
+        if 0 < first <= last:
+            file.zones[index].append(Zone(number, first - 1, last, kind))
+    if "name" in zones:
+        file.names |= zip(ids, ";".join(map(text_of, np.ravel(zones["name"][()]))).split(";"))
+
+
+def _solution(results: Any) -> Iterator[Values]:
+    """The fields of a second phase, and of later ones, have its name before their own."""
+    for phase in (name for name in results if text_of(name).startswith("phase-")):
+        for index, kind in ((CELLS, "cells"), (FACES, "faces")):
+            fields = results[phase].get(kind, {})
+            for name in (name for name, x in fields.items() if isinstance(x, h5py().Group)):
+                label = name if phase == "phase-1" else f"{phase}-{name}"
+                for run in members(fields, name):
+                    data = data_set(fields[name], run)
+                    yield Values(
+                        text_of(label), index, _number(data, "minId") - 1, partial(rows, data)
+                    )
