@@ -31,6 +31,8 @@ _TOKEN = re.compile(
     | (?:(?!//|/\*|\xc2\xa0)[^\s{}()\[\];"]|\((?:[^\s();]|\([^\s();]*+\))*+\)(?=[^;)]))++ | \Z )""",
     re.DOTALL | re.VERBOSE,
 )
+_ENTRY = re.compile(r'([\w.]+)\s+("[ !#-\[\]-~]*"|[\w.:]+)\s*;', re.ASCII)
+_PLAIN_HEADER = re.compile(rb"(?:\s*+%s)*+\s*\}" % _ENTRY.pattern.encode())  # read in one step
 
 
 class Style(NamedTuple):
@@ -107,6 +109,9 @@ class File:
             return {}
         self.token()
         self.expect("{")
+        if plain := _PLAIN_HEADER.match(self._buffer, self.at - self._start):
+            self.at = self._start + plain.end()
+            return {key: x.strip('"') for key, x in _ENTRY.findall(plain[0].decode())}
         header, depth, words = {}, 1, list[str]()
         while depth:
             if not (token := self.token()) or len(words) > 1000:

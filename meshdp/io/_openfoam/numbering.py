@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from meshdp.core.cells import HEXAHEDRON, Cells
 from meshdp.core.comm import Group
+from meshdp.core.kernels import empty, full
 from meshdp.core.rows import (
     Halo,
     Layout,
+    Ragged,
     Route,
     components,
     enumerate_runs,
@@ -30,9 +34,27 @@ def joined(rows: Sequence[Tensor], *shape: int, dtype: torch.dtype = torch.int64
     """End to end, in one dtype. A rank may have none."""
     if len(rows) == 1:
         return rows[0].to(dtype)
-    return torch.cat(
-        [torch.empty((0, *shape), dtype=dtype, device=CPU), *(x.to(dtype) for x in rows)]
-    )
+    out = empty((sum(map(len, rows)), *shape), dtype, CPU)
+    for part, own in zip(out.split([len(x) for x in rows]) if rows else (), rows):
+        part.copy_(own)
+    return out
+
+
+def joined_cells(runs: list[Cells], point_ids: Sequence[Any], dtype: torch.dtype) -> Cells:
+    """End to end, with each run's points given their final ids."""
+
+    def lists(name: str) -> Ragged:
+        rows = [getattr(run, name) for run in runs]
+        counts = [len(each.values) for each in rows]
+        out = empty((sum(counts),), dtype, CPU)
+        for part, each, ids in zip(out.split(counts) if rows else (), rows, point_ids):
+            torch.index_select(ids, 0, each.values, out=part)
+        return Ragged(joined([each.sizes for each in rows]), out)
+
+    types = joined([run.types for run in runs], dtype=torch.uint8)
+    if not any(len(run.faces) for run in runs):
+        return Cells.without_faces(types, lists("corners"))
+    return Cells(types, lists("corners"), joined([run.face_counts for run in runs]), lists("faces"))
 
 
 class Numbering:
@@ -70,8 +92,9 @@ class Numbering:
             raise fault
         self.layout = Layout.even(group, total)
         route = Route.to_owners(ids, self.layout)
-        rows, arrived = route.send(ids) - self.layout.start, route.send(self.read.ids(CPU))
-        sources = arrived.new_full((self.layout.n_local,), self.read.total)
+        rows, arrived = route.send(ids), route.send(self.read.ids(CPU))
+        rows = rows - self.layout.start if self.layout.start else rows
+        sources = full((self.layout.n_local,), self.read.total, torch.int64, CPU)
         self.sources = sources.scatter_reduce_(0, rows, arrived, "amin")
         if group.any((sources == self.read.total).any()):
             raise fault
@@ -82,6 +105,17 @@ class Numbering:
         if self.sources is None:
             return moved(rows, self.read, self.layout)
         return self._halo.take(rows)
+
+    def of_cells(self, cells: Cells) -> Cells:
+        """The same for cells. If all are hexahedra they move as a table, which is quicker."""
+        if self.sources is None:
+            return cells.moved(self.read, self.layout)
+        if self.read.group.any((cells.types != HEXAHEDRON).any()):
+            return cells.fetched(self.sources, self.read)
+        table = self(cells.corners.values.view(-1, 8))
+        sizes = self.sources.new_full((1,), 8).expand(len(table))
+        types = cells.types.new_full((len(table),), HEXAHEDRON)
+        return Cells.without_faces(types, Ragged(sizes, table.view(-1)))
 
     def of_parts(self, counts: Sequence[int]) -> tuple[Tensor, ...]:
         """The final ids of each of this rank's parts."""

@@ -17,9 +17,9 @@ from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshKeyError
 from meshdp.io._openfoam.case import Case
 from meshdp.io._openfoam.fields import Field, FieldKind, NotEvaluatedError, listed_fields
-from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams
+from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams, joined_cells
 from meshdp.io._openfoam.parts import Part, patches_of
-from meshdp.io._pieces import Request, cells_of_faces, joined_cells, renumbered
+from meshdp.io._pieces import Request, cells_of_faces
 from meshdp.io._times import time_value
 from meshdp.mesh import PolyMesh
 
@@ -70,9 +70,13 @@ class Whole:
 
     def _reader(self, what: str, name: str = "") -> Callable[[], Any]:
         if what == "points":
-            return lambda: joined([part.points() for part in self.parts], 3, dtype=self.dtype)
+            return lambda: joined(
+                [part.points().to(self.dtype) for part in self.parts], 3, dtype=self.dtype
+            )
+        if what == "faces" and self.case.is_whole:
+            return lambda: _faces_of(self.parts[0])
         if what == "faces":
-            return lambda: [_Faces(part) for part in self.parts]
+            return lambda: [_cells_of(part) for part in self.parts]
         return lambda: self._read_inside(name)
 
     def read_ahead(self, volume: bool) -> None:
@@ -108,7 +112,7 @@ class Whole:
         fields = self.fields(name)
         try:
             with self._advising():
-                rows = [field.inside() for field in fields]
+                rows = [field.inside().to(self.dtype) for field in fields]
         except NotEvaluatedError as error:
             return str(error)
         return joined(rows, self.kinds[name].width, dtype=self.dtype)
@@ -173,9 +177,7 @@ class Whole:
         return PolyMesh(wrap(self.points, points), Polytopes.of(cells, rows, 3, points.total))
 
     def _share_of_cells(self, rows: Layout) -> Cells:
-        (held,) = self._taken("faces")
-        faces, owner, neighbour = held.faces, held.owner, held.neighbour
-        del held
+        faces, owner, neighbour = self._taken("faces")
         if self.group.size > 1:
             faces, owner, neighbour = _sent_to_cells(faces, owner, neighbour, rows)
         with self.group.agreed():
@@ -183,18 +185,10 @@ class Whole:
 
     def _processors_cells(self) -> Cells:
         point_ids, numbering = self.final_ids("point"), self.numbering("cell")
-        lists, runs, is_ordered = self._taken("faces"), [], self.has_addresses
-        with self.group.agreed():
-            for part, ids in zip(self.parts, point_ids):
-                held, keys = lists.pop(0), part.addresses("face") if is_ordered else None
-                faces = renumbered(held.faces, ids)  # type: ignore[arg-type]
-                runs.append(cells_of_faces(faces, held.owner, held.neighbour, part.n_cells, keys))
         is_small = self.numbering("point").layout.total < 1 << 31
-        cells = joined_cells(runs, torch.int32 if is_small else torch.int64)
-        del runs
-        if numbering.sources is None:
-            return cells.moved(numbering.read, numbering.layout)
-        return cells.fetched(numbering.sources, numbering.read)
+        runs = self._taken("faces")
+        cells = joined_cells(runs, point_ids, torch.int32 if is_small else torch.int64)
+        return numbering.of_cells(cells)
 
     def global_data(self) -> dict[str, Any]:
         return {} if self.case.time is None else time_value(self.case.time)
@@ -209,13 +203,16 @@ class Whole:
         return shape.with_data(data["point"], data["cell"], self.global_data())
 
 
-class _Faces:
-    """A part's share of the faces, and of their cells."""
+def _faces_of(part: Part) -> tuple[Ragged, Tensor, Tensor]:
+    """A part's share of the faces, with their owners and neighbours."""
+    rows = part.share(part.n_faces)
+    return part.faces(*rows), part.cells_at("owner", *rows), part.cells_at("neighbour", *rows)
 
-    def __init__(self, part: Part) -> None:
-        rows = part.share(part.n_faces)
-        self.faces = part.faces(*rows)
-        self.owner, self.neighbour = (part.cells_at(side, *rows) for side in ("owner", "neighbour"))
+
+def _cells_of(processor: Part) -> Cells:
+    """With its own point ids, and each cell's sides in the order of the whole case's faces."""
+    keys = processor.addresses("face") if processor.has_addresses else None
+    return cells_of_faces(*_faces_of(processor), processor.n_cells, keys)
 
 
 def _sent_to_cells(

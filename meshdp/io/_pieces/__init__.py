@@ -1,5 +1,5 @@
 """Each rank's piece of a file, and their assembly into a mesh."""
 
 from meshdp.io._pieces.assembly import assemble, nested
-from meshdp.io._pieces.from_faces import cells_of_faces, joined_cells, renumbered
+from meshdp.io._pieces.from_faces import cells_of_faces
 from meshdp.io._pieces.piece import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request, file_info

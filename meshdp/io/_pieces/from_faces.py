@@ -6,7 +6,7 @@ from torch import Tensor
 from meshdp.core.cells import HEXAHEDRON, MOST_POLYHEDRON_CORNERS, Cells
 from meshdp.core.kernels import Kernels, empty, launch
 from meshdp.core.polytopes import cells_from_faces, wound_alike
-from meshdp.core.rows import Layout, Ragged, narrowed, offsets_of, positions, take_rows
+from meshdp.core.rows import Layout, Ragged, narrowed, offsets_of, positions
 from meshdp.errors import MeshFileError
 
 _KERNELS = Kernels("meshdp.io._pieces.from_faces_kernels")
@@ -37,22 +37,26 @@ def cells_of_faces(
 
     corners = empty((n_cells, 8), torch.int32, owner.device)
     is_found = torch.zeros_like(counts, dtype=torch.bool)
-    ids = faces.values
+    ids, offsets = faces.values, empty((len(faces) + 1,), torch.int32, owner.device)
+    offsets[0] = 0
+    torch.cumsum(faces.sizes, 0, dtype=torch.int32, out=offsets[1:])
+    faces = Ragged(None, ids, offsets)
     if not len(ids) or ids.dtype == torch.int32 or int(ids.max()) < _MOST_IDS:
-        arrays = starts, codes, faces.offsets, ids.int(), corners.view(-1), is_found
+        arrays = starts, codes, offsets, ids.int(), corners.view(-1), is_found
         launch(_KERNELS.find_hexahedra, n_cells, *arrays, grain=4096)
     types = torch.full_like(counts, HEXAHEDRON, dtype=torch.uint8)
-    hexahedra = Ragged(starts.new_full((n_cells,), 8), corners.view(-1))
-    if not len(rest := positions(~is_found)):
+    hexahedra = Ragged(starts.new_full((1,), 8).expand(n_cells), corners.view(-1))
+    if is_found.all():
         return Cells.without_faces(types, hexahedra)
 
+    rest = positions(~is_found)
     others = _other_cells(faces, Ragged(None, codes, starts).take(rest))
     values = narrowed(others.corners.values, int(others.corners.values.max()) + 1)
     lists = hexahedra.with_values(hexahedra.values.to(values.dtype))
     return Cells(
         types.index_put_((rest,), others.types),
         lists.with_rows(rest, others.corners.with_values(values)),
-        torch.zeros_like(hexahedra.sizes).index_put_((rest,), others.face_counts),
+        starts.new_zeros(n_cells).index_put_((rest,), others.face_counts),
         others.faces.with_values(others.faces.values.to(values.dtype)),
     )
 
@@ -65,23 +69,3 @@ def _other_cells(faces: Ragged, codes: Ragged) -> Cells:
     cells, is_inward = codes.rows(), codes.values & 1 == 1
     owner, neighbour = (cells.masked_fill(mask, -1) for mask in (is_inward, ~is_inward))
     return wound_alike(cells_from_faces(sides, owner, neighbour, Layout.dense(len(codes))))
-
-
-def joined_cells(runs: list[Cells], id_type: torch.dtype) -> Cells:
-    def joined(tensors: list[Tensor], dtype: torch.dtype = torch.int64) -> Tensor:
-        if len(tensors) == 1:
-            return tensors[0].to(dtype)
-        return torch.cat(
-            [torch.empty(0, dtype=dtype, device="cpu"), *(x.to(dtype) for x in tensors)]
-        )
-
-    corners, faces = (
-        Ragged(joined([x.sizes for x in lists]), joined([x.values for x in lists], id_type))
-        for lists in ([run.corners for run in runs], [run.faces for run in runs])
-    )
-    types = joined([run.types for run in runs], torch.uint8)
-    return Cells(types, corners, joined([run.face_counts for run in runs]), faces)
-
-
-def renumbered(faces: Ragged, ids: Tensor) -> Ragged:
-    return faces.with_values(take_rows(ids, faces.values))

@@ -62,7 +62,7 @@ def place_in_base(points: Corners, point: int) -> int:
 
 @kernel
 def find_hexahedra(
-    start: int, starts: Longs, codes: Ints, offsets: Longs, ids: Ints, out: Ints, is_found: Flags
+    start: int, starts: Longs, codes: Ints, offsets: Ints, ids: Ints, out: Ints, is_found: Flags
 ) -> None:
     """The first side is the base. Each of its edges must have a wall, which gives the two points
     above it, and the last side must be the top."""
