@@ -1,0 +1,52 @@
+"""Smoothing by one implicit step of diffusion, which is stable at any strength."""
+
+from typing import Any
+
+from meshdp.boundaries import feature_vertices, get_boundary_vertices
+from meshdp.core import checked_number
+from meshdp.core.cells import B, require_cells
+from meshdp.core.polytopes import simplices_of
+from meshdp.core.tensor import place_like
+from meshdp.solvers import point_mask, rounded_off
+
+
+def smooth_implicit(
+    mesh: B,
+    length_scale: float,
+    *,
+    preserve_boundaries: bool = True,
+    preserve_features: bool = False,
+    feature_angle: float = 45.0,
+    fixed_points: Any = None,
+    rtol: float = 1e-8,
+) -> B:
+    """Move the points to the solution of `(1 - length_scale² Δ) x = points`.
+
+    A ripple of wavenumber k shrinks by `1 / (1 + (k length_scale)²)`, however fine the mesh is.
+    A flat region doesn't move, and neither does the inside of a volume whose boundary is held.
+
+    Parameters
+    ----------
+    length_scale : float
+        In mesh units.
+    preserve_boundaries, preserve_features, feature_angle
+        As for `smooth_laplacian`.
+    fixed_points : (N,) mask, its key, or point ids
+        More points to hold.
+    rtol : float
+        The error that is allowed, as a share of the largest move.
+
+    Returns
+    -------
+    Mesh or PolyMesh
+        With new points, and the same cells and data. It takes one solve, as in `solve_poisson`.
+    """
+    require_cells(mesh, "smoothing filters")
+    checked_number(feature_angle, "feature_angle", 0, 180)
+    held, simplices = point_mask(mesh, fixed_points, "fixed_points"), simplices_of(mesh)
+    masks = [get_boundary_vertices(simplices)] if preserve_boundaries else []
+    if preserve_features:
+        masks.append(feature_vertices(simplices, feature_angle, non_manifold=True))
+    for mask in masks:
+        held = held | place_like(mask[: mesh.n_points], held)
+    return mesh.replace(points=rounded_off(mesh, length_scale, held, rtol).to(mesh.points.dtype))

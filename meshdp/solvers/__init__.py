@@ -1,0 +1,8 @@
+"""Poisson problems and geodesic distances on the points of a mesh."""
+
+from meshdp.solvers._diffusion import diffused as diffused, rounded_off as rounded_off
+from meshdp.solvers._geodesics import geodesic_distance
+from meshdp.solvers._operands import point_mask as point_mask
+from meshdp.solvers._poisson import solve_poisson
+
+__all__ = ["geodesic_distance", "solve_poisson"]

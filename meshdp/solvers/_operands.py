@@ -1,0 +1,82 @@
+"""A caller's masks and fields, on the points of the simplices that a solver works with."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import (
+    MeshBase,
+    SimplexMesh,
+    bare,
+    cached_geometry,
+    point_layout,
+    ranks_of,
+    require_cells,
+    resolve_field,
+    selected_ids,
+)
+from meshdp.core.polytopes import simplices_of
+from meshdp.core.rows import Halo
+from meshdp.core.tensor import place, place_like, unwrap, wrap
+from meshdp.errors import MeshTypeError, MeshValueError
+
+
+def is_key(value: Any) -> bool:
+    parts = value if isinstance(value, tuple) and value else (value,)
+    return all(isinstance(part, str) for part in parts)
+
+
+def point_mask(mesh: MeshBase, selection: Any, name: str) -> Tensor:
+    """`(N,)` bool from a mask, point ids, or the key of a mask. None selects nothing."""
+    if selection is None:
+        return torch.zeros_like(mesh.points[:, 0], dtype=torch.bool)
+    if is_key(selection):
+        key, selection = selection, resolve_field(mesh, selection, "points")[0]
+        if selection.dtype != torch.bool:
+            raise MeshTypeError(f"{name} must be a boolean mask, but {key!r} is {selection.dtype}")
+    layout = point_layout(mesh)
+    return wrap(
+        Halo(unwrap(selected_ids(selection, mesh.points, "point")), layout).marked(), layout
+    )
+
+
+def point_values(mesh: MeshBase, value: Any, name: str) -> Tensor:
+    """`(N, ...)` from a point field, or from one number for all points."""
+    if isinstance(value, (int, float, complex, np.number)) or (
+        isinstance(value, Tensor) and not value.ndim
+    ):
+        number: Any = value.item() if isinstance(value, np.number) else value
+        return torch.zeros_like(mesh.points[:, 0].detach()) + number
+    if not (isinstance(value, Tensor) or is_key(value)):
+        raise MeshTypeError(f"{name} must be a tensor, a key or a number, got {value!r:.80}")
+    return resolve_field(mesh, value, "points")[0]
+
+
+def require_finite(mesh: MeshBase, own: Tensor, name: str) -> None:
+    if ranks_of(mesh).any(~own.isfinite().all()):
+        raise MeshValueError(f"{name} must be finite, but some values are NaN or inf")
+
+
+@cached_geometry
+def wide_simplices(mesh: MeshBase) -> SimplexMesh:
+    """The mesh's simplices in float64, with no fields. Its own points come first."""
+    require_cells(mesh, "solvers")
+    require_finite(mesh, unwrap(mesh.points.detach()), "the mesh's points")
+    simplices = simplices_of(mesh)
+    return bare(simplices, simplices.points.double())
+
+
+def extended(mask: Tensor, simplices: SimplexMesh) -> Tensor:
+    """This rank's rows of a mask, which is False at the points that splitting added."""
+    if len(mask) < simplices.n_points:
+        added = torch.zeros_like(simplices.points[len(mask) :, 0], dtype=torch.bool)
+        mask = torch.cat([mask, added])
+    return unwrap(place_like(mask, simplices.points))
+
+
+def on_own_points(values: Tensor, mesh: MeshBase) -> Tensor:
+    """A field without the points that splitting added."""
+    values = values if len(values) == mesh.n_points else values[: mesh.n_points]
+    return place(values, point_layout(mesh))

@@ -1,0 +1,108 @@
+"""The screened Poisson equation on a mesh's points."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core import checked_count, checked_number
+from meshdp.core.cells import MeshBase, point_layout, result_dtype
+from meshdp.core.fields import Field, on_columns
+from meshdp.core.kernels import Fused, wide_dtype
+from meshdp.core.operators import MOST_ITERATIONS
+from meshdp.core.polytopes import on_piece_points
+from meshdp.errors import MeshValueError
+from meshdp.solvers._operands import (
+    extended,
+    on_own_points,
+    point_mask,
+    point_values,
+    require_finite,
+    wide_simplices,
+)
+from meshdp.solvers._system import system_of, times
+
+
+def _side_by_side(source: Tensor, values: Tensor) -> Tensor:
+    """`(N, 2, ...)`. A field with one number for each point serves all components of the other."""
+    if source.shape != values.shape and min(source.ndim, values.ndim) > 1:
+        raise MeshValueError(
+            f"source has shape {tuple(source.shape)}, but values has {tuple(values.shape)}"
+        )
+    wider = max(source, values, key=lambda x: x.ndim)
+    dtype = wide_dtype(torch.promote_types(source.dtype, values.dtype))
+    fields = (x.to(dtype)[(..., *[None] * (wider.ndim - x.ndim))] for x in (source, values))
+    return torch.stack([x.expand_as(wider) for x in fields], 1)
+
+
+def solve_poisson(
+    mesh: MeshBase,
+    source: Field | float,
+    *,
+    fixed: Any = None,
+    values: Field | float | None = None,
+    screening: float = 0.0,
+    rtol: float = 1e-8,
+    max_iterations: int = MOST_ITERATIONS,
+) -> Tensor:
+    """Solve `(screening - Δ) u = source` on the points of a curve, surface or volume.
+
+    Δ is `laplacian`, of linear finite elements with lumped masses. Nothing flows through a
+    boundary that isn't fixed. A PolyMesh is solved on its simplices.
+
+    Parameters
+    ----------
+    source : (N, ...) point field, or a number
+        Each component is a right-hand side.
+    fixed : (N,) mask, its key, or point ids
+        Where `u = values`.
+    values : (N, ...) point field, or a number
+        0 by default. Only its fixed rows are read.
+    screening : float
+        0 or more, in 1 / length².
+    rtol : float
+        The estimated error at which a component stops, as a share of its largest value.
+    max_iterations : int
+        If so many don't reach `rtol`, a `MeshValueError` gives the residual.
+
+    Returns
+    -------
+    (N, ...) tensor
+        With no screening, a connected part that has no fixed point is singular. The source's mean
+        over it is then left out, and the solution has mean 0 there. Gradients in the points,
+        the source and the values take one more solve.
+
+    Notes
+    -----
+    The method is conjugate gradients with a multigrid preconditioner, in float64. Its levels stay
+    in the mesh's cache for the next solve with the same `fixed` and `screening`. Each product
+    sends ghost rows, and the ranks share only the coarsest level, of up to 200 rows.
+    """
+    screening = checked_number(screening, "screening", 0)
+    limits = checked_number(rtol, "rtol", 0, 1), checked_count(max_iterations, "max_iterations", 1)
+    if fixed is None and values is not None:
+        raise MeshValueError("values needs fixed, the points at which it holds")
+    simplices, mask = wide_simplices(mesh), point_mask(mesh, fixed, "fixed")
+    source = point_values(mesh, source, "source")
+    values = point_values(mesh, 0 if values is None else values, "values")
+    dtype = torch.promote_types(result_dtype(mesh, source), result_dtype(mesh, values))
+    is_fixed, layout = extended(mask, simplices), point_layout(simplices)
+
+    def split(pairs: Tensor) -> tuple[Tensor, Tensor]:
+        f, held = pairs.tensor_split(2, 1)
+        return f.masked_fill(is_fixed[:, None], 0), held.masked_fill(~is_fixed[:, None], 0)
+
+    def solve(pairs: Tensor) -> Tensor:
+        f, held = Fused(split)(pairs)
+        require_finite(mesh, f, "source")
+        require_finite(mesh, held, "values")
+        system = system_of(simplices, is_fixed, screening)
+        means = system.floating_means(f)
+        load = times(system.masses, f - means)
+        u = system.solve(load if fixed is None else load - system.stiffness(held), *limits) + held
+        return (u + means / screening if screening else u).repeat(1, 2)
+
+    pairs = on_piece_points(mesh, (), _side_by_side(source, values))
+    return on_own_points(on_columns(solve, pairs, layout, layout, pairs.dtype)[:, 0], mesh).to(
+        dtype
+    )
