@@ -5,6 +5,7 @@ from typing import Any
 from meshdp import (
     boundaries,
     calculus,
+    deformation,
     fields,
     geometry,
     neighbors,
@@ -49,6 +50,12 @@ class Members(MeshBase):
     transform = transformations.transform
     displace = transformations.displace
     flip_normals = transformations.flip_normals
+
+    free_form_deform = deformation.free_form_deform
+    morph = deformation.morph
+    radial_basis_function_deform = deformation.radial_basis_function_deform
+    sobolev_deform = deformation.sobolev_deform
+    shrinkwrap = deformation.shrinkwrap
 
     slice_points = transformations.slice_points
     slice_cells = transformations.slice_cells

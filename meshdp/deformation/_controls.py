@@ -1,0 +1,102 @@
+"""Displacing points by a function of their place and of a table that every rank holds."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core.cells import B, MeshBase, as_parameter, point_layout, ranks_of, resolve_field
+from meshdp.core.comm import Group, require_same_values
+from meshdp.core.fields import Field
+from meshdp.core.kernels import Fused, empty, launch, zeros
+from meshdp.core.rows import Layout, exact_sums, moved
+from meshdp.core.simplices import in_3d
+from meshdp.core.tensor import for_each_row, map_rows, unwrap, wrap
+from meshdp.errors import MeshValueError
+
+_LEAST_BLOCK = 512
+
+
+def checked_controls(mesh: MeshBase, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:
+    """A plain float64 tensor that is finite, and the same on every rank."""
+    if mesh.n_spatial_dims > 3:
+        raise MeshValueError(f"controls move a mesh in up to 3D, not {mesh.n_spatial_dims}D")
+    tensor = as_parameter(mesh, value, name, *shapes)
+    require_same_values(ranks_of(mesh), name, [tensor])
+    if not tensor.isfinite().all():
+        raise MeshValueError(f"{name} must be finite, but some values are NaN or inf")
+    return tensor
+
+
+def scaled_points(mesh: MeshBase, origin: Tensor, size: Tensor) -> Tensor:
+    """`(points - origin) / size`, in float64."""
+    points = mesh.points.double()
+    return (points - for_each_row(origin, points)) / for_each_row(size, points)
+
+
+class _Shared:
+    """The `Access` of a table that every rank holds."""
+
+    def __init__(self, group: Group) -> None:
+        self.group = group
+
+    def take(self, table: Tensor) -> Tensor:
+        return table
+
+    def put(self, terms: Tensor) -> Tensor:
+        return self.group.all_reduce(terms)
+
+
+def blended(
+    places: Tensor,
+    table: Tensor,
+    layout: Layout,
+    formula: Callable[[Tensor, Tensor], Tensor],
+    kernels: tuple[Any, Any],
+    *options: Any,
+) -> Tensor:
+    """`formula(places, table)`, from global `(N, D)` places and a plain table to `(N, D)`.
+
+    Both kernels take the options, the table and the places, in 3D. The first then takes the
+    result. The second takes its gradient and a block size, and fills in the places' gradient and
+    each block's share of the table's. Blocks start at multiples of their size among the global
+    ids, and are summed exactly, so the bits don't depend on the split.
+    """
+    n_dims, work = places.shape[1], 1 + (1 << 16) // max(table.numel(), 1)
+
+    def evaluate(own: Tensor, table: Tensor) -> Tensor:
+        out = empty(tuple(own.shape), own.dtype, own.device)
+        launch(kernels[0], len(own), *options, table, own, out, grain=max(work, 256))
+        return out
+
+    def adjoint(own: Tensor, table: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        size = max(_LEAST_BLOCK, table.numel() // 8)  # so the shares take 8 values a point at most
+        cuts = torch.tensor([-(-at // size) for at in layout.offsets], device="cpu")
+        blocks = Layout(layout.group, cuts.diff().tolist())
+        aligned = Layout(layout.group, (cuts * size).clamp(max=layout.total).diff().tolist())
+        own, gradient = (moved(x.detach(), layout, aligned) for x in (own, gradient))
+        at_places = empty(tuple(own.shape), own.dtype, own.device)
+        shares = zeros((blocks.n_local, *table.shape), own.dtype, own.device)
+        outputs = gradient, size, at_places, shares
+        launch(kernels[1], len(shares), *options, table, own, *outputs, grain=1)
+        return moved(at_places, aligned, layout), exact_sums(shares, blocks)[0]
+
+    own = Fused(lambda x: in_3d(x).clone())(unwrap(places)) if n_dims < 3 else unwrap(places)
+    out = Fused(formula, evaluate, adjoint, reads=[None, _Shared(layout.group)])(own, table)
+    return wrap(Fused(lambda x: x[:, :n_dims].clone())(out) if n_dims < 3 else out, layout)
+
+
+def displaced(mesh: B, moves: Tensor, point_weights: Field | None) -> B:
+    """The mesh with its points moved by `(N, D)` float64, times their weights."""
+    dtype = mesh.points.dtype
+    if point_weights is None:
+        return mesh.replace(points=map_rows(lambda x, d: (x + d).to(dtype), mesh.points, moves))
+    weights, _ = resolve_field(mesh, point_weights, "points")
+    if weights.ndim != 1 or weights.is_complex():
+        raise MeshValueError(
+            f"point_weights must be {point_layout(mesh).total} real numbers or booleans, "
+            f"got {weights.dtype} of shape {tuple(weights.shape)}"
+        )
+    points = map_rows(lambda x, d, w: (x + d * w[:, None]).to(dtype), mesh.points, moves, weights)
+    return mesh.replace(points=points)

@@ -1,0 +1,91 @@
+"""Deformations that follow a mesh's own shape, or another's."""
+
+from typing import Any
+
+from meshdp.boundaries import get_boundary_mesh
+from meshdp.core.cells import B, MeshBase, bare, require_hypersurface, resolve_field
+from meshdp.core.fields import Field
+from meshdp.core.polytopes import simplices_of
+from meshdp.core.tensor import for_each_row, place_like, select_rows
+from meshdp.deformation._controls import checked_controls, displaced
+from meshdp.errors import MeshTypeError, MeshValueError
+from meshdp.geometry import cell_normals
+from meshdp.solvers import diffused, point_mask
+from meshdp.spatial import closest_points
+
+
+def sobolev_deform(
+    mesh: B,
+    displacement: Field,
+    *,
+    length_scale: float,
+    fixed_points: Any = None,
+    rtol: float = 1e-8,
+) -> B:
+    """Move the points by u, where `(1 - length_scale² Δ) u = displacement`.
+
+    This smooths a rough displacement along the mesh, and likewise the gradient that flows back to
+    it. Parts that are near in space but not joined move apart from each other.
+
+    Parameters
+    ----------
+    displacement : (N, D) point field
+    length_scale : float
+        In mesh units. With 0 the displacement is applied as it is.
+    fixed_points : (N,) mask, its key, or point ids
+        Points that stay. With none, the mean move is the mean displacement.
+    rtol : float
+        As for `solve_poisson`, which this calls.
+
+    Returns
+    -------
+    Mesh or PolyMesh
+        With new points, and the same cells and data.
+    """
+    values, _ = resolve_field(mesh, displacement, "points")
+    if values.shape != mesh.points.shape:
+        raise MeshValueError(
+            f"displacement must have shape {tuple(mesh.points.shape)}, got {tuple(values.shape)}"
+        )
+    held = point_mask(mesh, fixed_points, "fixed_points")
+    return displaced(mesh, diffused(mesh, values, length_scale, held, rtol), None)
+
+
+def shrinkwrap(
+    mesh: B, target: MeshBase, *, offset: Any = 0.0, point_weights: Field | None = None
+) -> B:
+    """Move each point to the nearest place on `target`.
+
+    Parameters
+    ----------
+    target : Mesh or PolyMesh
+        A surface or a curve, dense or sharded. A volume stands for its boundary.
+    offset : float
+        A further move along the normal of the target's cell there, so outward if it is positive.
+    point_weights : (N,) point field, optional
+        The share of the way that each point goes. A mask holds the points at which it is False.
+
+    Returns
+    -------
+    Mesh or PolyMesh
+        With new points, and the same cells and data. It is differentiable in both meshes' points,
+        the offset and the weights. The search is that of `closest_points`.
+    """
+    if not isinstance(target, MeshBase):
+        raise MeshTypeError(f"target must be a Mesh or PolyMesh, got {type(target).__name__}")
+    if target.n_spatial_dims != mesh.n_spatial_dims:
+        raise MeshValueError(
+            f"the mesh is in {mesh.n_spatial_dims}D, but the target in {target.n_spatial_dims}D"
+        )
+    offset = checked_controls(mesh, offset, "offset", ())
+    target = simplices_of(get_boundary_mesh(bare(target)) if target.codimension == 0 else target)
+    points = mesh.points.double()
+    hits = closest_points(target, points)
+    moves = hits.point - points
+    if offset.requires_grad or offset != 0:
+        require_hypersurface(target, "offsets")
+        normals = select_rows(cell_normals(target), hits.cell.clamp(min=0)).double()
+        moves = moves + place_like(normals, points) * for_each_row(
+            offset.expand(points.shape[1]), points
+        )
+    return displaced(mesh, moves, point_weights)
