@@ -8,6 +8,7 @@ from meshdp.spatial._closest import (
     find_containing_cells,
     signed_distance_field,
 )
+from meshdp.spatial._crossings import crossing_cells as crossing_cells
 from meshdp.spatial._farthest import farthest_ids as farthest_ids
 from meshdp.spatial._graphs import knn_graph, radius_graph
 from meshdp.spatial._hits import Hits
