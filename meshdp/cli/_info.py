@@ -38,8 +38,9 @@ def _range(field: Tensor, group: Group) -> dict[str, Any]:
     return {"min": low, "max": high, "n_nonfinite": field.numel() - n_finite}
 
 
-def _geometry(mesh: Any) -> dict[str, Any]:
-    topology, faults = validation.topology_summary(mesh), mesh.validate()
+def _geometry(mesh: Any, self_intersections: bool) -> dict[str, Any]:
+    topology = validation.topology_summary(mesh)
+    faults = mesh.validate(self_intersections=self_intersections)
     result = sizes(mesh)
     if mesh.codimension == 1 and mesh.n_cells and not topology.n_boundary_facets:
         is_oriented = not topology.n_misoriented_facets
@@ -79,4 +80,4 @@ def info(
             contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), ranks_of(mesh))
     mesh = mesh.with_data({}, {})
     progress(dm, f"checking {mesh.n_cells:,} cells")
-    return _geometry(mesh) | contents
+    return _geometry(mesh, self_intersections) | contents

@@ -7,6 +7,7 @@ import torch
 from meshdp.core.cells import (
     MeshBase,
     PolytopeMesh,
+    bare,
     corner_halo,
     local_points,
     point_layout,
@@ -18,6 +19,8 @@ from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import pinched_points
 from meshdp.geometry import degenerate_cells
+from meshdp.transformations import slice_points
+from meshdp.validation._intersections import self_intersections as find_crossings
 from meshdp.validation._polytopes import inverted_cells
 from meshdp.validation._topology import (
     count_duplicate_cells,
@@ -53,6 +56,8 @@ class ValidationReport:
         Points at which the mesh touches itself, as a bow tie does.
     n_misoriented_facets : int
         Facets of two cells that wind in opposite senses.
+    n_self_intersections : int or None
+        Pairs of cells that cross. If they were not looked for it is None, and not among the counts.
     """
 
     n_nonfinite_points: int
@@ -64,6 +69,7 @@ class ValidationReport:
     n_nonmanifold_facets: int
     n_nonmanifold_points: int
     n_misoriented_facets: int
+    n_self_intersections = None
 
     @property
     def is_valid(self) -> bool:
@@ -79,6 +85,19 @@ class ValidationReport:
         return "\n".join(faults) or "no faults"
 
 
+@dataclass(frozen=True)
+class _SearchedReport(ValidationReport):
+    n_self_intersections: int = 0  # type: ignore[assignment]
+
+
+def _count_crossings(mesh: MeshBase, is_finite: bool) -> int:
+    if mesh.n_manifold_dims == 0:
+        return 0
+    if not is_finite:  # those points have their own count, and their cells have no place
+        mesh = slice_points(bare(mesh), mesh.points.isfinite().all(1))
+    return len(find_crossings(mesh))
+
+
 def _count_inverted(mesh: MeshBase, flat: torch.Tensor) -> int:
     if mesh.codimension != 0:
         return 0
@@ -90,15 +109,16 @@ def _count_inverted(mesh: MeshBase, flat: torch.Tensor) -> int:
 
 
 @torch.no_grad()
-def validate(mesh: MeshBase) -> ValidationReport:
+def validate(mesh: MeshBase, *, self_intersections: bool = False) -> ValidationReport:
     """Count the mesh's faults. The report is the same on every rank.
 
-    `meshdp.repair` mends most kinds. Self-intersections are not looked for. The search for
-    duplicate points sends every point once; the other checks send only rows on seams.
+    `meshdp.repair` mends most kinds. With `self_intersections`, the pairs that
+    `validation.self_intersections` finds are counted too. The search for duplicate points sends
+    every point once; the other checks send only rows on seams.
     """
     group, flat = ranks_of(mesh), degenerate_cells(mesh)
     is_copy = ~is_leader(leaders(unwrap(mesh.points), point_layout(mesh)), point_layout(mesh).start)
-    return ValidationReport(
+    report = ValidationReport(
         n_nonfinite_points=group.sum((~unwrap(mesh.points).isfinite()).any(1).sum()),
         n_duplicate_points=group.sum(is_copy.sum()),
         n_isolated_points=count_isolated_points(mesh),
@@ -109,3 +129,7 @@ def validate(mesh: MeshBase) -> ValidationReport:
         n_nonmanifold_points=group.sum(pinched_points(simplices_of(mesh)).sum()),
         n_misoriented_facets=count_misoriented_facets(mesh),
     )
+    if not self_intersections:
+        return report
+    n_crossings = _count_crossings(mesh, not report.n_nonfinite_points)
+    return _SearchedReport(**report.counts(), n_self_intersections=n_crossings)
