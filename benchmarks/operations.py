@@ -73,6 +73,13 @@ class Case:
         diagonal = (self.points.amax(0) - self.points.amin(0)).norm()
         return self.points[ids] + 0.01 * diagonal * self._random(standard_normal, layout, 3)
 
+    @cached_property
+    def directions(self) -> Tensor:
+        """A random unit vector for each query."""
+        ids, layout = layout_of(self.queries).ids(self.points.device), layout_of(self.queries)
+        draws = torch.stack([standard_normal(2, ids, 2 * i) for i in range(3)], 1)
+        return wrap((draws / draws.norm(dim=1, keepdim=True)).to(self.points.dtype), layout)
+
 
 @dataclass
 class Operation:
@@ -106,7 +113,11 @@ def _signed_distance(mesh: Mesh, case: Case) -> Tensor:
 
 OPERATIONS = [
     Operation("areas and normals", _areas_and_normals, is_target=True),
-    Operation("point normals", lambda c: c.mesh().point_normals, is_target=True),
+    Operation(
+        "area-weighted point normals",
+        lambda c: c.mesh().compute_point_normals("area"),
+        is_target=True,
+    ),
     Operation(
         "cell to point",
         lambda c: c.mesh(cell_data={"f": c.cell_field}).cell_data_to_point_data().point_data["f"],
@@ -122,15 +133,27 @@ OPERATIONS = [
     Operation("gradient", lambda c: c.mesh().gradient(c.point_field), "point_field", True, True),
     Operation("mean curvature", lambda c: c.mesh().mean_curvature_vertices, is_target=True),
     Operation(
-        "20 smoothing steps", lambda c: smoothing.smooth_laplacian(c.mesh()).points, None, True
+        "20 uniform smoothing steps",
+        lambda c: smoothing.smooth_laplacian(c.mesh(), weighting="uniform").points,
+        is_target=True,
     ),
     Operation("weld soup", lambda c: repair.merge_points(c.soup.mesh())[0], "soup", True),
     Operation("Loop subdivision", lambda c: c.mesh().subdivide(1, "loop"), is_target=True),
     Operation("signed distance", lambda c: _signed_distance(c.mesh(), c), "queries", True),
     Operation(
+        "closest points", lambda c: spatial.closest_points(c.mesh(), c.queries), "queries", True
+    ),
+    Operation(
+        "rays",
+        lambda c: spatial.intersect_rays(c.mesh(), c.queries, c.directions),
+        "directions",
+        True,
+    ),
+    Operation(
         "8 nearest", lambda c: spatial.knn(c.points.clone(), c.queries, 8), "queries", True, True
     ),
-    Operation("area-weighted point normals", lambda c: c.mesh().compute_point_normals("area")),
+    Operation("point normals", lambda c: c.mesh().point_normals),
+    Operation("20 smoothing steps", lambda c: smoothing.smooth_laplacian(c.mesh()).points),
     Operation(
         "orientation",
         lambda c: repair.fix_orientation(Mesh(c.points, c.tangled_cells))[0],

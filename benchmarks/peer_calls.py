@@ -4,7 +4,7 @@ Peers get their inputs ready in their own types, and like meshdp start from a ne
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import igl
@@ -12,13 +12,13 @@ import numpy as np
 import pyvista
 import trimesh
 import warp as wp
+from scipy.sparse import csr_array, issparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 from vtkmodules import vtkFiltersCore, vtkFiltersGeneral, vtkFiltersModeling
 from vtkmodules.vtkCommonCore import vtkSMPTools
 
 from benchmarks.operations import Case
-from meshdp import smoothing
 
 vtkSMPTools.SetBackend("STDThread")
 wp.config.log_level = wp.LOG_WARNING
@@ -29,6 +29,7 @@ class Inputs:
         self.case = case
         self.points, self.f = case.points.clone().numpy(), case.cells.clone().numpy()
         self.v = self.points.astype(np.float64)  # libigl computes in float64
+        self.f32 = self.f.astype(np.int32)
         self.is_volume = self.f.shape[1] == 4
 
     @cached_property
@@ -109,12 +110,9 @@ def _vtk_smoothed(x: Inputs) -> Any:
     return _filtered(kind, x.vtk(), number_of_iterations=20, boundary_smoothing=False).points
 
 
-def _smooths_alike(x: Inputs, ours: Any, theirs: Any) -> bool:
-    """VTK's weights are uniform, so meshdp's default moves points a little differently."""
-    uniform = smoothing.smooth_laplacian(x.case.mesh(), weighting="uniform").points
+def _moves_alike(share_of_edge: float, x: Inputs, ours: Any, theirs: Any) -> bool:
     edge = np.median(np.linalg.norm(x.v[x.f[:, 0]] - x.v[x.f[:, 1]], axis=1))
-    gaps = [np.median(np.linalg.norm(np.asarray(y) - theirs, axis=1)) for y in (uniform, ours)]
-    return gaps[0] < 1e-3 * edge and gaps[1] < 0.05 * edge
+    return np.median(np.linalg.norm(np.asarray(ours) - theirs, axis=1)) < share_of_edge * edge
 
 
 def _vtk_oriented(x: Inputs) -> Any:
@@ -126,6 +124,16 @@ def _vtk_oriented(x: Inputs) -> Any:
 def _winds_alike(x: Inputs, ours: Any, theirs: Any) -> bool:
     normals = [igl.per_face_normals(x.v, np.asarray(f, np.int64)) for f in (ours.cells, theirs)]
     return _close(*normals, 1e-6)
+
+
+def _same_lists(x: Inputs, ours: Any, theirs: Any) -> bool:
+    """The peer gives a sparse matrix, or offsets and ids in any order."""
+    if not issparse(theirs):
+        theirs = csr_array((np.ones(len(theirs.data)), theirs.data, theirs.offsets))
+    theirs.sort_indices()
+    return np.array_equal(ours.offsets, theirs.indptr) and np.array_equal(
+        ours.indices, theirs.indices
+    )
 
 
 def _same_neighbours(x: Inputs, ours: Any, theirs: Any) -> bool:
@@ -177,9 +185,7 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         },
     ),
     "point adjacency": (
-        lambda x, a, b: (
-            np.array_equal(a.offsets, b.indptr) and np.array_equal(a.indices, b.indices)
-        ),
+        _same_lists,
         {"libigl": lambda x: igl.adjacency_matrix(x.f)},
     ),
     "cell adjacency": (
@@ -210,7 +216,17 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
             ]
         },
     ),
-    "20 smoothing steps": (_smooths_alike, {"VTK": _vtk_smoothed}),
+    "20 smoothing steps": (partial(_moves_alike, 0.05), {"VTK": _vtk_smoothed}),  # not cotangent
+    "20 uniform smoothing steps": (partial(_moves_alike, 1e-3), {"VTK": _vtk_smoothed}),
+    "closest points": (
+        lambda x, a, b: _close(a.distance**2, b, 1e-4),
+        {
+            "libigl": lambda x: igl.point_mesh_squared_distance(
+                x.case.queries.double().numpy(), x.v, x.f
+            )[0]
+        },
+    ),
+    "rays": (lambda x, a, b: np.mean(a.cell.numpy() == b) > 0.999, {}),
     "weld soup": (
         lambda x, a, b: a.n_points == b,
         {
@@ -240,4 +256,7 @@ PEERS: dict[str, tuple[Check, dict[str, Peer]]] = {
         {"SciPy": lambda x: connected_components(igl.adjacency_matrix(x.f), directed=False)[0]},
     ),
 }
-PEERS["area-weighted point normals"] = lambda x, a, b: _close(a, b, 1e-3), PEERS["point normals"][1]
+PEERS["area-weighted point normals"] = (
+    lambda x, a, b: _close(a, b, 1e-3),
+    dict(PEERS["point normals"][1]),
+)

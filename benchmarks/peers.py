@@ -1,4 +1,4 @@
-"""meshdp beside VTK, libigl, trimesh, SciPy and Warp, in one process on the same input."""
+"""meshdp beside other libraries, in one process on the same input."""
 
 import statistics
 import tempfile
@@ -12,6 +12,7 @@ import pyvista
 import meshdp
 from benchmarks.measure import Targets, print_table, seconds
 from benchmarks.operations import OPERATIONS, VOLUME_OPERATIONS, Case, Operation
+from benchmarks.optional_peers import MISSING, optional_peers
 from benchmarks.peer_calls import PEERS, Inputs
 
 _OUTCLASSED = 3  # a peer this many times slower than another is run only once
@@ -28,7 +29,7 @@ def _row(operation: Operation, inputs: Inputs, repeats: int) -> tuple[dict[str, 
     operation.prepare(inputs.case)
     ours = operation.run(inputs.case)  # compiles the kernels
     check, peers = PEERS.get(operation.name, (None, {}))
-    first, differing = {}, []
+    peers, first, differing = peers | optional_peers(operation.name, inputs), {}, []
     for name, peer in peers.items():
         results: list = []
         first[name] = seconds(lambda: results.append(peer(inputs)))  # noqa: B023
@@ -65,8 +66,7 @@ def compare(
         if targets is not None and differing:
             raise AssertionError(f"{operation.name}: the result differs from that of {differing}")
         if targets is not None and operation.is_target and ratio is not None:
-            least = 1 / 1.5 if operation.name == "cell to point" else 1
-            text = targets.figure(text, ratio >= least, f"{operation.name}, times faster")
+            text = targets.figure(text, ratio >= 1, f"{operation.name}, times faster")
             ratios.append(ratio)
         note = f" (result differs from {', '.join(differing)})" if differing else ""
         rows.append([operation.name, *cells, text + note])
@@ -76,7 +76,8 @@ def compare(
         rows.insert(
             len(ratios), [f"geometric mean of the {len(ratios)} rows above", "", "", "", text]
         )
-    print_table(f"{title}, {mesh.n_cells:,} cells", HEADER, rows)
+    absent = f", without {', '.join(MISSING)}" if MISSING else ""
+    print_table(f"{title}, {mesh.n_cells:,} cells{absent}", HEADER, rows)
 
 
 def compare_reading(mesh: meshdp.Mesh, repeats: int) -> None:

@@ -15,7 +15,7 @@ class Link(NamedTuple):
 
     rank: int
     start: int
-    count: int
+    size: int
 
 
 @dataclass(frozen=True)

@@ -139,8 +139,8 @@ class FusedBlocks(Tiles):
         return [F.pad(x.to(block.dtype), (0, width - x.shape[2]))[None].contiguous() for x in parts]
 
     def parts(self, block: Tensor, start: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        for rows, _, causal, operands, mask in self._calls(block, start):
-            out, log_sums = internals.fused_attention(*operands, mask, causal, self.scale)
+        for rows, _, causal, (q, k, v), mask in self._calls(block, start):
+            out, log_sums = internals.fused_attention(q, k, v, mask, causal, self.scale)
             if mask is not None:
                 log_sums = log_sums.masked_fill((mask == -math.inf).all(3), -math.inf)
                 out = out.masked_fill(log_sums[..., None] == -math.inf, 0)
@@ -150,13 +150,11 @@ class FusedBlocks(Tiles):
         self, block: Tensor, start: int, out: Tensor, log_sums: Tensor, gradient: Tensor
     ) -> Iterator[tuple[slice, slice, Tensor, Sequence[Tensor]]]:
         widths = self.queries.shape[2], self.queries.shape[2], out.shape[2]
-        for rows, columns, causal, operands, mask in self._calls(block, start):
-            results = (
-                *self._padded(block, gradient[:, rows], out[:, rows]),
-                finite(log_sums[None, :, rows, 0]),
-            )
+        for rows, columns, causal, (q, k, v), mask in self._calls(block, start):
+            d_out, part = self._padded(block, gradient[:, rows], out[:, rows])
+            sums = finite(log_sums[None, :, rows, 0])
             found = internals.fused_attention_gradients(
-                *results, *operands, mask, causal, self.scale
+                d_out, part, sums, q, k, v, mask, causal, self.scale
             )
             d_queries, d_keys, d_values = (x[0, :, :, :n] for x, n in zip(found, widths))
             yield rows, columns, d_queries, (d_keys, d_values, torch.zeros_like(d_keys[:, :, :1]))

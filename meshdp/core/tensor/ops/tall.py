@@ -66,7 +66,7 @@ def _qr(A: Tensor, mode: str = "reduced") -> Any:
     if not _is_tall(A) or mode not in ("reduced", "r"):
         return NotImplemented
     q, r = _TallQR.apply(A)
-    return torch.return_types.linalg_qr((q if mode == "reduced" else r.new_empty(0), r))
+    return torch.return_types.linalg_qr((q if mode == "reduced" else r.new_empty(0), r))  # type: ignore[attr-defined]
 
 
 @function_rule(torch.linalg.svd)
@@ -79,7 +79,7 @@ def _svd(A: Tensor, full_matrices: bool = True, **options: Any) -> Any:
         )
     q, r = _TallQR.apply(A)
     u, s, vh = torch.linalg.svd(r, **options)
-    return torch.return_types.linalg_svd((matmul(q, u), s, vh))
+    return torch.return_types.linalg_svd((matmul(q, u), s, vh))  # type: ignore[attr-defined]
 
 
 @function_rule(torch.linalg.svdvals)
