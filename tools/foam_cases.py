@@ -19,11 +19,13 @@ class Style:
     scalar: int = 64
     order: str = "<"
     packed: bool = False
+    states_sizes: bool = True  # OpenFOAM.org has no `arch`
     compact: bool = True  # for binary faces
 
     def header(self, kind, note=""):
         arch = f"{'LSB' if self.order == '<' else 'MSB'};label={self.label};scalar={self.scalar}"
-        entries = f'format {"binary" if self.binary else "ascii"}; arch "{arch}"; class {kind};'
+        entries = f'format {"binary" if self.binary else "ascii"}; class {kind};'
+        entries += f' arch "{arch}";' * self.states_sizes
         entries += f' note "{note}";' * bool(note) + " object NAME;"
         return f"/* a box */\nFoamFile\n{{ version 2.0; {entries} }}\n// * * * //\n".encode()
 

@@ -40,7 +40,9 @@ class Format(NamedTuple):
     only_simplices: bool = False
     timed: bool = False  # it may hold several times, and sets "TimeValue" to the one it read
     has_regions: bool = False
-    listed: bool = True  # among the meshes of a folder; an index or a `.dat` need not be one
+    listed: bool = (
+        True  # among the meshes of a folder; an index, a `.dat` or an `.e` need not be one
+    )
 
     @property
     def module(self) -> Any:
@@ -68,9 +70,10 @@ FORMATS = {
     ),
     **dict.fromkeys((".pvd", ".series"), Format("_series", one_file=False, listed=False)),
     **dict.fromkeys((".cgns", ".tec", ".tp"), Format("_vtk.foreign")),
+    ".e": Format("_vtk.foreign", one_file=False, listed=False),
     ".dat": Format("_vtk.foreign", listed=False),
     **dict.fromkeys(
-        (".case", ".encas", ".e", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
+        (".case", ".encas", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
         Format("_vtk.foreign", one_file=False),
     ),
     ".vtk": Format("_vtk.legacy", writable=True),

@@ -139,6 +139,7 @@ class Case:
             name: self._copy.mesh_folder(name, self.time, self._region)
             for name in ("faces", "points", "boundary")
         }
+        self._sources: list[Source] = []
         self._collated: dict[Path, File] = {}
 
     def _merit(self, copy: Copy) -> tuple:
@@ -156,6 +157,17 @@ class Case:
 
     def parser(self) -> Parser:
         return Parser(self.root, self.root / (self._time_folder or "") / self._region)
+
+    def field_source(self, name: str) -> Source:
+        """The bytes of one of `field_names`, on the first processor."""
+        inside = Path(self._time_folder or "", self._region, name)
+        path = next(filter(None, (existing(top / inside) for top, _ in self._copy.places[0])))
+        return Source(path, str(path.relative_to(self.root))).as_text()
+
+    def release(self) -> None:
+        """Free what has been unpacked. It is unpacked again if it is needed."""
+        while self._sources:
+            self._sources.pop().release()
 
     def field_file(self, part: int, name: str) -> File:
         return self._required(part, str(Path(self._time_folder or "", self._region, name)))
@@ -181,6 +193,7 @@ class Case:
                 label = str(path.relative_to(self.root))
                 file = self._collated.get(path) or File(Source(path, label).as_text())
                 if file.header.get("class") != "decomposedBlockData":
+                    self._sources.append(file.source)
                     return file
                 return self._collated.setdefault(path, file).block(block)
         return None

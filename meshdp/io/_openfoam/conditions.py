@@ -116,7 +116,7 @@ class Conditions:
         with self._group.agreed():
             for run in self._boundary.runs:
                 try:
-                    rule, values = _stated(self._whole.fields(name)[run.slot], run)
+                    rule, values = _stated(self._whole.field(name, run.slot), run)
                 except NotEvaluatedError as error:
                     rule, values = Rule.CELL, None
                     unknown[self._whole.patches[run.id].name] = str(error)

@@ -19,11 +19,16 @@ from meshdp.io._openfoam.parts import Part, Patch
 _CLASS = re.compile(
     r"(vol|point|surface)(Scalar|Vector|SphericalTensor|SymmTensor|Tensor)Field(::Internal)?"
 )
+_HEAD = 1 << 12  # bytes in which a header must start
 _AS_VTK = [0, 3, 5, 1, 4, 2]  # OpenFOAM has xx xy xz yy yz zz, and VTK xx yy zz xy yz xz
 
 
 class NotEvaluatedError(MeshFileError):
     """A value needs code to be run, or something that the case doesn't hold."""
+
+
+class EmptyFileError(MeshFileError):
+    """It may have been meant for a field."""
 
 
 class FieldKind(NamedTuple):
@@ -40,13 +45,19 @@ def listed_fields(case: Case) -> dict[str, FieldKind | MeshFileError]:
     found: dict[str, FieldKind | MeshFileError] = {}
     for name in case.field_names():
         try:
-            file = case.field_file(0, name)
-            if not file.header and not file.peek():
-                raise file.error("it is empty")
+            source = case.field_source(name)
+            head = source.read(0, _HEAD)
+            if not head.strip():
+                raise EmptyFileError(f"{source.name} is empty")
+            if b"FoamFile" not in head and not head.startswith(b"/*--"):
+                continue  # not OpenFOAM's
+            if not (file := case.field_file(0, name)).header:
+                raise file.error("it has no header")
+            kind = _CLASS.fullmatch(file.kind)
         except MeshFileError as error:
             found[name] = error
             continue
-        if kind := _CLASS.fullmatch(file.kind):
+        if kind:
             rows = {"vol": "cell", "point": "point", "surface": "face"}[kind[1]]
             found[name] = FieldKind(rows, WIDTHS[kind[2][0].lower() + kind[2][1:]])
     return found

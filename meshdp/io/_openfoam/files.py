@@ -31,6 +31,7 @@ _TOKEN = re.compile(
     | (?:(?!//|/\*|\xc2\xa0)[^\s{}()\[\];"]|\((?:[^\s();]|\([^\s();]*+\))*+\)(?=[^;)]))++ | \Z )""",
     re.DOTALL | re.VERBOSE,
 )
+_LIST_END = re.compile(rb"\)(?:[\s;][\s!-~]*)?")
 _ENTRY = re.compile(r'([\w.]+)\s+("[ !#-\[\]-~]*"|[\w.:]+)\s*;', re.ASCII)
 _PLAIN_HEADER = re.compile(rb"(?:\s*+%s)*+\s*\}" % _ENTRY.pattern.encode())  # read in one step
 
@@ -160,10 +161,20 @@ class File:
             return BinaryFaces(self.source, self.at, count, self.style.label)
         else:
             dtype = self.style.label if is_label else self.style.scalar
-            dtype = np.dtype("u1") if item == "bool" else dtype
+            if item == "bool":
+                dtype = np.dtype("u1")
+            elif "arch" not in self.header:
+                dtype = self._fitting(dtype, count * width)
             table = Binary(self.source, self.at, count, width, dtype)
         self.at = table.end
         return table
+
+    def _fitting(self, usual: np.dtype, count: int) -> np.dtype:
+        """OpenFOAM.org doesn't state its numbers' size, which only the list's end can tell."""
+        for dtype in (usual, np.dtype(f"<{usual.kind}{12 - usual.itemsize}")):
+            if _LIST_END.fullmatch(self.source.read(self.at + count * dtype.itemsize, 6)):
+                return dtype
+        return usual
 
     def typed_table(self, token: str) -> Table | None:
         """The list of numbers that a word such as `List<vector>` announces."""

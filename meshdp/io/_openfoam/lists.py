@@ -19,6 +19,7 @@ _FIRST_STEP, _STEP = 1 << 12, 1 << 20
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _CLOSE, _MARK = ord(")"), -(1 << 40)
 _MOST_BINARY_FACE = 255
+_NOTHING: Any = -1, ()  # in place of the run that was parsed last
 
 
 def cut_short(source: Source) -> MeshFileError:
@@ -75,7 +76,7 @@ class Written(Table):
     def __init__(self, source: Source, at: int, count: int | None, width: int, kind: Any) -> None:
         self._source, self._kind, self.width = source, kind, width
         self._runs: list[tuple[int, int]] = []
-        self._before, self._parsed = [0], (-1, (np.empty(0), np.empty(0)))
+        self._before, self._parsed = [0], _NOTHING
         self._is_nested = width != 1
         step, self.end = _FIRST_STEP, 0
         while not self.end:
@@ -124,8 +125,8 @@ class Written(Table):
         if close < 0:
             size = max(text.rfind(space) for space in (b" ", b"\n", b"\t", b"\r")) + 1
         is_word = data[:size] > 32
-        n_rows = int(is_word[:1].sum()) + np.count_nonzero(is_word[1:] > is_word[:-1])
-        return size, int(n_rows), close >= 0
+        n_rows = int(is_word[:1].sum()) + int(np.count_nonzero(is_word[1:] > is_word[:-1]))
+        return size, n_rows, close >= 0
 
     def _numbers(self, run: int, line: int = 1) -> np.ndarray:
         """A mark stands for each opening bracket, and lets the rows' lengths be checked."""
@@ -177,6 +178,8 @@ class Written(Table):
             if first >= stop or start == stop:
                 break
             yield *self._run(run), max(start - first, 0), min(stop, self._before[run + 1]) - first
+        if stop == self.count:
+            self._parsed = _NOTHING
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         out, at = np.empty((stop - start, self.width), self._kind), 0

@@ -92,9 +92,8 @@ def describe(path: Path, request: Request) -> FileInfo:
     n_points, n_cells = (sum(part.stated_count(k) for part in parts) for k in ("point", "cell"))
     data: dict[str, dict[Any, FieldInfo]] = {"point": {}, "cell": {}, "face": {}}
     for name, kind in listed_fields(case).items():
-        if not isinstance(kind, FieldKind):
-            raise kind
-        data[kind.rows][name] = FieldInfo(torch.float32, kind.shape)
+        if isinstance(kind, FieldKind):
+            data[kind.rows][name] = FieldInfo(torch.float32, kind.shape)
     stamp: dict[Any, FieldInfo] = (
         {} if case.time is None else {TIME: FieldInfo(torch.float64, (1,))}
     )

@@ -62,7 +62,7 @@ class Source:
 
     def fill(self, out: np.ndarray, at: int) -> None:
         """Read into a contiguous array."""
-        left = memoryview(out.reshape(-1).view(np.uint8))
+        left = out.reshape(-1).view(np.uint8).data
         if self._held is not None or self._is_packed:
             while len(left) and (data := self.read(at, min(len(left), _STEP))):
                 left[: len(data)] = data
@@ -82,6 +82,9 @@ class Source:
             return self._streams[0].read(at, n)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise MeshFileError(f"{self.name} is truncated or damaged: {error}") from None
+
+    def release(self) -> None:
+        self._streams.clear()
 
     def line_at(self, at: int) -> int:
         runs = (self.read(start, min(_STEP, at - start)) for start in range(0, at, _STEP))

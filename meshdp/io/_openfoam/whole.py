@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,13 @@ from meshdp.core.rows import Layout, Ragged, Route, positions
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshKeyError
 from meshdp.io._openfoam.case import Case
-from meshdp.io._openfoam.fields import Field, FieldKind, NotEvaluatedError, listed_fields
+from meshdp.io._openfoam.fields import (
+    EmptyFileError,
+    Field,
+    FieldKind,
+    NotEvaluatedError,
+    listed_fields,
+)
 from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams, joined_cells
 from meshdp.io._openfoam.parts import Part, patches_of
 from meshdp.io._pieces import Request, cells_of_faces
@@ -50,13 +56,15 @@ class Whole:
             if isinstance(kind, FieldKind) and kind.rows == "face":
                 if (name,) in (request.fields or ()):
                     raise MeshKeyError(f"{name!r} is on the faces, and a mesh has no place for it")
+            elif isinstance(kind, EmptyFileError) and request.fields is None:
+                warnings.warn(f"{kind}, so it is left out", stacklevel=2)
             elif request.wants(name):
                 with self._advising():
                     if isinstance(kind, MeshFileError):
                         raise kind
                 self.kinds[name] = kind
         self._held: dict[tuple[str, ...], Any] = {}
-        self._fields: dict[str, list[Field]] = {}
+        self._fields: dict[tuple[str, int], Field] = {}
         self._insides: dict[str, Tensor | None] = {}
 
     @contextmanager
@@ -68,60 +76,60 @@ class Whole:
         except MeshFileError as error:
             raise MeshFileError(f"{error}; choose the other fields with fields=") from None
 
-    def _reader(self, what: str, name: str = "") -> Callable[[], Any]:
+    def _read(self, slot: int, what: str, name: str = "") -> Any:
+        """One part's points, faces or field. For a field that needs code, what that is."""
+        part = self.parts[slot]
         if what == "points":
-            return lambda: joined(
-                [part.points().to(self.dtype) for part in self.parts], 3, dtype=self.dtype
-            )
-        if what == "faces" and self.case.is_whole:
-            return lambda: _faces_of(self.parts[0])
+            return part.points().to(self.dtype)
         if what == "faces":
-            return lambda: [_cells_of(part) for part in self.parts]
-        return lambda: self._read_inside(name)
-
-    def read_ahead(self, volume: bool) -> None:
-        self._check_parts()
-        for name in self.kinds:
-            self.fields(name)
-        keys = [("faces",), *(("field", name) for name in self.kinds)] if volume else []
-        self._held = {key: self._reader(*key)() for key in [("points",), *keys]}
-
-    def _taken(self, *key: str) -> Any:
-        with self.group.agreed():
-            return self._held.pop(key) if key in self._held else self._reader(*key)()
-
-    def _check_parts(self) -> None:
-        names = [patch.name for patch in self.patches]
-        for part in self.parts:
-            part.count("cell")
-            if [patch.name for patch in part.patches if not patch.is_seam] != names:
-                raise MeshFileError(f"processors 0 and {part.index} have different patches")
-            for patch in part.patches if not self.case.is_whole else ():
-                if patch.is_seam and (other := patch.number("neighbProcNo")) >= self.case.n_parts:
-                    raise MeshFileError(f"the folder of processor {other} is missing")
-
-    def fields(self, name: str) -> list[Field]:
-        """A field's file in each part. Not a collective."""
-        if name not in self._fields:
-            with self._advising():
-                self._fields[name] = [Field(part, name, self.kinds[name]) for part in self.parts]
-        return self._fields[name]
-
-    def _read_inside(self, name: str) -> Tensor | str:
-        """Or why it can't be read."""
-        fields = self.fields(name)
+            return _faces_of(part) if self.case.is_whole else _cells_of(part)
+        field = self.field(name, slot)
         try:
             with self._advising():
-                rows = [field.inside().to(self.dtype) for field in fields]
+                return field.inside().to(self.dtype)
         except NotEvaluatedError as error:
             return str(error)
-        return joined(rows, self.kinds[name].width, dtype=self.dtype)
+
+    def read_ahead(self, volume: bool) -> None:
+        """A part at a time, so that only one processor's faces and text are held."""
+        keys: list[tuple[str, ...]] = [("points",)]
+        keys += [("faces",), *(("field", name) for name in self.kinds)] if volume else []
+        for slot, part in enumerate(self.parts):
+            self._check(part)
+            for name in self.kinds:
+                self.field(name, slot)
+            for key in keys:
+                self._held.setdefault(key, []).append(self._read(slot, *key))
+            if not self.case.is_whole:
+                self.case.release()
+
+    def _taken(self, *key: str) -> list[Any]:
+        with self.group.agreed():
+            held = self._held.pop(key, None)
+            return held or [self._read(slot, *key) for slot in range(len(self.parts))]
+
+    def _check(self, part: Part) -> None:
+        part.count("cell")
+        if [p.name for p in part.patches if not p.is_seam] != [p.name for p in self.patches]:
+            raise MeshFileError(f"processors 0 and {part.index} have different patches")
+        for patch in part.patches if not self.case.is_whole else ():
+            if patch.is_seam and (other := patch.number("neighbProcNo")) >= self.case.n_parts:
+                raise MeshFileError(f"the folder of processor {other} is missing")
+
+    def field(self, name: str, slot: int) -> Field:
+        """Its file in one of this rank's parts. Not a collective."""
+        if (name, slot) not in self._fields:
+            with self._advising():
+                self._fields[name, slot] = Field(self.parts[slot], name, self.kinds[name])
+        return self._fields[name, slot]
 
     def inside(self, name: str) -> Tensor | None:
         """This rank's `(n, width)` values on the cells or points, or None if they need code."""
         if name not in self._insides:
             rows = self._taken("field", name)
-            reasons = self.group.all_gather_objects(rows if isinstance(rows, str) else None)
+            reasons = self.group.all_gather_objects(
+                next((x for x in rows if isinstance(x, str)), None)
+            )
             self._insides[name] = None
             if reason := next(filter(None, reasons), None):
                 fault = f"field {name!r} needs {reason}, which meshdp can't evaluate"
@@ -129,7 +137,9 @@ class Whole:
                     raise MeshFileError(fault)
                 warnings.warn(f"{fault}, so it is left out", stacklevel=2)
             else:
-                self._insides[name] = self.numbering(self.kinds[name].rows)(rows)
+                kind = self.kinds[name]
+                own = joined(rows, kind.width, dtype=self.dtype)
+                self._insides[name] = self.numbering(kind.rows)(own)
         return self._insides[name]
 
     @cached_property
@@ -167,7 +177,7 @@ class Whole:
 
     @cached_property
     def points(self) -> Tensor:
-        return self.numbering("point")(self._taken("points"))
+        return self.numbering("point")(joined(self._taken("points"), 3, dtype=self.dtype))
 
     @cached_property
     def shape(self) -> PolyMesh:
@@ -177,7 +187,7 @@ class Whole:
         return PolyMesh(wrap(self.points, points), Polytopes.of(cells, rows, 3, points.total))
 
     def _share_of_cells(self, rows: Layout) -> Cells:
-        faces, owner, neighbour = self._taken("faces")
+        faces, owner, neighbour = self._taken("faces").pop()
         if self.group.size > 1:
             faces, owner, neighbour = _sent_to_cells(faces, owner, neighbour, rows)
         with self.group.agreed():
@@ -234,4 +244,5 @@ def _sent_to_cells(
     ids = faces.values.long() if is_wide else faces.values
     ids = Route.from_runs(None, faces.regrouped(counts).sizes, group).send(ids)
     pairs = (route.send(pairs[sent]) - rows.start).clamp_(-1, rows.n_local)
-    return Ragged(route.send(faces.sizes.int()), ids), *pairs.T.contiguous()
+    owner, neighbour = pairs.T.contiguous()
+    return Ragged(route.send(faces.sizes.int()), ids), owner, neighbour

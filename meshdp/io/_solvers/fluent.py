@@ -40,25 +40,25 @@ def read(path: Path, request: Request) -> Piece:
 
 
 def _add(file: Contents, section: Section) -> None:
-    if section.index == 2:
+    if section.kind == 2:
         (file.dim,) = section.numbers(1)
         if file.dim not in (2, 3):
             raise section.damaged("the dimension must be 2 or 3")
-    elif section.index in (39, 45) and len(section.header) > 2:
+    elif section.kind in (39, 45) and len(section.header) > 2:
         file.names[section.numbers(1, 10)[0]] = section.header[2]
-    elif section.index in (59, 61):  # faces that were refined, or that join two that overlap
+    elif section.kind in (59, 61):  # faces that were refined, or that join two that overlap
         first, last = section.numbers(2)
         file.replaced.append((max(first - 1, 0), last))
-    elif section.index in (NODES, CELLS, FACES):
+    elif section.kind in (NODES, CELLS, FACES):
         zone, first, last = section.numbers(3)
         if not zone:
-            file.totals[section.index] = last
-        elif section.index == NODES and section.stop > section.start:
+            file.totals[section.kind] = last
+        elif section.kind == NODES and section.stop > section.start:
             width = section.numbers(5)[4] if len(section.header) > 4 else file.dim
             file.points[first - 1] = section.floats(last - first + 1, width)[:, : file.dim]
-        elif section.index != NODES and first <= last:
-            file.zones[section.index].append(Zone(zone, first - 1, last, section.numbers(4)[3]))
-            if section.index == FACES:
+        elif section.kind != NODES and first <= last:
+            file.zones[section.kind].append(Zone(zone, first - 1, last, section.numbers(4)[3]))
+            if section.kind == FACES:
                 file.faces[first - 1] = _faces(section, last - first + 1)
 
 
@@ -92,7 +92,7 @@ def _solution(case: Path, file: Contents) -> Iterator[Values]:
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise MeshFileError(f"{path.name} is truncated or damaged: {error}") from None
     zones = {zone.id: (index, zone) for index, listed in file.zones.items() for zone in listed}
-    for section in (section for section in sections(data) if section.index == 300):
+    for section in (section for section in sections(data) if section.kind == 300):
         variable, zone_id, width, _, _, first, last = section.numbers(7, 10)
         if zone_id in zones and width and first <= last:
             index, zone = zones[zone_id]

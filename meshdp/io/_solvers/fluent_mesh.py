@@ -55,7 +55,7 @@ class Values(NamedTuple):
     """A field on the file's faces or cells from `start` on. `load` reads it."""
 
     name: str
-    index: int  # FACES or CELLS
+    on: int  # FACES or CELLS
     start: int
     load: Callable[[], np.ndarray]
 
@@ -110,7 +110,7 @@ def piece_of(file: Contents, solution: Iterable[Values], request: Request) -> Pi
         for zone, mask in places.values():
             piece.cell_data["patch_id"][mask] = piece.patch_names.index(name(zone))
     for values in solution if request.fields != () else ():
-        if values.index == index and request.wants(values.name):
+        if values.on == index and request.wants(values.name):
             _add_values(piece.cell_data, values, rows)
     return piece
 

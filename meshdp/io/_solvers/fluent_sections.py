@@ -23,7 +23,7 @@ _HEXADECIMAL[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
 class Section(NamedTuple):
     """`width` is that of a binary section's floats, and 0 in ASCII."""
 
-    index: int
+    kind: int
     header: list[str]
     data: bytes
     start: int
@@ -31,7 +31,7 @@ class Section(NamedTuple):
     width: int
 
     def damaged(self, fault: str) -> MeshFileError:
-        name = " ".join([str(self.index), *self.header[:1]])[:30]
+        name = " ".join([str(self.kind), *self.header[:1]])[:30]
         return MeshFileError(f"section ({name} ...) is truncated or damaged: {fault}")
 
     def numbers(self, count: int, base: int = 16) -> list[int]:

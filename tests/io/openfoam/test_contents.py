@@ -104,6 +104,7 @@ def test_macros_groups_and_patterns(mode, tmp_path):
         put_field(tmp_path / "1/T", "volScalar", coded)
         put_field(tmp_path / "1/shift", "pointScalar", "internalField uniform 2; boundaryField {}")
         shutil.copy(tmp_path / "1/p", tmp_path / "1/p.orig")
+        (tmp_path / "1/picture.png").write_bytes(b'\x89PNG"\0' * 50)
 
     mode.once(write)
     with pytest.warns(UserWarning, match="'T' needs #codeStream"):

@@ -29,6 +29,7 @@ STORED = {
     "ascii": {"style": Style(False)},
     "packed": {"style": Style(False, packed=True)},
     "wide": {"style": Style(label=64, scalar=32, order=">")},
+    "unstated": {"style": Style(label=64, scalar=32, states_sizes=False)},
     "face lists": {"style": Style(compact=False, packed=True)},
     "decomposed": {"ranks": RANKS},
     "two": {"ranks": RANKS // 2, "style": Style(False, packed=True)},
