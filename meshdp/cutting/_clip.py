@@ -29,9 +29,9 @@ from meshdp.cutting._level import (
     ON,
     Level,
     cell_sides,
+    corners_of,
     field_level,
     meeting,
-    own_polytopes,
     plane,
     require_cuttable,
     require_finite,
@@ -107,7 +107,7 @@ def _below(mesh: B, level: Level, lids: Callable[[], Tensor] | None = None) -> t
         pairs, parents, build = _cut_polyhedra(Polyhedra(mesh, crossed, level, sides))
     else:
         pairs, parents, build = _cut_simplices(mesh, crossed, sides)
-    kept = own_polytopes(mesh).take(whole) if isinstance(mesh, PolytopeMesh) else None
+    kept = corners_of(mesh).cells.take(whole) if isinstance(mesh, PolytopeMesh) else None
     whole_ids = take_rows(safe_cells(mesh), whole).view(-1) if kept is None else kept.ids().long()
 
     # The old points that are used keep their order, and the new ones follow.

@@ -1,15 +1,18 @@
 """Sections and isosurfaces: the mesh, one dimension lower, in which a level meets another."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, PolytopeMesh, cell_layout, ranks_of
 from meshdp.core.fields import Field, KeyPath, Transfer, map_items
-from meshdp.core.rows import Halo, Layout, Ragged, leaders, take_rows
+from meshdp.core.kernels import empty
+from meshdp.core.rows import Halo, Layout, Ragged, leaders, offsets_of, positions, runs, take_rows
 from meshdp.core.tensor import evenly, wrap
+from meshdp.cutting._cases import Cases
 from meshdp.cutting._level import (
     ABOVE,
     BELOW,
@@ -42,34 +45,55 @@ def _once_each(mesh: MeshBase, facets: Pieces, claims: Tensor) -> Pieces:
     return Pieces(facets.pairs[is_kept], facets.parents[is_kept])
 
 
-def _as_polygons(*parts: Pieces) -> Polygons:
-    pairs, parents = map(torch.cat, zip(*parts))
-    return Polygons(Ragged(torch.full_like(parents, pairs.shape[1]), pairs.flatten(0, 1)), parents)
+class _Cut(NamedTuple):
+    """Polygons, segments or points, in the order of the own cells that they lie in."""
+
+    corners: Ragged  # of pairs
+    parents: Tensor
+    edges: Callable[[], Tensor]  # of the cells that touch the level
+    is_unsure: Tensor | None = None  # for loops, which have to be filled
 
 
-def _through_polyhedra(mesh: PolytopeMesh, level: Level, sides: Tensor, bits: Tensor) -> tuple:
-    """The polygons in which the level meets the cells, and a function that lists their edges."""
-    rows = meeting(bits)
-    reached = take_rows(bits, rows)
-    crossed = Polyhedra(mesh, rows[reached & (BELOW | ABOVE) == BELOW | ABOVE], level, sides)
-    loops, _ = crossed.cut(with_faces=False)
-    if not ranks_of(mesh).any((reached & ON).any()):
-        return loops, lambda: rows.new_empty(0, 2)
-    touching = Polyhedra(mesh, rows[reached & ON > 0], level, sides)
-    faces = touching.level_faces(bits & BELOW == 0)
+def _level_faces(mesh: PolytopeMesh, touching: Polyhedra, bits: Tensor) -> Polygons:
+    faces = touching.level_faces(bits)
     reached = bits[faces.parents]
     claims = torch.where(reached & ABOVE == 0, _FROM_BELOW, _IN_A_LOOP)
-    claims.masked_fill_(reached & BELOW == 0, _FROM_ABOVE)
-    more = _as_polygons(_once_each(mesh, faces, claims))
-    parents = torch.cat([loops.parents, more.parents])
-    return Polygons(loops.corners.joined(more.corners), parents), touching.edges
+    pairs, parents = _once_each(mesh, faces, claims.masked_fill_(reached & BELOW == 0, _FROM_ABOVE))
+    return Polygons(Ragged(torch.full_like(parents, 3), pairs.flatten(0, 1)), parents)
 
 
-def _through_simplices(mesh: MeshBase, sides: Tensor, bits: Tensor) -> tuple:
+def _through_polyhedra(mesh: PolytopeMesh, level: Level, sides: Tensor, bits: Tensor) -> _Cut:
+    rows, group = meeting(bits), ranks_of(mesh)
+    cases = Cases(mesh, rows, sides)
+    rest, edges = rows[cases.sizes == 0], partial(rows.new_empty, 0, 2)
+    others, parents = Ragged(rows[:0], edges()), rows[:0]
+    if group.any(len(rest) > 0):
+        solids = Polyhedra(mesh, rest, level, sides)
+        (others, parents), _ = solids.cut(with_faces=False)
+        if group.any((bits[rest] & ON).any()):
+            faces, edges = _level_faces(mesh, solids, bits), solids.edges  # type: ignore[assignment]
+            others, parents = others.joined(faces.corners), torch.cat([parents, faces.parents])
+
+    parents, sizes = torch.cat([rows, parents]), torch.cat([cases.sizes, others.sizes])
+    order = positions(sizes)
+    if len(others):
+        order = order[parents[order].argsort(stable=True)]
+    offsets = offsets_of(take_rows(sizes, order))
+    starts = torch.empty_like(sizes).index_copy_(0, order, offsets[:-1])
+    pairs = empty((int(offsets[-1]), 2), torch.int64, rows.device)
+    cases.write(starts[: len(rows)], pairs)
+    pairs[runs(starts[len(rows) :], others.sizes)] = others.values
+    return _Cut(Ragged(None, pairs, offsets), take_rows(parents, order), edges, order >= len(rows))
+
+
+def _through_simplices(mesh: MeshBase, sides: Tensor, bits: Tensor) -> _Cut:
     simplices = Simplices(mesh, meeting(bits), sides)
     crossing, facets, is_above = simplices.across()
     facets = _once_each(mesh, facets, torch.where(is_above, _FROM_ABOVE, _FROM_BELOW))
-    return _as_polygons(crossing, facets), simplices.edges
+    parents, order = torch.cat([crossing.parents, facets.parents]).sort(stable=True)
+    pairs = take_rows(torch.cat([crossing.pairs, facets.pairs]), order)
+    corners = Ragged(torch.full_like(parents, pairs.shape[1]), pairs.flatten(0, 1))
+    return _Cut(corners, parents, simplices.edges)
 
 
 def _with_centres(to_points: Transfer, to_centres: Transfer | None) -> Callable[..., Tensor]:
@@ -90,19 +114,16 @@ def from_parents(mesh: MeshBase, parents: Tensor) -> dict:
 def _level_set(mesh: MeshBase, level: Level) -> Any:
     d, sides = mesh.n_manifold_dims, level.sides()
     bits = cell_sides(mesh, level, sides)
-    if has_loops := isinstance(mesh, PolytopeMesh) and d == 3:
-        (corners, parents), edges = _through_polyhedra(mesh, level, sides, bits)  # type: ignore[arg-type]
-    else:
-        (corners, parents), edges = _through_simplices(mesh, sides, bits)
-    if (parents[1:] < parents[:-1]).any():
-        parents, order = parents.sort(stable=True)
-        corners = Ragged(corners.sizes[order], corners.values[corners.positions(order)])
+    corners, parents, edges, is_unsure = (
+        _through_polyhedra(mesh, level, sides, bits)
+        if isinstance(mesh, PolytopeMesh) and d == 3
+        else _through_simplices(mesh, sides, bits)
+    )
     pairs, ids = welded(mesh, corners.values)
     to_points = to_cut_points(mesh, level, sides, pairs, edges)
     points, to_centres = evenly(to_points.field((), mesh.points)), None
-    if has_loops:
-        is_old = corners.values[:, 0] == corners.values[:, 1]
-        ids, loops, to_centres = filled(corners.with_values(ids), is_old, points)
+    if is_unsure is not None:
+        ids, loops, to_centres = filled(corners.with_values(ids), is_unsure, points)
         parents = take_rows(parents, loops)
     if to_centres is not None:
         points = evenly(torch.cat([points, to_centres.field((), points)]))

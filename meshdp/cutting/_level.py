@@ -24,7 +24,6 @@ from meshdp.core.comm import require_same_values
 from meshdp.core.fields import Field, mean_dtype
 from meshdp.core.kernels import Kernels, empty, launch, load, needs_grad
 from meshdp.core.rows import Halo, Layout, positions
-from meshdp.core.simplices import dot
 from meshdp.core.tensor import for_each_row, select_rows, unwrap
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.fields import cell_data_to_point_data
@@ -50,7 +49,8 @@ class Level(NamedTuple):
     def heights(self, ids: Tensor) -> Tensor:
         """In float64, at these global point ids. Differentiable."""
         offsets = select_rows(self.values, ids).double() - for_each_row(self.origin, ids)
-        return dot(offsets, for_each_row(self.direction, ids).expand_as(offsets))[:, 0]
+        first, *others = (offsets * for_each_row(self.direction, ids)).unbind(1)
+        return sum(others, first)
 
     def sides(self) -> Tensor:
         """The uint8 bit of each own point."""
@@ -116,7 +116,7 @@ class _Corners(NamedTuple):
 
 
 @cached_topology
-def _corners_of(mesh: PolytopeMesh) -> _Corners:
+def corners_of(mesh: PolytopeMesh) -> _Corners:
     cells = cells_of(mesh).own
     cells.corners.offsets  # noqa: B018  built here, so that the cache keeps an ordinary tensor
     return _Corners(cells, *Halo.around(cells.corners.values, point_layout(mesh)))
@@ -125,7 +125,7 @@ def _corners_of(mesh: PolytopeMesh) -> _Corners:
 def cell_sides(mesh: MeshBase, level: Level, sides: Tensor) -> Tensor:
     """The bits of each own cell, from the own points' `sides`. A collective."""
     if isinstance(mesh, PolytopeMesh):
-        cells, halo, rows = _corners_of(mesh)
+        cells, halo, rows = corners_of(mesh)
         n_cells, kernel, table = len(cells), KERNELS.of_polytopes, [cells.corners.offsets, rows]
     else:
         halo = corner_halo(mesh)
@@ -150,12 +150,8 @@ def meeting(cell_bits: Tensor) -> Tensor:
     return positions((cell_bits - 1).bitwise_and_(cell_bits))
 
 
-def own_polytopes(mesh: PolytopeMesh) -> Cells:
-    return _corners_of(mesh).cells
-
-
 def part_of(mesh: PolytopeMesh, rows: Tensor) -> PolytopeMesh:
     """These own cells, each staying on its rank, with all the points and no fields."""
     layout = Layout.of_local(ranks_of(mesh), len(rows))
-    cells = own_polytopes(mesh).take(rows)
+    cells = corners_of(mesh).cells.take(rows)
     return bare(mesh, cells=Polytopes.of(cells, layout, mesh.n_manifold_dims, mesh.n_points))

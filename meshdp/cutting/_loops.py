@@ -6,11 +6,9 @@ import torch
 from torch import Tensor
 
 from meshdp.core.fields import Transfer
-from meshdp.core.rows import Halo, Layout, Ragged, is_leader, leaders, positions
+from meshdp.core.rows import Halo, Layout, Ragged, is_leader, leaders, positions, take_rows
 from meshdp.core.tensor import layout_of, row_ids, unwrap, wrap
 from meshdp.core.topology import Coordinates, triangulate
-
-_SURE = 4  # a loop of so few new points passes no face twice
 
 
 class Filling(NamedTuple):
@@ -32,8 +30,8 @@ def _clashing(triangles: Tensor, loop: Tensor, n_loops: int, layout: Layout) -> 
     )
 
 
-def filled(loops: Ragged, is_old: Tensor, points: Tensor) -> Filling:
-    """Clip ears off each loop of global point ids. `is_old` marks corners that are old points.
+def filled(loops: Ragged, is_unsure: Tensor, points: Tensor) -> Filling:
+    """Clip ears off each loop of global point ids. Only those that are unsure pass a face twice.
 
     At a saddle two cells can choose the same diagonal across their shared face, which would pinch
     the surface there. Their loops become fans round a new point instead.
@@ -42,10 +40,7 @@ def filled(loops: Ragged, is_old: Tensor, points: Tensor) -> Filling:
     places = Coordinates(halo.gather(unwrap(points.detach())))
     triangles = halo.to_global(triangulate(places, loops.with_values(halo.index)))
     loop = torch.repeat_interleave(loops.sizes - 2, output_size=len(triangles))
-    is_unsure = loops.sizes > _SURE
-    if is_old.any():
-        is_unsure[loops.rows()[is_old]] = True
-    unsure = positions(is_unsure[loop])
+    unsure = positions(take_rows(is_unsure, loop))
     layout = Layout.of_local(group, len(unsure))
     if not layout.total:
         return Filling(triangles, loop, None)

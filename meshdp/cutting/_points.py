@@ -16,10 +16,15 @@ from meshdp.cutting._level import BELOW, ON, Level
 _NO_POINT = torch.iinfo(torch.int64).max
 
 
+def _keys(pairs: Tensor, n_points: int) -> Tensor:
+    """One column hashes faster than two."""
+    return pairs if n_points >> 31 else torch.add(pairs[:, 1:], pairs[:, :1], alpha=n_points)
+
+
 def welded(mesh: MeshBase, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct ones of all ranks' `(n, 2)` pairs, in order of first use, and each one's id."""
     layout = Layout.of_local(point_layout(mesh).group, len(pairs))
-    lowest = leaders(pairs, layout)
+    lowest = leaders(_keys(pairs, mesh.n_points), layout)
     distinct = survivors(lowest, layout)
     return wrap(distinct.take(pairs), distinct.layout), distinct.renumber_(lowest)
 
@@ -69,10 +74,10 @@ def to_cut_points(
 
     def blend(x: Tensor) -> Tensor:
         first, second = (select_rows(x, ids).to(wide_dtype(x.dtype)) for ids in (near, far))
-        is_still = (by_row(shares.detach() == 0, first) | (first == second)) & ~(
-            (second - first).detach().isfinite()
-        )
-        steps = (second - first).masked_fill(is_still, 0)
+        steps = second - first
+        if not steps.detach().sum().isfinite():  # an end with no share may be NaN or infinite
+            is_still = by_row(shares.detach() == 0, first) | (first == second)
+            steps = steps.masked_fill(is_still & ~steps.detach().isfinite(), 0)
         return (first + steps * by_row(shares, steps)).to(mean_dtype(x.dtype))
 
     return Transfer(lambda x: select_rows(x, near), blend, lambda: is_new)

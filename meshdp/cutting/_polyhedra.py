@@ -11,7 +11,7 @@ from meshdp.core.polytopes import sides_of
 from meshdp.core.rows import Ragged, offsets_of, positions, runs, take_rows
 from meshdp.core.tensor import unwrap
 from meshdp.core.topology import Coordinates, triangulate
-from meshdp.cutting._level import ON, Level, part_of
+from meshdp.cutting._level import BELOW, ON, Level, part_of
 from meshdp.cutting._simplices import Pieces
 
 _KERNELS = Kernels("meshdp.cutting._polyhedra_kernels")
@@ -88,13 +88,13 @@ class Polyhedra:
         launch(kernel, n_cells, *self._tables, self._heights, *outputs, grain=2048)
         return self._polygons(tails, sizes, slots), self._polygons(kept, kept_sizes, kept_slots)
 
-    def level_faces(self, is_above: Tensor) -> Pieces:
-        """The faces that lie in the level, as triangles that face up. `is_above` is by own cell."""
+    def level_faces(self, bits: Tensor) -> Pieces:
+        """The faces that lie in the level, as triangles that face up. `bits` are the own cells'."""
         faces, cells = self._all_faces()
         is_level = torch.ones_like(cells, dtype=torch.bool)
         is_level[faces.rows()[take_rows(self._sides, faces.values) != ON]] = False
         faces, cells = faces.take(positions(is_level)), cells[is_level]
-        faces = faces.reversed(self._is_inverted[cells] ^ is_above[self._parents[cells]])
+        faces = faces.reversed(self._is_inverted[cells] ^ (bits[self._parents[cells]] & BELOW == 0))
         used, ids = faces.values.unique(return_inverse=True)
         places = Coordinates(self._points[used])
         places.rounding = self._rounding

@@ -193,6 +193,11 @@ def cut_polyhedra(
 ) -> None:
     """The loops of the section go to `tails`, and the faces below it to `kept` if that has room."""
     cell = start + wp.tid()
+    reached = int(0)
+    for j in range(table.offsets[cell], table.offsets[cell + 1]):
+        reached |= int(sides[table.ids[j]])
+    if (reached & ABOVE) == 0:  # it only touches the level
+        return
     first_segment = int(slots[cell])
     end, at = int(first_segment), int(0)
     if kept.shape[0] > 0:
