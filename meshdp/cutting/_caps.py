@@ -23,15 +23,11 @@ from meshdp.core.cells import (
     ranks_of,
 )
 from meshdp.core.fields import Transfer
-from meshdp.core.kernels import Kernels, launch
 from meshdp.core.polytopes import sides_of
-from meshdp.core.rows import Layout, Ragged, Route, lexsort, look_up, positions, runs, sort_keys
+from meshdp.core.rows import Layout, Route, look_up, positions, runs
 from meshdp.core.tensor import evenly, row_ids, unwrap, wrap
-from meshdp.core.topology import Coordinates, triangulate
-from meshdp.cutting._chains import chains
 from meshdp.cutting._level import part_of
-
-_KERNELS = Kernels("meshdp.cutting._cap_kernels")
+from meshdp.cutting._regions import fill_region
 
 
 def _facets_in_plane(mesh: Any, is_on: Tensor) -> Tensor:
@@ -64,55 +60,10 @@ def _unmatched(keys: Tensor, signs: Tensor) -> Tensor:
     return rows[runs(counts.cumsum(0) - counts, net.abs())].sort().values
 
 
-def _linked(tails: Tensor, heads: Tensor, steps: Tensor) -> Tensor:
-    """The edge before each, or -1. Where loops touch, each keeps to its own wedge of the region."""
-    n_points = int(torch.cat([tails, heads]).max()) + 1
-    ends = []
-    for points, ways in ((tails, steps), (heads, -steps)):
-        angles = torch.atan2(ways[:, 1], ways[:, 0])
-        order = lexsort(torch.stack([points, sort_keys(angles)], 1))
-        counts = torch.bincount(points, minlength=n_points)
-        ends.append((order, angles[order], counts, counts.cumsum(0) - counts))
-    (leaving, out_angles, n_out, first_out), (arriving, in_angles, n_in, first_in) = ends
-    at = tails[leaving]
-    starts = first_in[at].clamp(max=len(at) - 1)
-    nth = torch.arange(len(at), device=at.device) - first_out[at]
-    nth = (nth + (in_angles[starts] < out_angles[first_out[at]])) % n_out[at]
-    before = torch.where(nth < n_in[at], arriving[(starts + nth).clamp(max=len(at) - 1)], -1)
-    return torch.empty_like(before).index_put_((leaving,), before)
-
-
-def _loops(before: Tensor) -> Ragged:
-    """The rows round each closed loop of three or more."""
-    found = chains(before, torch.zeros_like(before))
-    sizes = torch.bincount(found.lowest)
-    rows = positions(found.is_loop & (sizes[found.lowest] > 2))
-    rows = rows[lexsort(torch.stack([found.lowest[rows], found.position[rows]], 1))]
-    return Ragged(found.lowest[rows].unique_consecutive(return_counts=True)[1], rows)
-
-
 def _flattened(xyz: Tensor, normal: Tensor) -> Tensor:
     """Two of the coordinates, which need no rounding."""
     axis = int(normal.abs().argmax())
-    return xyz[:, [i for i in range(xyz.shape[1]) if i != axis]].double()
-
-
-def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
-    """Polygons of the same rows, in which each hole is joined to the loop round it."""
-    xy, loop, after = places[loops.values], loops.rows(), loops.following()
-    spokes = xy - xy[loops.offsets[loop]]
-    turns = spokes[:, 0] * spokes[after, 1] - spokes[:, 1] * spokes[after, 0]
-    is_hole = turns.new_zeros(len(loops)).index_add_(0, loop, turns) < 0
-    order = lexsort(sort_keys(-xy))
-    nth = torch.arange(len(order), device=order.device)
-    firsts = torch.full_like(loops.sizes, len(order)).scatter_reduce_(0, loop[order], nth, "amin")
-    tips = order[firsts[is_hole].sort().values]
-    spare = torch.arange(2 * len(tips), device=tips.device)
-    after, corners = torch.cat([after, spare + len(xy)]), torch.cat([loops.values, spare])
-    before, xy = after.argsort(), torch.cat([xy, xy.new_full((len(spare), 2), torch.nan)])
-    launch(_KERNELS.bridge_holes, 1, tips, xy, corners, before, after)
-    polygons = _loops(before)
-    return polygons.with_values(corners[polygons.values])
+    return xyz[..., [i for i in range(len(normal)) if i != axis]].double()
 
 
 def _fill_region(rim: Tensor, xyz: Tensor, normal: Tensor) -> tuple[Tensor, Tensor, int]:
@@ -123,18 +74,11 @@ def _fill_region(rim: Tensor, xyz: Tensor, normal: Tensor) -> tuple[Tensor, Tens
     if not len(left):
         return rim[:0], rim[:0, 0], 0
     (heads, tails), cells = ends[left].unbind(1), rim[left, 2]  # a cap runs against its rim
-    to, places = (_flattened(x, normal) for x in xyz[left].unbind(1))
-    a, b = places - places[0], to - places[0]
-    if (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).cumsum(0)[-1] < 0:  # put the region on the left
-        to, places = to.flip(1), places.flip(1)
-    loops = _loops(_linked(tails, heads, to - places))
-    polygons = _without_holes(loops, places) if len(loops) else loops
-    corners = triangulate(Coordinates(xyz[left, 1]), polygons)
-    lowest = torch.full_like(polygons.sizes, torch.iinfo(torch.int64).max)
-    lowest.scatter_reduce_(0, polygons.rows(), cells[polygons.values], "amin")
-    triangles, sources = ids[tails[corners]], lowest.repeat_interleave(polygons.sizes - 2)
+    xyz = xyz[left].flip(1)
+    corners, firsts, n_open = fill_region(tails, heads, xyz[:, 0], _flattened(xyz, normal))
+    triangles, sources = ids[tails[corners]], cells[firsts]
     is_proper = (triangles != triangles.roll(1, 1)).all(1)
-    return triangles[is_proper], sources[is_proper], len(left) - len(loops.values)
+    return triangles[is_proper], sources[is_proper], n_open
 
 
 def _fill_line(

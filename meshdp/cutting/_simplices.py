@@ -70,7 +70,9 @@ class Simplices:
     def edges(self) -> Tensor:
         """`(n, 2)` global ids, with repeats."""
         width = self.ids.shape[1]
-        return self.ids[:, torch.triu_indices(width, width, 1).T].flatten(0, 1)
+        return self.ids[:, torch.triu_indices(width, width, 1, device=self.ids.device).T].flatten(
+            0, 1
+        )
 
     def _is_turned(self) -> Tensor:
         """Where a cut that faces up by the order of the corners has to be turned over."""

@@ -5,7 +5,10 @@ Those that win share no triangle, so they collapse at once, on whichever ranks t
 choice depends on global ids and values alone.
 """
 
+import sys
+import time
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -21,6 +24,7 @@ _SHARE = 0.7  # of the collapses still to make, that compete
 _FEWEST = 0.02  # of the points, that compete in the last rounds
 _SHIFT = 20  # leaves a float32's exponent and three more bits, as the class of a cost
 _N_CLASSES = 0x7F800000 >> _SHIFT  # of finite costs
+_PATIENCE = 3.0  # seconds between two lines of progress
 _UNCLAIMED = (1 << 31) - 1
 
 
@@ -66,7 +70,8 @@ class Collapses:
         self._slots = empty((layout.n_local,), torch.int32, fans.ends.device)
         self._costs = full((layout.n_local,), STALE, torch.float32, fans.ends.device)
         self._merges: list[tuple[Tensor, Layout]] = []  # each round's new ids, and their layout
-        self._n_rounds = 0
+        self._spares: tuple[Tensor, ...] = ()
+        self._n_rounds, self._last_shown = 0, time.monotonic()
 
     def _neighbourhood(self) -> tuple[Fans, Halo]:
         own, (near, halo) = self.fans, with_neighbours(self.fans, self.layout)
@@ -122,10 +127,13 @@ class Collapses:
         room = sizes[halo.own].index_add(0, winners, sizes[partners])
         offsets = offsets_of(take_rows(room, rows))
         lengths = len(rows), int(offsets[-1]), int(offsets[-1]), *[len(rows)] * 5
+        # The memory of the round before last is used again, since new pages cost as much as a copy.
+        current = *self.fans, self._slots, self._costs
         *parts, slots, costs = (
-            empty((n, *x.shape[1:]), x.dtype, device)
-            for n, x in zip(lengths, (*near, self._slots, self._costs))
+            spare[:n] if len(spare) >= n else empty((n, *x.shape[1:]), x.dtype, device)
+            for n, x, spare in zip(lengths, current, self._spares or [x[:0] for x in current])
         )
+        self._spares = current
         old = rows, halo.gather(new_ids), counts, offsets, self._slots, self._costs
         self.fans, self._slots, self._costs, self.layout = Fans(*parts), slots, costs, layout
         arguments = near, first, self._rules.is_single, *old, self.fans, slots, costs
@@ -158,6 +166,11 @@ class Collapses:
         self.n_cells -= n_removed
         return n_removed, n_refused
 
+    def _show_progress(self, n_cells: int) -> None:
+        if time.monotonic() > self._last_shown + _PATIENCE and sys.stderr.isatty():
+            print(f"meshdp: decimating to {n_cells:,} cells, at {self.n_cells:,}", file=sys.stderr)
+            self._last_shown = time.monotonic()
+
     def reduce_to(self, n_cells: int) -> None:
         """Stop there, or one below where every collapse removes two, or when no edge is sound.
 
@@ -165,6 +178,7 @@ class Collapses:
         """
         most_removed, is_fresh, has_single = 0, True, True
         while (n_excess := self.n_cells - n_cells) > 0:
+            self.layout.group.once(partial(self._show_progress, n_cells))
             wanted = 1 if n_excess == 1 and has_single else 2
             if (most_removed or n_excess == 1) and most_removed != wanted:
                 most_removed, is_fresh = wanted, True

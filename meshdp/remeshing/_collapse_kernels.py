@@ -27,6 +27,7 @@ from meshdp.core.kernels.dialect import (
 from meshdp.remeshing import _fans
 from meshdp.remeshing._fan_kernels import (
     FIXED,
+    FLAT,
     HUB,
     INNER,
     STRAIGHT,
@@ -34,6 +35,7 @@ from meshdp.remeshing._fan_kernels import (
     Fans,
     Quadric,
     Stored,
+    unpacked_normal,
 )
 
 Floats: Any = array(wp.float32)
@@ -44,7 +46,8 @@ DAMPING = double(1e-4)  # holds the new point near the edge's middle in directio
 NOISE = double(2e-7)  # the rounding of a stored quadric
 SHORT_FIRST = double(2e-7)  # evens out the triangles where collapses cost nothing
 MOST_TURN = double(0.5**2)  # the squared cosine of the angle by which a triangle may turn at once
-THIN, FLAT = double(1e-7), double(1e-24)  # for `plumpness`
+LAST_TURN = double((0.05 * 511) ** 2)  # the same for all its turns, against its packed first normal
+THIN = double(1e-7)  # the squared ratio of height to length below which none gets much thinner
 
 
 @wp.func
@@ -127,6 +130,9 @@ def stays_sound(fans: Fans, u: int, v: int, place: wp.vec3d) -> bool:
             if new_size <= THIN * new_reach * new_reach:
                 if new_size * old_reach * old_reach < HALF * old_size * new_reach * new_reach:
                     return False
+            facing = wp.dot(unpacked_normal(fans.tags[i][2]), new)
+            if fans.tags[i][2] != 0 and facing * wp.abs(facing) < LAST_TURN * new_size:
+                return False
             if old_size <= FLAT * old_reach * old_reach:  # it has no normal of its own
                 if wp.dot(fan_normal(fans, u), new) < ZERO:
                     return False

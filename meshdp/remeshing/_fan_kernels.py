@@ -24,10 +24,12 @@ Quadric: Any = wp.types.vector(10, wp.float64)
 Stored: Any = wp.types.vector(10, wp.float32)
 Quadrics: Any = array(Stored)
 Pairs: Any = array(wp.vec2i)
+Triples: Any = array(wp.vec3i)
 Bytes: Any = array(wp.uint8)
 INNER, RIM, STRAIGHT = (wp.constant(x) for x in (_fans.INNER, _fans.RIM, _fans.STRAIGHT))
 FIXED, FROZEN, UNKNOWN = (wp.constant(x) for x in (_fans.FIXED, _fans.FROZEN, _fans.UNKNOWN))
 HUB = wp.constant(256)  # checking a fan takes the square of its size
+FLAT = double(1e-24)  # the squared sine of an angle that is no angle
 LINE_WEIGHT = double(4.0)  # of the plane that holds a line in place, against a triangle's
 
 
@@ -35,7 +37,7 @@ LINE_WEIGHT = double(4.0)  # of the plane that holds a line in place, against a 
 class Fans:
     spans: Pairs
     ends: Pairs
-    tags: Pairs
+    tags: Triples
     places: DoubleVectors
     quadrics: Quadrics
     kinds: Bytes
@@ -45,6 +47,21 @@ class Fans:
 def is_proper(cells: Longs2, cell: int) -> bool:
     a, b, c = cells[cell, 0], cells[cell, 1], cells[cell, 2]
     return a != b and b != c and c != a
+
+
+@wp.func
+def packed_normal(a: wp.vec3d, b: wp.vec3d) -> int:
+    """Three signed numbers of ten bits, which are zero if the triangle has no normal."""
+    n = wp.cross(a, b)
+    if wp.length_sq(n) <= FLAT * wp.length_sq(a) * wp.length_sq(b):
+        return 0
+    n *= wp.float64(511.0) / wp.length(n)
+    return (int(n[0]) & 1023) | ((int(n[1]) & 1023) << 10) | ((int(n[2]) & 1023) << 20)
+
+
+@wp.func
+def unpacked_normal(bits: int) -> wp.vec3d:
+    return wp.vec3d(wp.vec3i((bits << 22) >> 22, (bits << 12) >> 22, (bits << 2) >> 22))
 
 
 @kernel
@@ -64,18 +81,24 @@ def fill_entries(
     point_ids: Longs,
     cell_ids: Longs,
     patches: Ints,
+    places: DoubleVectors,
     cursors: Longs,
     ends: Pairs,
-    tags: Pairs,
+    tags: Triples,
 ) -> None:
     cell = wp.tid()
+    facing = int(-1)
     for i in range(3):
         row = int(cells[cell, i]) - first
         if row >= low and row < high and is_proper(cells, cell):
             at = claim(cursors, row, 1)
+            if facing < 0:
+                a = places[int(cells[cell, 0])]
+                b = places[int(cells[cell, 1])]
+                facing = packed_normal(b - a, places[int(cells[cell, 2])] - a)
             after, last = int(cells[cell, (i + 1) % 3]), int(cells[cell, (i + 2) % 3])
             ends[at] = wp.vec2i(int(global_id(point_ids, after)), int(global_id(point_ids, last)))
-            tags[at] = wp.vec2i(int(global_id(cell_ids, cell)), patches[cell])
+            tags[at] = wp.vec3i(int(global_id(cell_ids, cell)), patches[cell], facing)
 
 
 @wp.func

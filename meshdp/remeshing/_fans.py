@@ -32,7 +32,7 @@ class Fans(NamedTuple):
 
     spans: Tensor  # (n, 2) int32: where each point's entries start and stop
     ends: Tensor  # (entries, 2) int32: the triangle's next point and its last
-    tags: Tensor  # (entries, 2) int32: its id in the first mesh, and its patch
+    tags: Tensor  # (entries, 3) int32: its id in the first mesh, its patch, and its first normal
     places: Tensor  # (n, 3) float64
     quadrics: Tensor  # (n, 10) float32, about the point's own place
     kinds: Tensor  # (n,) uint8
@@ -45,8 +45,13 @@ def fans_of(mesh: SimplexMesh, places: Tensor, patches: Tensor, layout: Layout) 
     sizes = zeros((n,), torch.int64, device)
     launch_scatter(KERNELS.count_entries, len(cells), n, cells, first, sizes)
     offsets = offsets_of(sizes)
-    ends, tags = (empty((int(offsets[-1]), 2), torch.int32, device) for _ in range(2))
-    tables = star.points.id_table, star.cells.id_table, star.cells.gather(patches)
+    ends, tags = (empty((int(offsets[-1]), width), torch.int32, device) for width in (2, 3))
+    tables = (
+        star.points.id_table,
+        star.cells.id_table,
+        star.cells.gather(patches),
+        star.points.gather(places),
+    )
     cursors = sizes.copy_(offsets[:-1])
     launch_scatter(KERNELS.fill_entries, len(cells), n, cells, first, *tables, cursors, ends, tags)
     spans = torch.stack([offsets[:-1], offsets[1:]], 1).int()

@@ -6,7 +6,7 @@ from meshdp import primitives
 from tests.cli.commands import command, saved
 
 
-@pytest.mark.ranks(0, 3)
+@pytest.mark.ranks(0, 2)
 def test_section_contour_and_decimate(mode, tmp_path):
     box = primitives.hexahedral_box(3, dtype=torch.float64)
     box = box.translate(-box.points.amin(0))

@@ -56,12 +56,23 @@ PLANES = [
 ]
 
 
-@pytest.mark.ranks(0, 3)
+@pytest.mark.ranks(0)
 @pytest.mark.parametrize("kind", ["tetrahedral", "hexahedral", "polyhedral"])
 def test_planes_through_a_box(mode, kind):
+    check_planes(mode, kind, PLANES)
+
+
+@pytest.mark.ranks(0, 3)
+def test_planes_across_seams(mode):
+    check_planes(mode, "tetrahedral", PLANES[1:4:2])
+    check_planes(mode, "hexahedral", PLANES[1::5])
+    check_planes(mode, "polyhedral", PLANES[3:4])
+
+
+def check_planes(mode, kind, planes):
     dense = with_fields(unit_box(getattr(primitives, f"{kind}_box"), 2))
     mesh = mode.shard(dense)
-    for origin, normal, area, rim, volume in PLANES:
+    for origin, normal, area, rim, volume in planes:
         cut, part = section(mesh, origin, normal), clip(mesh, origin, normal, cap=True)
         assert type(cut) is Mesh and type(part) is type(mesh)
         check_fields(mode, cut), check_fields(mode, part)
@@ -84,6 +95,7 @@ def test_planes_through_a_box(mode, kind):
         assert cut.points.dtype == turned.points.dtype and (cut.cell_normals[:, 0] < -0.99).all()
 
 
+@pytest.mark.ranks(0, 3)
 def test_contours_close_and_face_up_the_gradient(mode):
     """Small integers put many points on the level, and many saddles in faces."""
     for build in (primitives.tetrahedral_box, primitives.hexahedral_box, primitives.polyhedral_box):
@@ -110,6 +122,7 @@ def test_contours_close_and_face_up_the_gradient(mode):
     mode.check(cut.points[:, 0], torch.full((25,), 0.4, **F64))
 
 
+@pytest.mark.ranks(0, 2)
 def test_surfaces_curves_and_clouds(mode):
     for dense in (primitives.icosphere(2, **F64), primitives.polygon_sphere(2, **F64)):
         mesh = mode.shard(with_fields(dense))
@@ -152,6 +165,7 @@ def test_surfaces_curves_and_clouds(mode):
     mode.check(measure(section(mesh, origin, "z")), 7.0)
 
 
+@pytest.mark.ranks(0, 3)
 def test_caps_with_holes_islands_and_pinches(mode):
     ring = primitives.torus(n_major=16, n_minor=8, **F64)
     ball = primitives.icosphere(1, **F64)

@@ -1,6 +1,5 @@
 import math
 
-import numpy as np
 import pytest
 import torch
 
@@ -132,14 +131,15 @@ def mean_distance(mesh, original):
 )
 def test_real_meshes(mode, name, share):
     mesh = meshdp.read(real_mesh(name), mode.dm)
-    n = round(mesh.n_cells * share)
+    n, mesh.cell_data["id"] = round(mesh.n_cells * share), torch.arange(mesh.n_cells)
     small = mode.full(decimate(mesh, n))
     mode.check_mesh(small, small)
     assert small.n_cells in (n - 1, n)
     if mode.dm:
         return  # the bits are those of the dense result
     before, after = edge_uses(mesh), edge_uses(small)
-    assert np.sum(after.numpy() != 2) <= np.sum(before.numpy() != 2) and euler(small) == euler(mesh)
+    assert (after != 2).sum() <= (before != 2).sum() and euler(small) == euler(mesh)
     assert small.is_manifold() == mesh.is_manifold()
+    assert ((mesh.cell_normals[small.cell_data["id"]] * small.cell_normals).sum(1) >= 0).all()
     theirs = meshdp.io.from_pyvista(meshdp.io.to_pyvista(mesh).decimate(1 - share))
     assert mean_distance(small, mesh) <= 1.2 * mean_distance(theirs, mesh)

@@ -1,12 +1,13 @@
-"""Joining each hole of a flat region to the loop round it, which leaves plain polygons."""
+"""Joining each hole of a flat region to the loop round it, and evening out its triangles."""
 
 from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import INF, ZERO, Longs, array, kernel
+from meshdp.core.kernels.dialect import INF, ZERO, Flags, Longs, array, double, kernel
 
 Places: Any = array(wp.vec2d)
+CLEARLY = double(1e-6)  # so that four points on a circle are left as they are
 
 
 @wp.func
@@ -76,3 +77,55 @@ def bridge_holes(
         for i in range(4):
             after[tails[i]] = wp.int64(heads[i])
             before[heads[i]] = wp.int64(tails[i])
+
+
+@wp.func
+def next_side(side: int) -> int:
+    return side + wp.where(side % 3 == 2, -2, 1)
+
+
+@wp.func
+def set_twins(twins: Longs, side: int, other: int) -> None:
+    twins[side] = wp.int64(other)
+    if other >= 0:
+        twins[other] = wp.int64(side)
+
+
+@kernel
+def flip_to_delaunay(
+    start: int, places: Places, corners: Longs, twins: Longs, stack: Longs, is_waiting: Flags
+) -> None:
+    """Side i starts at the flat `corners[i]`. All are on the stack. One thread does them all."""
+    top = int(stack.shape[0])
+    while top > 0:
+        top -= 1
+        ab = int(stack[top])
+        is_waiting[ab] = False
+        ba = int(twins[ab])
+        if ba < 0:
+            continue
+        bc, ad = next_side(ab), next_side(ba)
+        ca, db = next_side(bc), next_side(ad)
+        a, b = places[int(corners[ab])], places[int(corners[ba])]
+        c, d = places[int(corners[ca])], places[int(corners[db])]
+        left, right = turn(a, b, c), turn(b, a, d)
+        at_c, at_d = wp.dot(a - c, b - c) * right, wp.dot(a - d, b - d) * left
+        if wp.min(left, right) < ZERO or wp.min(turn(c, a, d), turn(d, b, c)) <= ZERO:
+            continue
+        if at_c + at_d >= -CLEARLY * (wp.abs(at_c) + wp.abs(at_d)):
+            continue
+        corners[ab] = corners[db]  # the triangles become d c a and c d b
+        corners[ba] = corners[ca]
+        first, second = wp.int64(corners[bc]), wp.int64(corners[ad])
+        corners[bc] = corners[ba]
+        corners[ca] = second
+        corners[ad] = corners[ab]
+        corners[db] = first
+        outer = wp.vec4i(int(twins[ca]), int(twins[ad]), int(twins[db]), int(twins[bc]))
+        sides = wp.vec4i(bc, ca, ad, db)
+        for i in range(4):
+            set_twins(twins, sides[i], outer[i])
+            if not is_waiting[sides[i]]:
+                is_waiting[sides[i]] = True
+                stack[top] = wp.int64(sides[i])
+                top += 1

@@ -1,0 +1,91 @@
+"""Triangulating a flat region from the edges of its rim, on one rank."""
+
+import torch
+from torch import Tensor
+
+from meshdp.core.kernels import Kernels, launch
+from meshdp.core.rows import Ragged, lexsort, positions, sort_keys
+from meshdp.core.topology import Coordinates, triangulate
+from meshdp.cutting._chains import chains
+
+_KERNELS = Kernels("meshdp.cutting._region_kernels")
+
+
+def _linked(tails: Tensor, heads: Tensor, steps: Tensor) -> Tensor:
+    """The edge before each, or -1. Where loops touch, each keeps to its own wedge of the region."""
+    n_points = int(torch.cat([tails, heads]).max()) + 1
+    ends = []
+    for points, ways in ((tails, steps), (heads, -steps)):
+        angles = torch.atan2(ways[:, 1], ways[:, 0])
+        order = lexsort(torch.stack([points, sort_keys(angles)], 1))
+        counts = torch.bincount(points, minlength=n_points)
+        ends.append((order, angles[order], counts, counts.cumsum(0) - counts))
+    (leaving, out_angles, n_out, first_out), (arriving, in_angles, n_in, first_in) = ends
+    at = tails[leaving]
+    starts = first_in[at].clamp(max=len(at) - 1)
+    nth = torch.arange(len(at), device=at.device) - first_out[at]
+    nth = (nth + (in_angles[starts] < out_angles[first_out[at]])) % n_out[at]
+    before = torch.where(nth < n_in[at], arriving[(starts + nth).clamp(max=len(at) - 1)], -1)
+    return torch.empty_like(before).index_put_((leaving,), before)
+
+
+def _loops(before: Tensor) -> Ragged:
+    """The rows round each closed loop of three or more."""
+    found = chains(before, torch.zeros_like(before))
+    sizes = torch.bincount(found.lowest)
+    rows = positions(found.is_loop & (sizes[found.lowest] > 2))
+    rows = rows[lexsort(torch.stack([found.lowest[rows], found.position[rows]], 1))]
+    return Ragged(found.lowest[rows].unique_consecutive(return_counts=True)[1], rows)
+
+
+def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
+    """Polygons of the same rows, in which each hole is joined to the loop round it."""
+    xy, loop, after = places[loops.values], loops.rows(), loops.following()
+    spokes = xy - xy[loops.offsets[loop]]
+    turns = spokes[:, 0] * spokes[after, 1] - spokes[:, 1] * spokes[after, 0]
+    is_hole = turns.new_zeros(len(loops)).index_add_(0, loop, turns) < 0
+    order = lexsort(sort_keys(-xy))
+    nth = torch.arange(len(order), device=order.device)
+    firsts = torch.full_like(loops.sizes, len(order)).scatter_reduce_(0, loop[order], nth, "amin")
+    tips = order[firsts[is_hole].sort().values]
+    spare = torch.arange(2 * len(tips), device=tips.device)
+    after, corners = torch.cat([after, spare + len(xy)]), torch.cat([loops.values, spare])
+    before, xy = after.argsort(), torch.cat([xy, xy.new_full((len(spare), 2), torch.nan)])
+    launch(_KERNELS.bridge_holes, 1, tips, xy, corners, before, after)
+    polygons = _loops(before)
+    return polygons.with_values(corners[polygons.values])
+
+
+def _even_out(corners: Tensor, tails: Tensor, places: Tensor, n_points: int) -> None:
+    """Flip the slivers that ear clipping leaves, in place."""
+    starts, ends = tails[corners].view(-1), tails[corners.roll(-1, 1)].view(-1)
+    keys = torch.minimum(starts, ends) * n_points + torch.maximum(starts, ends)
+    edges, edge, counts = keys.unique(return_inverse=True, return_counts=True)
+    sides = torch.arange(len(keys), device=keys.device)
+    twins = torch.zeros_like(edges).index_add_(0, edge, sides)[edge] - sides
+    twins.masked_fill_(counts[edge] != 2, -1)
+    twins.masked_fill_((starts[twins] != ends) | (starts == ends), -1)
+    is_waiting = torch.ones_like(sides, dtype=torch.bool)
+    launch(_KERNELS.flip_to_delaunay, 1, places, corners.view(-1), twins, sides, is_waiting)
+
+
+def fill_region(
+    tails: Tensor, heads: Tensor, xyz: Tensor, places: Tensor
+) -> tuple[Tensor, Tensor, int]:
+    """Triangles that close the loops among these edges, with the loops' own winding.
+
+    `xyz` has each edge's tail, and `(n, 2, 2)` `places` both its ends in the plane. Returns the
+    triangles as the edges whose tails they join, the first edge round each one's part of the
+    region, and how many edges are in no loop.
+    """
+    a, b = (places - places[0, 0]).unbind(1)
+    if (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).cumsum(0)[-1] < 0:  # put the region on the left
+        places = places.flip(2)
+    places, steps = places[:, 0].contiguous(), places[:, 1] - places[:, 0]
+    loops = _loops(_linked(tails, heads, steps))
+    polygons = _without_holes(loops, places) if len(loops) else loops
+    corners = triangulate(Coordinates(xyz), polygons)
+    _even_out(corners, tails, places, int(tails.max()) + 1)
+    firsts = torch.full_like(polygons.sizes, len(tails))
+    firsts.scatter_reduce_(0, polygons.rows(), polygons.values, "amin")
+    return corners, firsts.repeat_interleave(polygons.sizes - 2), len(tails) - len(loops.values)
