@@ -55,6 +55,7 @@ class Growing(VTKPythonAlgorithmBase):
         return 1
 
 
+@pytest.mark.filterwarnings("ignore:field .* is NaN")
 def test_times_parts_and_other_kinds_as_vtk_writes_them(mode, tmp_path):
     def write():
         source, writer = Growing(), vtkHDFWriter(compression_level=4)

@@ -16,6 +16,7 @@ from meshdp.io._text import spans
 
 _VARIABLES = {
     1: "pressure",
+    2: "momentum",
     3: "temperature",
     4: "enthalpy",
     5: "turbulent_kinetic_energy",

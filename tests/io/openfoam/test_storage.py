@@ -52,6 +52,7 @@ def same(one, other, tolerance=0.0):
         assert (a - b).abs().max() <= tolerance * b.abs().max()
 
 
+@pytest.mark.ranks(0, 3)
 def test_all_forms_give_one_mesh(mode, tmp_path):
     def write():
         for name, options in {"plain": {}, **STORED}.items():
@@ -90,6 +91,7 @@ def test_a_mesh_made_in_parallel_is_joined_by_its_seams(mode, tmp_path):
         whole(mode, tmp_path)
 
 
+@pytest.mark.ranks(0, 3)
 def test_long_lists_are_read_in_runs(mode, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in ((lists, "_STEP"), (lists, "_FIRST_STEP"), (sources, "_HELD_WHOLE")):
