@@ -75,13 +75,13 @@ class Field:
             if key not in self._entries and not self._entries.unknown:
                 raise MeshFileError(f"{self._label} is truncated or damaged: it has no {key}")
 
-    def inside(self) -> Tensor:
+    def inside(self, dtype: torch.dtype) -> Tensor:
         """The part's share of the values on its cells or points."""
         count, key = (
             self._part.count(self.kind.rows),
             "value" if self._is_inner else "internalField",
         )
-        return self.values(self._entries, key, count, *self._part.share(count))
+        return self.values(self._entries, key, count, *self._part.share(count), dtype)
 
     def condition(self, patch: Patch) -> Dictionary:
         """By the patch's name, or else its group, or else a pattern. Later entries win."""
@@ -96,7 +96,15 @@ class Field:
                     return entry
         return found
 
-    def values(self, entries: Dictionary, key: str, count: int, start: int, stop: int) -> Tensor:
+    def values(
+        self,
+        entries: Dictionary,
+        key: str,
+        count: int,
+        start: int,
+        stop: int,
+        dtype: torch.dtype = torch.float64,
+    ) -> Tensor:
         """Rows `start:stop` of an entry that has `count`, as `(n, width)` in VTK's order."""
         if not isinstance(tokens := entries.get(key), list):
             raise NotEvaluatedError(entries.unknown.text if entries.unknown else f"no {key}")
@@ -106,8 +114,8 @@ class Field:
                 f"{self._label} is damaged, or is another mesh's: its {key} has {table.count} "
                 f"rows of {table.width}, but the mesh needs {count} of {self.kind.width}"
             )
-        rows = table.rows(start, stop).reshape(stop - start, self.kind.width)
-        return torch.from_numpy(np.take(rows, _AS_VTK, 1) if self.kind.width == 6 else rows)
+        rows = table.floats(start, stop, dtype).reshape(stop - start, self.kind.width)
+        return rows[:, _AS_VTK] if self.kind.width == 6 else rows
 
     def _table(self, tokens: list[Any], key: str, count: int) -> Table:
         for token in tokens:

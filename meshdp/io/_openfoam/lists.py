@@ -18,7 +18,7 @@ FACES = 0  # the width of a list of faces, whose rows have any length
 _FIRST_STEP, _STEP = 1 << 12, 1 << 20
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _CLOSE, _MARK = ord(")"), -(1 << 40)
-_MOST_BINARY_FACE = 255
+_MOST_BINARY_FACE, _ROWS_AT_ONCE = 255, 1 << 15
 _NOTHING: Any = -1, ()  # in place of the run that was parsed last
 
 
@@ -36,6 +36,15 @@ class Table:
     def rows(self, start: int, stop: int) -> np.ndarray:
         """`(stop - start, width)`, in the machine's byte order."""
         raise NotImplementedError
+
+    def floats(self, start: int, stop: int, dtype: torch.dtype) -> torch.Tensor:
+        """`rows` in a dtype. They are cast in runs, so they are never all held in another."""
+        out = empty((stop - start, self.width), dtype, "cpu")
+        for at in range(start, stop, _ROWS_AT_ONCE):
+            rows = self.rows(at, min(at + _ROWS_AT_ONCE, stop))
+            with np.errstate(over="ignore", invalid="ignore"):
+                out.numpy()[at - start : at - start + len(rows)] = rows
+        return out
 
     def faces(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Of a list of `FACES`: their sizes, and their point ids."""

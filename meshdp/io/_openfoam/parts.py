@@ -156,8 +156,8 @@ class Part:
                 raise self._damaged(name, f"{kind} {end} is out of range for {count} {kind}s")
         return found
 
-    def points(self) -> Tensor:
-        return torch.from_numpy(self._table("points").rows(*self.share(self.n_points)))
+    def points(self, dtype: torch.dtype) -> Tensor:
+        return self._table("points").floats(*self.share(self.n_points), dtype)
 
     def faces(self, start: int, stop: int) -> Ragged:
         sizes, ids = self._table("faces").faces(start, stop)

@@ -80,13 +80,13 @@ class Whole:
         """One part's points, faces or field. For a field that needs code, what that is."""
         part = self.parts[slot]
         if what == "points":
-            return part.points().to(self.dtype)
+            return part.points(self.dtype)
         if what == "faces":
             return _faces_of(part) if self.case.is_whole else _cells_of(part)
         field = self.field(name, slot)
         try:
             with self._advising():
-                return field.inside().to(self.dtype)
+                return field.inside(self.dtype)
         except NotEvaluatedError as error:
             return str(error)
 
