@@ -48,7 +48,9 @@ def _steps_in_place(
     kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
     old, new = (zeros((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
     old[halo.own] = own
-    arguments = *stencil.arguments, weights.to(own.dtype), held
+    if own.shape[1] == 3 and weights.stride() == (0,):
+        weights = weights[:0]
+    arguments = *stencil.arguments, weights.to(own.dtype).contiguous(), held
     seam = halo.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
     overlaps = 0 < len(seam) < len(own) // 8
     for factor in cycle(factors):
@@ -76,8 +78,8 @@ def _largest_move(stencil: Stencil, moves: Tensor) -> float:
 class Relaxation:
     """A function of the own rows `(n, C)`. An iteration is a step for each of `factors`.
 
-    `weights` has one for each entry. They are symmetric, and none is negative. `held` marks the
-    rows that stay.
+    `weights` has one for each entry. They are symmetric, and none is negative; equal ones may be an
+    expanded 1. `held` marks the rows that stay.
     """
 
     stencil: Stencil
@@ -107,7 +109,10 @@ class Relaxation:
     ) -> tuple[Tensor, Tensor]:
         """The gradients of the weights and of the rows, three columns at a time."""
         halo, kernels, n = self.stencil.halo, _KERNELS[gradient.dtype], len(gradient)
-        (first, offsets, columns), weights = self.stencil.arguments, self.weights.to(gradient.dtype)
+        (first, offsets, columns), weights = (
+            self.stencil.arguments,
+            self.weights.to(gradient.dtype).contiguous(),
+        )
         gains, on_weights = (
             gradient.new_empty(n),
             zeros((len(weights) * has_weights,), gradient.dtype, gradient.device),

@@ -37,10 +37,14 @@ def relax_vectors(
     own = values[first + i]
     pull = vec3()
     total = real(0.0)
-    for k in range(offsets[i], offsets[i + 1]):
-        weight = weights[k]
-        pull += (values[neighbors[k]] - own) * weight
-        total += weight
+    if weights.shape[0] == 0:  # all are 1, and reading them would take a third of the time
+        for k in range(offsets[i], offsets[i + 1]):
+            pull += values[neighbors[k]] - own
+        total = real(offsets[i + 1] - offsets[i])
+    else:
+        for k in range(offsets[i], offsets[i + 1]):
+            pull += (values[neighbors[k]] - own) * weights[k]
+            total += weights[k]
     if total > real(0.0) and not held[i]:
         own += pull * (factor / total)
     out[first + i] = own

@@ -79,7 +79,7 @@ def _smoothed(
     elif preserve_features and not on_points:
         weights = _are_smooth_pairs(mesh, feature_angle).to(real)
     else:
-        weights = torch.ones_like(stencil.columns.values, dtype=real)
+        weights = torch.ones(1, dtype=real, device=mesh.device).expand(len(stencil.columns.values))
     held = torch.zeros(stencil.layout.n_local, dtype=torch.bool, device=mesh.device)
     if preserve_boundaries:
         held |= unwrap((get_boundary_vertices if on_points else get_boundary_cells)(mesh))

@@ -25,6 +25,7 @@ from meshdp.spatial._tree import (
     Tree,
     build_structure,
     fit,
+    fit_discs,
     gather_tops,
     kernels,
     share_tops,
@@ -110,7 +111,7 @@ class CellTree:
         self.scale = float(ends.abs().max()) if mesh.n_cells else 0.0
 
     def _fit(self, structure: Structure, cells: Tensor) -> None:
-        self.tree = fit(structure, self.points, cells, self._is_surface)
+        self.tree = fit(structure, self.points, cells)
 
     def _build(self, cells: Tensor, first_id: int) -> _Kept:
         centres = empty((len(cells), 3), self.points.dtype, cells.device)
@@ -128,12 +129,20 @@ class CellTree:
         return self.tree.links, self.tree.boxes, self.points, self.cells
 
     @lazy
-    def moments(self) -> tuple[Tensor, Tensor]:
-        """For winding numbers: those of this rank's nodes, and of every top. A collective."""
+    def discs(self) -> Tensor:
+        """Only a surface has them, and rays don't need them."""
+        if not self._is_surface:
+            return self.tree.discs
+        return fit_discs(self.structure, self.tree.boxes, self.points, self.cells)
+
+    @lazy
+    def moments(self) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """The links, discs and moments of this rank's tree, then of every top. A collective."""
         moments = empty((len(self.tree.links), 6, 3), torch.float64, self.points.device)
         kernel = kernels("winding", self.points).fit_moments
-        upwards(kernel, self.structure, self.points, self.cells, self.tree.discs, moments)
-        return moments, gather_tops(moments, self.group)
+        upwards(kernel, self.structure, self.points, self.cells, self.discs, moments)
+        tops = (gather_tops(x, self.group) for x in (self.discs, moments))
+        return [(self.tree.links, self.discs, moments), *zip(self.tops.links, *tops)]
 
 
 @cached_geometry

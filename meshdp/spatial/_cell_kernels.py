@@ -39,7 +39,7 @@ from meshdp.spatial._shape_kernels import (
     on_segment,
     on_tetrahedron,
     on_triangle,
-    slowness_of,
+    ray_of,
     span_gap,
     unit,
     upper,
@@ -269,7 +269,7 @@ def first_hits(
     row = int(order[start + wp.tid()])
     origin = vector_at(rows, row, 0)
     direction = vector_at(rows, row, 3)
-    slowness = slowness_of(direction)
+    ray = ray_of(boxes, origin, direction)
     major = int(wp.argmax(wp.abs(direction)))
     axes = wp.vec3i((major + 1) % 3, (major + 2) % 3, major)
     shear = wp.vec3d(direction[axes[0]], direction[axes[1]], wp.length(direction))
@@ -283,17 +283,19 @@ def first_hits(
     top = int(wp.where(is_finite(origin) and is_finite(shear), 1, 0))
     while top > 0:
         top -= 1
-        if gaps[top] > best or gaps[top] == INF:
+        if gaps[top] > best:
             continue
         link = links[stack[top]]
-        if link[1] == INNER:
-            left = box_entry(boxes, link[0], origin, slowness)
-            right = box_entry(boxes, link[0] + 1, origin, slowness)
+        while link[1] == INNER:  # down the nearer children, leaving the others that it meets
+            left = box_entry(boxes, link[0], ray)
+            right = box_entry(boxes, link[0] + 1, ray)
+            near, far = smaller(left, right), larger(left, right)
             stack[top] = link[0] + int(left <= right)
-            stack[top + 1] = link[0] + int(left > right)
-            gaps[top] = larger(left, right)
-            gaps[top + 1] = smaller(left, right)
-            top += 2
+            gaps[top] = far
+            top += int(far < INF)
+            link = links[link[0] + int(left > right)]
+            if near > best or near == INF:
+                link = wp.vec2i()
         for item in range(link[0], link[0] + link[1]):
             a = sheared(corner(points, cells, item, 0) - origin, axes, shear)
             b = sheared(corner(points, cells, item, 1) - origin, axes, shear)

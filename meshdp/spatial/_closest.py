@@ -70,7 +70,7 @@ def _nearest_cells(
     bvh: CellTree, queries: Queries, reach: float, floor: float = 0.0, relative: float = 0.0
 ) -> Tensor:
     rows = query_rows(reach * reach, queries.local)
-    return find_hits(bvh, rows, bvh.tree.discs, floor * floor, relative)
+    return find_hits(bvh, rows, bvh.discs, floor * floor, relative)
 
 
 def _require_cells(mesh: SimplexMesh) -> None:

@@ -29,6 +29,7 @@ GapStack: Any = wp.types.vector(_tree.MOST_LEVELS + 2, wp.float64)
 
 INNER, REMOTE = wp.constant(_tree.INNER), wp.constant(_tree.REMOTE)
 SLACK = double(1e-9)  # relative; keeps a bound safe from rounding
+ROUNDING = double(1e-15)
 THIN = double(1e-6)  # squared ratios of a cell's height to its length
 FLAT = double(1e-28)
 
@@ -109,25 +110,24 @@ def is_left_first(
 
 
 @wp.func
-def box_entry(boxes: Any, node: int, origin: wp.vec3d, slowness: wp.vec3d) -> wp.float64:
-    """How far a ray runs before it enters the slightly widened box; inf if it never does."""
-    low = wp.vec3d(boxes[node, 0]) - origin
-    high = wp.vec3d(boxes[node, 1]) - origin
-    far = upper(-low, high)
-    margin = SLACK * larger(larger(far[0], far[1]), far[2])
-    enter = wp.float64(0.0)
-    leave = wp.float64(INF)
-    for axis in range(3):
-        first = (low[axis] - margin) * slowness[axis]
-        second = (high[axis] + margin) * slowness[axis]
-        enter = larger(wp.where(slowness[axis] < ZERO, second, first), enter)
-        leave = smaller(wp.where(slowness[axis] < ZERO, first, second), leave)
-    return wp.where(enter <= leave and margin >= ZERO, enter, INF)
+def ray_of(boxes: Any, origin: wp.vec3d, direction: wp.vec3d) -> wp.mat33d:
+    """For `box_entry`: the origin as boxes' low and high corners see it, which widens them a
+    little, and the distance that the ray runs for a unit along each axis."""
+    far = upper(origin - wp.vec3d(boxes[0, 0]), wp.vec3d(boxes[0, 1]) - origin)
+    margin = wp.vec3d(SLACK * larger(larger(far[0], far[1]), far[2])) + wp.abs(origin) * ROUNDING
+    slowness = wp.cw_div(wp.vec3d(wp.length(direction)), direction)
+    return wp.matrix_from_rows(origin + margin, origin - margin, slowness)
 
 
 @wp.func
-def slowness_of(direction: wp.vec3d) -> wp.vec3d:
-    return wp.cw_div(wp.vec3d(wp.length(direction)), direction)
+def box_entry(boxes: Any, node: int, ray: wp.mat33d) -> wp.float64:
+    """How far a ray runs before it enters a box that isn't empty; inf if it never does."""
+    first = wp.cw_mul(wp.vec3d(boxes[node, 0]) - ray[0], ray[2])
+    second = wp.cw_mul(wp.vec3d(boxes[node, 1]) - ray[1], ray[2])
+    near, far = lower(first, second), upper(second, first)
+    enter = larger(near[0], larger(near[1], larger(near[2], ZERO)))
+    leave = smaller(far[0], smaller(far[1], smaller(far[2], INF)))
+    return wp.where(enter <= leave, enter, INF)
 
 
 @wp.func

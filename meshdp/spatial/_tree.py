@@ -134,14 +134,17 @@ def upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:
 
 def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = False) -> Tree:
     """Fit the nodes round `cells`, in leaf order; if those have no columns, round `points`."""
-    n_nodes = len(structure.links)
-    boxes = empty((n_nodes, 2, 3), points.dtype, points.device)
+    boxes = empty((len(structure.links), 2, 3), points.dtype, points.device)
     upwards(kernels("tree", points).fit_boxes, structure, points, cells, boxes)
-    discs = empty((n_nodes * with_discs, 3, 3), torch.float64, points.device)
-    if with_discs:
-        areas = discs.new_empty(n_nodes)
-        upwards(kernels("tree", points).fit_discs, structure, boxes, points, cells, areas, discs)
-    return Tree(structure.links, boxes, discs)
+    tree = Tree(structure.links, boxes, boxes.new_empty((0, 3, 3), dtype=torch.float64))
+    return tree._replace(discs=fit_discs(structure, boxes, points, cells)) if with_discs else tree
+
+
+def fit_discs(structure: Structure, boxes: Tensor, points: Tensor, cells: Tensor) -> Tensor:
+    discs = empty((len(boxes), 3, 3), torch.float64, points.device)
+    areas = discs.new_empty(len(boxes))
+    upwards(kernels("tree", points).fit_discs, structure, boxes, points, cells, areas, discs)
+    return discs
 
 
 def gather_tops(x: Tensor, group: Group) -> Tensor:
@@ -159,7 +162,6 @@ class Tops(NamedTuple):
     `boxes` has a heap whose leaves are the ranks, and then the nodes that `links` has for each.
     """
 
-    each: list[Tree]
     links: Tensor
     boxes: Tensor
 
@@ -169,18 +171,14 @@ def share_tops(tree: Tree, group: Group) -> Tops:
     links = tree.links[:_TOP_NODES].clone()
     is_cut = (links[:, 1] > 0) | (links[:, 0] >= _TOP_NODES)
     links[:, 1].masked_fill_(is_cut, REMOTE)
-    links, boxes, discs = (gather_tops(x, group) for x in (links, tree.boxes, tree.discs))
+    links, boxes = (gather_tops(x, group) for x in (links, tree.boxes))
     n_leaves = 1 << (len(links) - 1).bit_length()
     nothing = boxes.new_tensor([[torch.inf], [-torch.inf]]).expand(n_leaves - len(links), 2, 3)
     levels = [torch.cat([boxes[:, 0], nothing])]
     while len(levels[0]) > 1:
         pairs = levels[0].view(-1, 2, 2, 3)
         levels.insert(0, torch.stack([pairs[:, :, 0].amin(1), pairs[:, :, 1].amax(1)], 1))
-    return Tops(
-        [Tree(*top) for top in zip(links, boxes, discs)],
-        links,
-        torch.cat([*levels, boxes.flatten(0, 1)]),
-    )
+    return Tops(links, torch.cat([*levels, boxes.flatten(0, 1)]))
 
 
 def least_gaps(tops: Tops, rows: Tensor, is_ray: bool = False, first: int = -1) -> Ragged:

@@ -33,7 +33,7 @@ from meshdp.spatial._shape_kernels import (
     corner,
     is_finite,
     lower,
-    slowness_of,
+    ray_of,
     unit,
     upper,
     vector_at,
@@ -242,11 +242,11 @@ TopLinks: Any = array(wp.vec2i, 2)
 
 
 @wp.func
-def gap_to(boxes: Boxes, node: int, q: wp.vec3d, slowness: wp.vec3d, is_ray: bool) -> wp.float64:
+def gap_to(boxes: Boxes, node: int, q: wp.vec3d, ray: wp.mat33d, is_ray: bool) -> wp.float64:
     if boxes[node, 0][0] > boxes[node, 1][0]:
         return NAN  # it is empty
     if is_ray:
-        return box_entry(boxes, node, q, slowness)
+        return box_entry(boxes, node, ray)
     return box_gap(boxes, node, q)
 
 
@@ -265,15 +265,15 @@ def ranks_in_reach(
     """Lists them at the row's offset. Without offsets, it counts them and keeps one."""
     row, n_ranks = start + wp.tid(), links.shape[0]
     n_heap = boxes.shape[0] - n_ranks * links.shape[1]
-    q, limit, slowness = vector_at(rows, row, 0), rows[row, rows.shape[1] - 1], wp.vec3d()
+    q, limit, ray = vector_at(rows, row, 0), rows[row, rows.shape[1] - 1], wp.mat33d()
     if is_ray:
-        slowness = slowness_of(vector_at(rows, row, 3))
+        ray = ray_of(boxes, q, vector_at(rows, row, 3))
     stack, top = NodeStack(), int(wp.where(is_finite(q), 1, 0))
     count, last, least = int(0), int(-1), wp.float64(INF)
     while top > 0:
         top -= 1
         node = stack[top]
-        gap, rank = gap_to(boxes, node, q, slowness, is_ray), (node - n_heap) // links.shape[1]
+        gap, rank = gap_to(boxes, node, q, ray, is_ray), (node - n_heap) // links.shape[1]
         if not (gap <= limit and gap <= least and gap < INF):
             continue
         if node < n_heap // 2:

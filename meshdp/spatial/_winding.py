@@ -11,7 +11,7 @@ from meshdp.spatial._bvh import CellTree, cell_tree, check_mesh
 from meshdp.spatial._needles import cut_needles, is_crowded
 from meshdp.spatial._queries import Queries, checked_length, checked_queries, query_rows
 from meshdp.spatial._rim import with_gradient
-from meshdp.spatial._tree import Tree, kernels, walk
+from meshdp.spatial._tree import kernels, walk
 
 _SIGN_TOLERANCES = (1e-1, 1e-2, 1e-3, 1e-5, 0.0)
 _THRESHOLD = 0.5 + 1e-9  # in the plane of a hole it is 0.5, and rounding mustn't decide
@@ -35,21 +35,21 @@ def _allowed_term(tolerance: float) -> float:
     return 1.5 * min(tolerance, 1.0) ** 1.3
 
 
-def _sum_tree(bvh: CellTree, tree: Tree, moments: Tensor, allowed: float, rows: Tensor) -> Tensor:
-    sums = rows.new_empty(len(rows))
-    arrays = tree.links, bvh.points, bvh.cells, tree.discs, moments
+def _sum_tree(bvh: CellTree, nodes: tuple[Tensor, ...], allowed: float, rows: Tensor) -> Tensor:
+    sums, (links, discs, moments) = rows.new_empty(len(rows)), nodes
+    arrays = links, bvh.points, bvh.cells, discs, moments
     walk(kernels("winding", bvh.points).winding, rows, *arrays, allowed, sums)
     return sums
 
 
 def _winding(bvh: CellTree, rows: Tensor, tolerance: float) -> Tensor:
     """A rank that is far from a query is summed from its top; the query visits the others."""
-    (own, of_tops), allowed = bvh.moments, _allowed_term(tolerance)
+    (own, *tops), allowed = bvh.moments, _allowed_term(tolerance)
 
     def estimate(part: Tensor) -> tuple[Tensor, Ragged]:
         known, near = torch.zeros_like(part[:, 0]), []
-        for top, moments in zip(bvh.tops.each, of_tops):
-            guesses = _sum_tree(bvh, top, moments, allowed, part)
+        for top in tops:
+            guesses = _sum_tree(bvh, top, allowed, part)
             near.append(positions(guesses.isnan()))
             known += guesses.nan_to_num_(0)
         asked, ranks = (
@@ -64,7 +64,7 @@ def _winding(bvh: CellTree, rows: Tensor, tolerance: float) -> Tensor:
         bvh.group,
         estimate,
         rows,
-        lambda part: _sum_tree(bvh, bvh.tree, own, allowed, part)[:, None],
+        lambda part: _sum_tree(bvh, own, allowed, part)[:, None],
         width=1,
     )[:, 0]
 

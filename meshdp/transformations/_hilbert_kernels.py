@@ -1,33 +1,70 @@
 """Positions along a Hilbert curve in any dimension, by Skilling's transform."""
 
+from typing import Any
+
 import warp as wp
 
-from meshdp.core.kernels.dialect import Longs, Longs2, kernel
+from meshdp.core.kernels.dialect import (
+    ONE,
+    ZERO,
+    Doubles,
+    Longs,
+    Longs2,
+    array,
+    block_size,
+    kernel,
+    larger,
+    precision,
+    smaller,
+)
 
-ONE = wp.constant(wp.int64(1))
+Reals2: Any = array(precision(__name__)[0], 2)
+BIT, BLOCK = wp.constant(wp.int64(1)), block_size(__name__)
+
+
+@wp.func
+def scratch(local: Longs2) -> Longs2:
+    return local
 
 
 @kernel
-def hilbert_keys(start: int, grid: Longs2, bits: int, keys: Longs) -> None:
-    """Overwrites `grid`, the integer coordinates."""
-    row = start + wp.tid()
-    n = grid.shape[1]
-    first = grid[row, 0]
+def hilbert_keys(
+    start: int,
+    points: Reals2,
+    axes: Longs,
+    low: Doubles,
+    extent: wp.float64,
+    bits: int,
+    keys: Longs,
+) -> None:
+    """For a block of points at once, on up to 8 `axes`. A coordinate that isn't finite is `low`."""
+    first, n = (start + wp.tid()) * BLOCK, axes.shape[0]
+    count, steps = wp.min(BLOCK, len(keys) - first), wp.float64((BIT << wp.int64(bits)) - BIT)
+    grid = scratch(wp.empty((9, BLOCK), dtype=wp.int64))  # the last row is the keys
+    for axis in range(n):
+        for j in range(BLOCK):
+            place = wp.float64(points[first + wp.min(j, count - 1), int(axes[axis])])
+            share = (place - low[int(axes[axis])]) / extent
+            grid[axis, j] = wp.int64(
+                smaller(larger(wp.where(wp.isfinite(place), share, ZERO), ZERO), ONE) * steps
+            )
+            grid[8, j] = wp.int64(0)
     for level in range(bits - 1, 0, -1):
         shift = wp.int64(level)
-        lower = (ONE << shift) - ONE
-        first = first ^ (lower & -((first >> shift) & ONE))
+        lower = (BIT << shift) - BIT
+        for j in range(BLOCK):
+            grid[0, j] = grid[0, j] ^ (lower & -((grid[0, j] >> shift) & BIT))
         for axis in range(1, n):  # reflect the lower bits where this bit is set, or else swap them
-            x = grid[row, axis]
-            is_set = -((x >> shift) & ONE)
-            swap = (first ^ x) & lower & ~is_set
-            first = first ^ (lower & is_set) ^ swap
-            grid[row, axis] = x ^ swap
-    grid[row, 0] = first
-    key = wp.int64(0)
-    parity = wp.int64(0)
+            for j in range(BLOCK):
+                head, x = grid[0, j], grid[axis, j]
+                is_set = -((x >> shift) & BIT)
+                swap = (head ^ x) & lower & ~is_set
+                grid[0, j] = head ^ (lower & is_set) ^ swap
+                grid[axis, j] = x ^ swap
     for level in range(bits - 1, -1, -1):  # interleave, and decode the Gray code on the way
         for axis in range(n):
-            parity = parity ^ ((grid[row, axis] >> wp.int64(level)) & ONE)
-            key = (key << ONE) | parity
-    keys[row] = key
+            for j in range(BLOCK):
+                key = grid[8, j]
+                grid[8, j] = (key << BIT) | ((key ^ (grid[axis, j] >> wp.int64(level))) & BIT)
+    for j in range(count):
+        keys[first + j] = grid[8, j]

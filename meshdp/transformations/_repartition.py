@@ -20,7 +20,7 @@ from meshdp.core.cells import (
 )
 from meshdp.core.comm import Group
 from meshdp.core.fields import Transfer, with_source_ids
-from meshdp.core.kernels import converted, launch, load
+from meshdp.core.kernels import KERNEL_DTYPES, block_on, converted, launch, load, zeros
 from meshdp.core.rows import Layout, Route, bounds, look_up, random_bits, sorting_route
 from meshdp.core.tensor import evenly, row_ids, unwrap
 
@@ -30,18 +30,15 @@ _MOST_AXES = 8
 def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     """Each local point's position on a Hilbert curve through all ranks' bounding cube."""
     low, high = bounds(points, group, finite=True)
-    points, extent = converted(points, torch.float64), high - low
-    points.nan_to_num_(-torch.inf, -torch.inf, -torch.inf)
+    points, extent = points if points.dtype in KERNEL_DTYPES else points.double(), high - low
     # A curve through a flat axis would leave the mesh's plane, and come back somewhere else.
     widest = extent.argsort(descending=True, stable=True)[:_MOST_AXES]
     axes = widest[extent[widest] > 0].sort().values
-    keys = torch.zeros(len(points), dtype=torch.int64, device=points.device)
+    keys, block = zeros((len(points),), torch.int64, points.device), block_on(points.device, 64)
     if len(axes):
-        bits = min(62 // len(axes), 52)
-        points = points if len(axes) == points.shape[1] else points[:, axes]
-        grid = points.sub_(low[axes]).div_(extent.max()).clamp_(0, 1).mul_(2**bits - 1).long()
-        kernel = load("meshdp.transformations._hilbert_kernels").hilbert_keys
-        launch(kernel, len(keys), grid.contiguous(), bits, keys)
+        kernel = load("meshdp.transformations._hilbert_kernels", points.dtype, block).hilbert_keys
+        grid = axes, low, float(extent.max()), min(62 // len(axes), 52)
+        launch(kernel, -(-len(keys) // block), points, *grid, keys, grain=64)
     return keys
 
 
@@ -62,7 +59,8 @@ def _middle_points(cells: Any) -> Tensor:
     cells = unwrap(cells)
     width = cells.shape[1]
     if width == 3:
-        return (cells.sum(1) - cells.amin(1) - cells.amax(1))[:, None]
+        a, b, c = cells.unbind(1)
+        return converted(c, c.dtype).clamp_(torch.minimum(a, b), torch.maximum(a, b))[:, None]
     ordered = cells.sort(1).values
     low, high = ordered[:, (width - 1) // 2], ordered[:, width // 2]
     return torch.where((low + high) % 2 == 0, low, high)[:, None]

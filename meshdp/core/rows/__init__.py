@@ -18,6 +18,7 @@ from meshdp.core.rows.local import (
     positions,
     put_rows_,
     reduce_rows_,
+    stable_order,
     take_rows,
 )
 from meshdp.core.rows.ragged import Ragged, enumerate_runs, grouped, offsets_of, runs, two_steps

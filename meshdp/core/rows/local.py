@@ -3,12 +3,41 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from meshdp.core.comm import SIGNED
-from meshdp.core.kernels import KERNEL_DTYPES, empty, launch_scatter, load, needs_grad
+from meshdp.core.kernels import (
+    KERNEL_DTYPES,
+    Kernels,
+    arange,
+    converted,
+    empty,
+    launch,
+    launch_scatter,
+    load,
+    longs,
+    needs_grad,
+    zeros,
+)
 
+ORDER_KERNELS = Kernels("meshdp.core.rows.order_kernels")
 _WORTH_A_KERNEL = 1 << 16
+
+
+def _is_taken_by_kernel(x: Tensor, index: Tensor, out: Tensor) -> bool:
+    """torch calls `memcpy` for each row, which on short rows takes three times as long."""
+    width, words = math.prod(x.shape[1:]), {4: torch.int32, 8: torch.int64}.get(x.itemsize)
+    if torch.compiler.is_compiling() or not (type(x) is Tensor is type(index) and x.is_cpu):
+        return False
+    is_plain = words and x.is_contiguous() and not (x.is_conj() or x.is_neg())
+    fits = index.numel() >= _WORTH_A_KERNEL and max(x.numel(), out.numel()) < 1 << 31
+    if not (is_plain and fits and 1 < width <= 16 and index.dtype == torch.int64):
+        return False
+    rows, taken = (y.detach().view(len(y) if y is x else -1, width).view(words) for y in (x, out))
+    strays = index.new_zeros(1, dtype=torch.int32)  # for torch to report
+    launch(ORDER_KERNELS[words].take_rows, len(taken), rows, index.reshape(-1), taken, strays)
+    return not strays.item()
 
 
 def take_rows(x: Tensor, index: Tensor) -> Tensor:
@@ -18,6 +47,8 @@ def take_rows(x: Tensor, index: Tensor) -> Tensor:
     if needs_grad(x):
         return x.index_select(0, index.reshape(-1)).view((*index.shape, *x.shape[1:]))
     out = empty((*index.shape, *x.shape[1:]), x.dtype, x.device)
+    if _is_taken_by_kernel(x, index, out):
+        return out
     is_vector = x.ndim == 1 and index.dtype == torch.int64  # on those, index_select has one thread
     select = torch.gather if is_vector else torch.index_select
     select(x, 0, index.reshape(-1), out=out.view(index.numel(), *x.shape[1:]))
@@ -103,3 +134,33 @@ def first_column(x: Tensor) -> Tensor:
 def narrowed(ids: Tensor, total: int) -> Tensor:
     """Ids below `total` in the smallest dtype for sending."""
     return ids.int() if total < 1 << 31 else ids
+
+
+def stable_order(keys: Tensor) -> Tensor:
+    """`keys.argsort(stable=True)` for an int32 or int64 vector. A narrow range is counted."""
+    n = len(keys)
+    if not (keys.is_cpu and _WORTH_A_KERNEL <= n < 1 << 29):
+        return keys.argsort(stable=True)
+    least, most = (int(end) for end in torch.aminmax(keys))
+    if (span := most - least + 1) > 4 * n:
+        return _order_by_words(keys, least, span) if span < 1 << 63 else keys.argsort(stable=True)
+    kernels, order = ORDER_KERNELS[keys.dtype], longs(n, keys)
+    cursors = zeros((span + 1,), torch.int32, keys.device)
+    launch_scatter(kernels.count_keys, n, span, keys, least, cursors)
+    launch_scatter(kernels.place_keys, n, span, keys, least, cursors.cumsum_(0), order)
+    return order
+
+
+def _order_by_words(keys: Tensor, least: int, span: int) -> Tensor:
+    """NumPy sorts bare words fastest. Each has a key's high bits above its position."""
+    bits = len(keys).bit_length()
+    dropped = max(span.bit_length() + bits - 63, 0)
+    words = converted(keys, torch.int64).sub_(least).bitwise_right_shift_(dropped)
+    order = arange(0, len(keys), keys.device)
+    words.bitwise_left_shift_(bits).bitwise_or_(order).numpy().sort()
+    torch.bitwise_and(words, (1 << bits) - 1, out=order)
+    if dropped:  # rows that tie in the high bits are sorted again, among their places
+        is_tied = words.bitwise_right_shift_(bits)[1:] == words[:-1]
+        places = positions(F.pad(is_tied, (1, 0)) | F.pad(is_tied, (0, 1)))
+        order[places] = order[places][keys[order[places]].argsort(stable=True)]
+    return order

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group, agreed_pattern, as_bytes, exchange
-from meshdp.core.kernels import linear_map
+from meshdp.core.kernels import empty, linear_map
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.local import put_rows_, take_rows
+from meshdp.core.rows.local import put_rows_, stable_order, take_rows
 
 _FEW_ROWS = 1 << 18  # packing more would cost more than a round does
 
 
 def _unpermute(rows: Tensor, order: Tensor) -> Tensor:
-    return put_rows_(torch.empty_like(rows, memory_format=torch.contiguous_format), order, rows)
+    return put_rows_(empty(tuple(rows.shape), rows.dtype, rows.device), order, rows)
 
 
 class Route:
@@ -76,8 +76,8 @@ class Route:
 
     def sort_by(self, keys: Tensor) -> Tensor:
         """Have rows arrive in stable order of a key that each has, and return the arrived keys."""
-        keys, self.after = self.send(keys).sort(stable=True)
-        return keys
+        self.after = stable_order(keys := self.send(keys))
+        return take_rows(keys, self.after)
 
     def reply(self, rows: Tensor) -> Tensor:
         """Return one row for each that arrived, to that row's original position."""

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from meshdp.core.comm import Group
 from meshdp.core.rows.layout import Layout
+from meshdp.core.rows.local import stable_order, take_rows
 from meshdp.core.rows.route import Route
 
 _SAMPLES = 64  # from each rank
@@ -25,13 +26,15 @@ def lexsort(keys: Tensor) -> Tensor:
     """The stable order of local int64 rows `(n, k)`, first column first."""
     order = None
     for column in _packed(keys) if len(keys) else []:
-        step = (column if order is None else column[order]).argsort(stable=True)
-        order = step if order is None else order[step]
+        step = stable_order(column if order is None else take_rows(column, order))
+        order = step if order is None else take_rows(order, step)
     return torch.arange(len(keys), device=keys.device) if order is None else order
 
 
 def _packed(keys: Tensor) -> list[Tensor]:
     """Columns, last first, with neighbours joined where their ranges fit in one int64."""
+    if keys.shape[1] == 1:
+        return [keys[:, 0]]
     columns: list[Tensor] = []
     used = 1 << 63
     for column in reversed(keys.unbind(1)):

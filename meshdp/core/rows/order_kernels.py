@@ -1,0 +1,44 @@
+"""A counting sort and a row gather, for the CPU, on the integer type that `load` names."""
+
+from typing import Any
+
+import warp as wp
+
+from meshdp.core.kernels.dialect import Ints, Longs, array, kernel, precision
+
+integer, _ = precision(__name__)
+Words: Any = array(integer)
+Words2: Any = array(integer, 2)
+
+
+@kernel
+def count_keys(low: int, high: int, keys: Words, least: wp.int64, counts: Ints) -> None:
+    key = int(wp.int64(keys[wp.tid()]) - least)
+    if key >= low and key < high:
+        counts[key + 1] = counts[key + 1] + 1
+
+
+@kernel
+def place_keys(
+    low: int, high: int, keys: Words, least: wp.int64, cursors: Ints, order: Longs
+) -> None:
+    key = int(wp.int64(keys[wp.tid()]) - least)
+    if key >= low and key < high:
+        at = cursors[key]
+        cursors[key] = at + 1
+        order[at] = wp.int64(wp.tid())
+
+
+@kernel
+def take_rows(start: int, rows: Words2, index: Longs, out: Words2, strays: Ints) -> None:
+    i = start + wp.tid()
+    if wp.uint64(index[i]) >= wp.uint64(rows.shape[0]):
+        strays[0] = 1
+        return
+    at = int(index[i])
+    if rows.shape[1] == 3:
+        for k in range(3):
+            out[i, k] = rows[at, k]
+    else:
+        for c in range(rows.shape[1]):
+            out[i, c] = rows[at, c]
