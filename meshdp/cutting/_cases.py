@@ -28,7 +28,7 @@ class _Table(NamedTuple):
 
 
 def _loop(faces: tuple[tuple[int, ...], ...], case: int) -> list[tuple[int, int]]:
-    following = {}
+    following: dict[tuple[int, int], tuple[int, int]] = {}
     for face in faces:
         edges = list(pairwise((*face, face[0])))
         entering = [(b, a) for a, b in edges if case >> b & 1 > case >> a & 1]
@@ -44,7 +44,11 @@ def _loop(faces: tuple[tuple[int, ...], ...], case: int) -> list[tuple[int, int]
 
 @cache
 def _table(device: torch.device) -> _Table:
-    firsts, faces, loops = [-1] * 256, [(0,) * 4] * 256, list[list[tuple[int, int]]]()
+    firsts, faces, loops = (
+        [-1] * 256,
+        list[tuple[int, ...]]([(0,) * 4] * 256),
+        list[list[tuple[int, int]]](),
+    )
     for kind, known in CELL_TYPES.items():
         if known.dim == 3 and not known.varies and known.size <= _MOST_CORNERS:
             firsts[kind], faces[kind] = len(loops), (*known.outline[0], known.outline[0][-1])[:4]

@@ -1,4 +1,4 @@
-"""Joining each hole of a flat region to the loop round it, and evening out its triangles."""
+"""Bridges between the loops of a flat region, and evening out its triangles."""
 
 from typing import Any
 
@@ -24,37 +24,58 @@ def opens_towards(places: Places, before: Longs, after: Longs, node: int, p: wp.
     return turn(a, b, p) >= ZERO or turn(b, c, p) >= ZERO
 
 
-@kernel
-def bridge_holes(
-    start: int, tips: Longs, places: Places, corners: Longs, before: Longs, after: Longs
-) -> None:
-    """`tips` has each hole's rightmost node, from right to left. One thread does them all.
+@wp.func
+def next_node(after: Longs, node: int, tip: int, n_nodes: int, is_within: bool) -> int:
+    """Round the tip's own loop, or else through all nodes. -1 after the last."""
+    following = wp.where(is_within, int(after[node]), wp.where(node + 1 < n_nodes, node + 1, 0))
+    return wp.where(following == tip, -1, following)
 
-    The arrays end in two spare nodes for each hole, which stay loops of one if it is in no region.
+
+@kernel
+def bridge(
+    start: int,
+    tips: Longs,
+    is_within: bool,
+    places: Places,
+    corners: Longs,
+    before: Longs,
+    after: Longs,
+) -> None:
+    """Link each tip, in turn, to a node that it sees on its right. One thread does them all.
+
+    That joins a hole to another loop, or with `is_within` cuts the tip's loop in two. The arrays
+    end in two spare nodes for each tip, which stay loops of one if it has no bridge.
     """
-    for hole in range(tips.shape[0]):
-        n_nodes, tip = places.shape[0] - 2 * (tips.shape[0] - hole), int(tips[hole])
+    for nth in range(tips.shape[0]):
+        n_nodes, tip = places.shape[0] - 2 * (tips.shape[0] - nth), int(tips[nth])
         p = places[tip]
+        if is_within and not (
+            places[int(before[tip])][1] > p[1] and p[1] > places[int(after[tip])][1]
+        ):
+            continue
 
         # A ray to the right leaves the region through the nearest edge that runs upwards.
         winding, nearest, chosen = int(0), wp.float64(INF), int(-1)
-        for node in range(n_nodes):
+        node = int(tip)
+        while node >= 0:
             a, b = places[node], places[int(after[node])]
             if (a[1] <= p[1]) != (b[1] <= p[1]):
                 x = a[0] + (b[0] - a[0]) * ((p[1] - a[1]) / (b[1] - a[1]))
-                if x > p[0] and wp.max(a[0], b[0]) > p[0]:
+                if x > p[0] and wp.max(a[0], b[0]) > p[0] and not (a == p or b == p):
                     winding += wp.where(a[1] < b[1], 1, -1)
                     if a[1] < b[1] and x < nearest:
                         nearest = x
                         chosen = wp.where(a[0] > b[0] or a[1] == p[1], node, int(after[node]))
+            node = next_node(after, node, tip, n_nodes, is_within)
         if winding <= 0:
             continue
 
         # That edge's end may be hidden. The corner in front that is nearest to the ray is not.
-        end, hit = places[chosen], wp.vec2d(nearest, p[1])
+        end, hit = wp.vec2d(places[chosen]), wp.vec2d(nearest, p[1])
         way = wp.where(end[1] < p[1], -wp.float64(1.0), wp.float64(1.0))
         slope, reach = wp.float64(INF), wp.float64(INF)
-        for node in range(n_nodes):
+        node = int(tip)
+        while node >= 0:
             q = places[node]
             is_in = way * (q[1] - p[1]) >= ZERO and way * turn(hit, end, q) >= ZERO
             is_in = is_in and way * turn(end, p, q) >= ZERO and q[0] <= wp.max(end[0], nearest)
@@ -63,8 +84,13 @@ def bridge_holes(
                     rise = wp.abs(q[1] - p[1]) / (q[0] - p[0])
                     if rise < slope or (rise == slope and q[0] < reach):
                         slope, reach, chosen = rise, q[0], node
+            node = next_node(after, node, tip, n_nodes, is_within)
 
-        # chosen, tip, round the hole, a copy of tip, a copy of chosen, and on.
+        end = places[chosen]
+        if end == places[int(before[tip])] or end == places[int(after[tip])]:
+            continue  # an edge joins them already
+
+        # chosen, tip, round its loop, a copy of tip, a copy of chosen, and on.
         last, onward = int(before[tip]), int(after[chosen])
         places[n_nodes] = p
         places[n_nodes + 1] = places[chosen]

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from meshdp.core.kernels import Kernels, launch
-from meshdp.core.rows import Ragged, lexsort, positions, sort_keys
+from meshdp.core.rows import Ragged, lexsort, positions, random_bits, sort_keys
 from meshdp.core.topology import Coordinates, triangulate
 from meshdp.cutting._chains import chains
 
 _KERNELS = Kernels("meshdp.cutting._region_kernels")
+_SLAB = 64  # corners between two cuts of a long polygon
 
 
 def _linked(tails: Tensor, heads: Tensor, steps: Tensor) -> Tensor:
@@ -38,8 +39,20 @@ def _loops(before: Tensor) -> Ragged:
     return Ragged(found.lowest[rows].unique_consecutive(return_counts=True)[1], rows)
 
 
+def _bridged(loops: Ragged, places: Tensor, tips: Tensor, is_within: bool) -> Ragged:
+    if not len(tips):
+        return loops
+    spare = torch.arange(2 * len(tips), device=tips.device)
+    after = torch.cat([loops.following(), spare + len(loops.values)])
+    before, corners = after.argsort(), torch.cat([loops.values, spare])
+    xy = torch.cat([places[loops.values], places.new_full((len(spare), 2), torch.nan)])
+    launch(_KERNELS.bridge, 1, tips, is_within, xy, corners, before, after)
+    polygons = _loops(before)
+    return polygons.with_values(corners[polygons.values])
+
+
 def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
-    """Polygons of the same rows, in which each hole is joined to the loop round it."""
+    """Polygons of the same rows, in which each hole's rightmost corner has a bridge."""
     xy, loop, after = places[loops.values], loops.rows(), loops.following()
     spokes = xy - xy[loops.offsets[loop]]
     turns = spokes[:, 0] * spokes[after, 1] - spokes[:, 1] * spokes[after, 0]
@@ -47,13 +60,13 @@ def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
     order = lexsort(sort_keys(-xy))
     nth = torch.arange(len(order), device=order.device)
     firsts = torch.full_like(loops.sizes, len(order)).scatter_reduce_(0, loop[order], nth, "amin")
-    tips = order[firsts[is_hole].sort().values]
-    spare = torch.arange(2 * len(tips), device=tips.device)
-    after, corners = torch.cat([after, spare + len(xy)]), torch.cat([loops.values, spare])
-    before, xy = after.argsort(), torch.cat([xy, xy.new_full((len(spare), 2), torch.nan)])
-    launch(_KERNELS.bridge_holes, 1, tips, xy, corners, before, after)
-    polygons = _loops(before)
-    return polygons.with_values(corners[polygons.values])
+    return _bridged(loops, places, order[firsts[is_hole].sort().values], is_within=False)
+
+
+def _in_slabs(polygons: Ragged, places: Tensor) -> Ragged:
+    """Long polygons cut into short ones, since clipping ears takes the square of their length."""
+    tips = positions(polygons.sizes[polygons.rows()] > 2 * _SLAB)[::_SLAB]
+    return _bridged(polygons, places, tips[random_bits(0, tips).argsort()], is_within=True)
 
 
 def _even_out(corners: Tensor, tails: Tensor, places: Tensor, n_points: int) -> None:
@@ -84,8 +97,10 @@ def fill_region(
     places, steps = places[:, 0].contiguous(), places[:, 1] - places[:, 0]
     loops = _loops(_linked(tails, heads, steps))
     polygons = _without_holes(loops, places) if len(loops) else loops
-    corners = triangulate(Coordinates(xyz), polygons)
-    _even_out(corners, tails, places, int(tails.max()) + 1)
     firsts = torch.full_like(polygons.sizes, len(tails))
     firsts.scatter_reduce_(0, polygons.rows(), polygons.values, "amin")
-    return corners, firsts.repeat_interleave(polygons.sizes - 2), len(tails) - len(loops.values)
+    firsts = torch.empty_like(tails).index_put_((polygons.values,), firsts[polygons.rows()])
+    corners = triangulate(Coordinates(xyz), _in_slabs(polygons, places))
+    sources = firsts[corners[:, 0]]
+    _even_out(corners, tails, places, int(tails.max()) + 1)
+    return corners, sources, len(tails) - len(loops.values)

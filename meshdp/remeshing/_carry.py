@@ -47,8 +47,8 @@ def to_points(descent: Descent, ids: Tensor) -> Transfer:
     nearest = chosen.take(halo.put(keys, "amin")) & 0xFFFFFFFF
     parents = look_up(unwrap(mesh.cells), cells, nearest)
     found = empty((len(parents), 4), torch.float64, places.device)
-    arguments = look_up(places, point_layout(mesh), parents), chosen.take(fans.places), found
-    launch(_KERNELS.corner_weights, len(parents), *arguments, grain=4096)
+    pairs = look_up(places, point_layout(mesh), parents), chosen.take(fans.places)
+    launch(_KERNELS.corner_weights, len(parents), *pairs, found, grain=4096)
     is_new = (found[:, 3] > 0) | (found[:, :3].amax(1) < 1)
     parts = (wrap(x.contiguous(), layout_of(ids)) for x in (parents, found[:, :3]))
     return replace(Transfer.of_weights(*parts), is_new=lambda: wrap(is_new, layout_of(ids)))
@@ -59,7 +59,8 @@ def _covering_cells(descent: Descent, rows: Tensor) -> Tensor:
     mesh, places, patches, heirs, fans, layout = descent
     corners = corner_halo(mesh)
     cells, local = take_rows(corners.index, rows), corners.gather(places)
-    centres = sum(take_rows(local, cells[:, i]) for i in range(3)) / 3
+    a, b, c = (take_rows(local, column) for column in cells.unbind(1))
+    centres = a.add_(b).add_(c).div_(3)
     ids = take_rows(corners.gather(heirs), cells[:, 0])
     route, (near, halo) = Route.to_owners(ids, layout), with_neighbours(fans, layout)
     asked = route.send(ids) + (halo.own.start - layout.start)

@@ -96,8 +96,8 @@ class Collapses:
             edges = rows, slots, self._costs.view(torch.int32), keys, claims
             launch(_KERNELS.stake, n, near, first, ids, seed, *edges, grain=n)
             claims = halo.gather(halo.collect(claims, "amin"))
-            edges = rows, slots, keys, claims, counts, taken, is_left
-            launch(_KERNELS.contest, n, near, first, self._rules.is_single, *edges, grain=2048)
+            stakes = rows, slots, keys, claims, counts, taken, is_left
+            launch(_KERNELS.contest, n, near, first, self._rules.is_single, *stakes, grain=2048)
             if turn + 1 < _CONTESTS:
                 taken = halo.gather(halo.collect(taken, "amin"))
                 launch(

@@ -93,7 +93,7 @@ def triangles_of(
     starts, sizes = fans.spans[:, 0].long(), fans.spans.diff(dim=1)[:, 0].long()
     entries, points = runs(starts, sizes), layout.ids(sizes.device).repeat_interleave(sizes)
     ends = fans.ends[entries].long()
-    firsts = positions(points < ends.amin(1))
+    firsts = positions((points < ends[:, 0]) & (points < ends[:, 1]))
     ids = fans.tags[entries[firsts], 0].long()
     route = Route.to_owners(ids, cells)
     ids = route.sort_by(ids)

@@ -168,6 +168,11 @@ def test_surfaces_curves_and_clouds(mode):
 @pytest.mark.ranks(0, 3)
 def test_caps_with_holes_islands_and_pinches(mode):
     ring = primitives.torus(n_major=16, n_minor=8, **F64)
+    long = primitives.torus(n_major=200, n_minor=3, **F64)
+    cube = primitives.box_surface(**F64)
+    cube = cube.translate(-cube.points.amin(0) - 0.5)
+    rows = [cube.translate([2 * i, 2 * j, 0]).flip_normals() for i in range(7) for j in range(7)]
+    sieve = Mesh.merge([cube.scale(40), *rows])  # whose holes line up with each other's edges
     ball = primitives.icosphere(1, **F64)
     voids = [ball.scale(0.4).translate([x, y, 0]).flip_normals() for x in (-2, 2) for y in (0, 1)]
     nested = Mesh.merge([ball.scale(4), ball.scale(1.5).flip_normals(), ring, *voids])
@@ -178,7 +183,12 @@ def test_caps_with_holes_islands_and_pinches(mode):
         (nested, "z", 0),
         (nested, "z", 0.05),
     ]
-    for dense, axis, at in [*cases, (nested.flip_normals(), "z", 0.05)]:
+    for dense, axis, at in [
+        *cases,
+        (nested.flip_normals(), "z", 0.05),
+        (long, "z", 0.1),
+        (sieve, "z", 0.1),
+    ]:
         mesh = mode.shard(with_fields(dense))
         halves = [mode.full(clip(mesh, [at] * 3, s + axis, cap=True)) for s in ("", "-")]
         mode.check(sum(half.enclosed_volume for half in halves), dense.enclosed_volume)
