@@ -6,6 +6,7 @@ import warp as wp
 
 from meshdp.core.kernels.dialect import (
     Ints,
+    Ints2,
     Longs,
     Longs2,
     array,
@@ -14,13 +15,14 @@ from meshdp.core.kernels.dialect import (
     kernel,
     precision,
 )
-from meshdp.cutting import _level
+from meshdp.cutting import _cases, _level
 
 Points: Any = array(precision(__name__)[1])
 Bytes: Any = array(wp.uint8)
 Quads: Any = array(wp.vec4i)
 Pairs2: Any = array(wp.vec2i, 2)
 BELOW, ON = wp.constant(_level.BELOW), wp.constant(_level.ON)
+MOST_CORNERS = wp.constant(_cases.MOST_CORNERS)
 QUARTER, CLEARLY = double(0.25), double(1e-20)
 
 
@@ -33,12 +35,19 @@ class Table:
 
 
 @kernel
+def copy_corners(start: int, rows: Longs, offsets: Longs, ids: Ints, corners: Ints2) -> None:
+    """In a loop this short the reads of many cells overlap, where each misses the cache."""
+    i = start + wp.tid()
+    first, last = int(offsets[int(rows[i])]), int(offsets[int(rows[i]) + 1]) - 1
+    for j in range(MOST_CORNERS):
+        corners[i, j] = ids[wp.min(first + j, last)]
+
+
+@kernel
 def find_cases(
     start: int,
     table: Table,
-    rows: Longs,
-    offsets: Longs,
-    ids: Ints,
+    corners: Ints2,
     cases: Ints,
     types: Bytes,
     sides: Bytes,
@@ -46,23 +55,22 @@ def find_cases(
     sizes: Longs,
 ) -> None:
     i = start + wp.tid()
-    cell = int(rows[i])
-    kind, first = int(types[cell]), int(offsets[cell])
+    kind = int(types[i])
     sizes[i] = wp.int64(0)
     if table.firsts[kind] < 0:
         return
-    n, face = int(offsets[cell + 1]) - first, table.faces[kind]
-    a = wp.vec3d(points[ids[first + face[0]]])
+    face = table.faces[kind]
+    a = wp.vec3d(points[corners[i, face[0]]])
     found, bits, middle = int(0), int(0), wp.vec3d()
-    for j in range(n):
-        side = int(sides[ids[first + j]])
+    for j in range(MOST_CORNERS):
+        side = int(sides[corners[i, j]])
         found |= int(side == BELOW) << j
         bits |= side
-        middle += wp.vec3d(points[ids[first + j]]) - a
-    b = wp.vec3d(points[ids[first + face[1]]]) - a
-    c = wp.vec3d(points[ids[first + face[2]]]) - a
-    d = wp.vec3d(points[ids[first + face[3]]]) - a
-    area, outwards = wp.cross(c, d - b), (b + c + d) * QUARTER - middle / wp.float64(n)
+        middle += wp.vec3d(points[corners[i, j]]) - a
+    b = wp.vec3d(points[corners[i, face[1]]]) - a
+    c = wp.vec3d(points[corners[i, face[2]]]) - a
+    d = wp.vec3d(points[corners[i, face[3]]]) - a
+    area, outwards = wp.cross(c, d - b), (b + c + d) * QUARTER - middle / wp.float64(MOST_CORNERS)
     volume = wp.dot(area, outwards)
     if (bits & ON) == 0 and volume * wp.abs(volume) > CLEARLY * wp.length_sq(area) * wp.length_sq(
         outwards
@@ -75,9 +83,7 @@ def find_cases(
 def write_loops(
     start: int,
     table: Table,
-    rows: Longs,
-    offsets: Longs,
-    ids: Ints,
+    corners: Ints2,
     cases: Ints,
     point_ids: Longs,
     sizes: Longs,
@@ -85,8 +91,8 @@ def write_loops(
     pairs: Longs2,
 ) -> None:
     i = start + wp.tid()
-    first, at = int(offsets[int(rows[i])]), int(starts[i])
+    at = int(starts[i])
     for j in range(int(sizes[i])):
         edge = table.edges[cases[i], j]
-        pairs[at + j, 0] = global_id(point_ids, ids[first + edge[0]])
-        pairs[at + j, 1] = global_id(point_ids, ids[first + edge[1]])
+        pairs[at + j, 0] = global_id(point_ids, corners[i, edge[0]])
+        pairs[at + j, 1] = global_id(point_ids, corners[i, edge[1]])

@@ -13,11 +13,13 @@ from torch import Tensor
 
 from meshdp.core.cells import CELL_TYPES, PolytopeMesh
 from meshdp.core.kernels import Kernels, empty, launch, longs
+from meshdp.core.rows import take_rows
 from meshdp.core.tensor import unwrap
 from meshdp.cutting._level import corners_of
 
 _KERNELS = Kernels("meshdp.cutting._case_kernels")
-_MOST_CORNERS, _MOST_EDGES = 8, 7
+MOST_CORNERS = 8  # a cell with fewer repeats its last
+_MOST_EDGES = 7
 
 
 class _Table(NamedTuple):
@@ -50,9 +52,11 @@ def _table(device: torch.device) -> _Table:
         list[list[tuple[int, int]]](),
     )
     for kind, known in CELL_TYPES.items():
-        if known.dim == 3 and not known.varies and known.size <= _MOST_CORNERS:
+        if known.dim == 3 and not known.varies and known.size <= MOST_CORNERS:
             firsts[kind], faces[kind] = len(loops), (*known.outline[0], known.outline[0][-1])[:4]
-            loops += [_loop(known.outline, case) for case in range(1 << known.size)]
+            loops += [_loop(known.outline, case) for case in range(1 << known.size)] * (
+                1 << MOST_CORNERS - known.size
+            )
     edges = [loop + [(0, 0)] * (_MOST_EDGES - len(loop)) for loop in loops]
     columns = firsts, faces, list(map(len, loops)), edges
     with torch.inference_mode(False):
@@ -74,8 +78,10 @@ class Cases:
         points = points if points.dtype == torch.float64 else points.float()
         self._kernels, self.sizes = _KERNELS[points.dtype], longs(len(rows), rows)
         cases = empty((len(rows),), torch.int32, rows.device)
-        self._shared = _table(rows.device), rows, cells.corners.offsets, ids, cases
-        more = cells.types, self._halo.gather(sides), points, self.sizes
+        corners = empty((len(rows), MOST_CORNERS), torch.int32, rows.device)
+        launch(self._kernels.copy_corners, len(rows), rows, cells.corners.offsets, ids, corners)
+        self._shared = _table(rows.device), corners, cases
+        more = take_rows(cells.types, rows), self._halo.gather(sides), points, self.sizes
         launch(self._kernels.find_cases, len(rows), *self._shared, *more, grain=4096)
 
     def write(self, starts: Tensor, pairs: Tensor) -> None:

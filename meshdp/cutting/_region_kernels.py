@@ -25,6 +25,11 @@ def opens_towards(places: Places, before: Longs, after: Longs, node: int, p: wp.
 
 
 @wp.func
+def is_beside(before: Longs, after: Longs, node: int, other: int) -> bool:
+    return int(before[node]) == other or int(after[node]) == other
+
+
+@wp.func
 def next_node(after: Longs, node: int, tip: int, n_nodes: int, is_within: bool) -> int:
     """Round the tip's own loop, or else through all nodes. -1 after the last."""
     following = wp.where(is_within, int(after[node]), wp.where(node + 1 < n_nodes, node + 1, 0))
@@ -36,6 +41,7 @@ def bridge(
     start: int,
     tips: Longs,
     is_within: bool,
+    noise: wp.float64,
     places: Places,
     corners: Longs,
     before: Longs,
@@ -86,6 +92,18 @@ def bridge(
                         slope, reach, chosen = rise, q[0], node
             node = next_node(after, node, tip, n_nodes, is_within)
 
+        # A bridge that passes a corner within the coordinates' rounding ends there.
+        end = places[chosen]
+        span, reach, node = wp.length(end - p), wp.length_sq(end - p), int(tip)
+        while node >= 0:
+            q = places[node]
+            along = wp.dot(q - p, end - p)
+            if along > noise * span and along < reach and wp.abs(turn(p, end, q)) <= noise * span:
+                if opens_towards(places, before, after, node, p) or is_beside(
+                    before, after, tip, node
+                ):
+                    reach, chosen = along, node
+            node = next_node(after, node, tip, n_nodes, is_within)
         end = places[chosen]
         if end == places[int(before[tip])] or end == places[int(after[tip])]:
             continue  # an edge joins them already

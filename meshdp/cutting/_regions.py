@@ -39,19 +39,19 @@ def _loops(before: Tensor) -> Ragged:
     return Ragged(found.lowest[rows].unique_consecutive(return_counts=True)[1], rows)
 
 
-def _bridged(loops: Ragged, places: Tensor, tips: Tensor, is_within: bool) -> Ragged:
+def _bridged(loops: Ragged, places: Tensor, tips: Tensor, noise: float, is_within: bool) -> Ragged:
     if not len(tips):
         return loops
     spare = torch.arange(2 * len(tips), device=tips.device)
     after = torch.cat([loops.following(), spare + len(loops.values)])
     before, corners = after.argsort(), torch.cat([loops.values, spare])
     xy = torch.cat([places[loops.values], places.new_full((len(spare), 2), torch.nan)])
-    launch(_KERNELS.bridge, 1, tips, is_within, xy, corners, before, after)
+    launch(_KERNELS.bridge, 1, tips, is_within, noise, xy, corners, before, after)
     polygons = _loops(before)
     return polygons.with_values(corners[polygons.values])
 
 
-def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
+def _without_holes(loops: Ragged, places: Tensor, noise: float) -> Ragged:
     """Polygons of the same rows, in which each hole's rightmost corner has a bridge."""
     xy, loop, after = places[loops.values], loops.rows(), loops.following()
     spokes = xy - xy[loops.offsets[loop]]
@@ -60,13 +60,13 @@ def _without_holes(loops: Ragged, places: Tensor) -> Ragged:
     order = lexsort(sort_keys(-xy))
     nth = torch.arange(len(order), device=order.device)
     firsts = torch.full_like(loops.sizes, len(order)).scatter_reduce_(0, loop[order], nth, "amin")
-    return _bridged(loops, places, order[firsts[is_hole].sort().values], is_within=False)
+    return _bridged(loops, places, order[firsts[is_hole].sort().values], noise, is_within=False)
 
 
-def _in_slabs(polygons: Ragged, places: Tensor) -> Ragged:
+def _in_slabs(polygons: Ragged, places: Tensor, noise: float) -> Ragged:
     """Long polygons cut into short ones, since clipping ears takes the square of their length."""
     tips = positions(polygons.sizes[polygons.rows()] > 2 * _SLAB)[::_SLAB]
-    return _bridged(polygons, places, tips[random_bits(0, tips).argsort()], is_within=True)
+    return _bridged(polygons, places, tips[random_bits(0, tips).argsort()], noise, is_within=True)
 
 
 def _even_out(corners: Tensor, tails: Tensor, places: Tensor, n_points: int) -> None:
@@ -95,12 +95,13 @@ def fill_region(
     if (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]).cumsum(0)[-1] < 0:  # put the region on the left
         places = places.flip(2)
     places, steps = places[:, 0].contiguous(), places[:, 1] - places[:, 0]
+    noise = 8 * torch.finfo(xyz.dtype).eps * float(xyz.abs().max())
     loops = _loops(_linked(tails, heads, steps))
-    polygons = _without_holes(loops, places) if len(loops) else loops
+    polygons = _without_holes(loops, places, noise) if len(loops) else loops
     firsts = torch.full_like(polygons.sizes, len(tails))
     firsts.scatter_reduce_(0, polygons.rows(), polygons.values, "amin")
     firsts = torch.empty_like(tails).index_put_((polygons.values,), firsts[polygons.rows()])
-    corners = triangulate(Coordinates(xyz), _in_slabs(polygons, places))
+    corners = triangulate(Coordinates(xyz), _in_slabs(polygons, places, noise))
     sources = firsts[corners[:, 0]]
     _even_out(corners, tails, places, int(tails.max()) + 1)
     return corners, sources, len(tails) - len(loops.values)

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from pyvista import examples
 
 import meshdp
 from meshdp import Mesh, PolyMesh, primitives
@@ -93,6 +94,17 @@ def check_planes(mode, kind, planes):
     for turned in (dense.flip_normals(), dense.scale(1e-9), dense.to(torch.float32)):
         cut = section(turned, turned.points.amax(0) * 0.3, "-x")
         assert cut.points.dtype == turned.points.dtype and (cut.cell_normals[:, 0] < -0.99).all()
+
+
+def test_every_standard_solid_is_cut_as_its_tetrahedra_are():
+    for name in ("Tetrahedron", "Voxel", "Hexahedron", "Wedge", "Pyramid", "PentagonalPrism"):
+        grid = getattr(examples.cells, name)()
+        cell = meshdp.io.from_pyvista(grid, split=False).to(torch.float64)
+        for normal in torch.randn(6, 3, **F64):
+            origin = cell.points.mean(0) + 0.05 * normal
+            ours, theirs = (section(x, origin, normal) for x in (cell, cell.split()))
+            assert float(measure(ours)) == pytest.approx(float(measure(theirs)), rel=1e-6)
+            assert ours.n_cells and (ours.cell_normals @ normal > 0).all()
 
 
 @pytest.mark.ranks(0, 3)
