@@ -8,7 +8,6 @@ choice depends on global ids and values alone.
 import sys
 import time
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -141,7 +140,11 @@ class Collapses:
         self._merges.append((new_ids.bitwise_xor_(new_ids >> 31), layout))
 
     def _round(self, n_excess: int, most_removed: int) -> tuple[int, int]:
-        """How many triangles it removed, and how many edges it found unsound."""
+        """How many triangles it removed, and how many edges it found unsound.
+
+        With `most_removed`, only sound edges that remove at most so many are proposed.
+        """
+        self.layout.group.once(self._show_progress)
         group, (near, halo) = self.layout.group, self._neighbourhood()
         self._propose(near, halo, most_removed)
         n_wanted = max(
@@ -151,7 +154,7 @@ class Collapses:
         self._n_rounds += 1
         if len(refused):
             self._costs[refused] = STALE
-            self._propose(near, halo, 2)
+            self._propose(near, halo, most_removed or 2)
         winners = positions(counts)
         totals = torch.tensor([int(counts[winners].sum()), len(refused)], device="cpu")
         n_removed, n_refused = group.all_reduce(totals).tolist()
@@ -166,32 +169,32 @@ class Collapses:
         self.n_cells -= n_removed
         return n_removed, n_refused
 
-    def _show_progress(self, n_cells: int) -> None:
+    def _show_progress(self) -> None:
         if time.monotonic() > self._last_shown + _PATIENCE and sys.stderr.isatty():
-            print(f"meshdp: decimating to {n_cells:,} cells, at {self.n_cells:,}", file=sys.stderr)
+            print(f"meshdp: decimated to {self.n_cells:,} cells so far", file=sys.stderr)
             self._last_shown = time.monotonic()
 
-    def reduce_to(self, n_cells: int) -> None:
-        """Stop there, or one below where every collapse removes two, or when no edge is sound.
+    def _while_any_is_sound(self, n_cells: int, most_removed: int) -> None:
+        """A collapse can make edges sound that are too far off to be stale, so all look again."""
+        n_before = None
+        while n_cells < self.n_cells != n_before:
+            n_before = self.n_cells
+            self._costs.fill_(STALE)
+            while self.n_cells > n_cells:
+                n_removed, _ = self._round(self.n_cells - n_cells, most_removed)
+                if not (n_removed or self.layout.group.any(self._costs.isfinite().any())):
+                    break
 
-        At first an edge is tested only when it has won. Once many fail, all are as they are chosen.
-        """
-        most_removed, is_fresh, has_single = 0, True, True
-        while (n_excess := self.n_cells - n_cells) > 0:
-            self.layout.group.once(partial(self._show_progress, n_cells))
-            wanted = 1 if n_excess == 1 and has_single else 2
-            if (most_removed or n_excess == 1) and most_removed != wanted:
-                most_removed, is_fresh = wanted, True
-                self._costs.fill_(STALE)
-            n_removed, n_refused = self._round(n_excess, most_removed)
-            if n_removed and (most_removed or 2 * n_refused < n_removed):
-                is_fresh = False
-            elif not self.layout.group.any(self._costs.isfinite().any()) or not most_removed:
-                if most_removed == 2 and is_fresh:
-                    return
-                has_single &= most_removed != 1
-                most_removed, is_fresh = 2, True
-                self._costs.fill_(STALE)
+    def reduce_to(self, n_cells: int) -> None:
+        """Stop there, or one below where every collapse removes two, or when no edge is sound."""
+        while self.n_cells > n_cells + 1:  # it is quicker to test only winners, until many fail
+            n_removed, n_refused = self._round(self.n_cells - n_cells, 0)
+            if n_removed <= 2 * n_refused:
+                self._while_any_is_sound(n_cells + 1, 2)
+                break
+        if self.n_cells == n_cells + 1:
+            self._while_any_is_sound(n_cells, 1)
+            self._while_any_is_sound(n_cells, 2)
 
     def followed_back(self, values: Tensor) -> Tensor:
         """For each first point, the value of the point that it has become. Works once."""

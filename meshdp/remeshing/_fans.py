@@ -56,6 +56,7 @@ def fans_of(mesh: SimplexMesh, places: Tensor, patches: Tensor, layout: Layout) 
     launch_scatter(KERNELS.fill_entries, len(cells), n, cells, first, *tables, cursors, ends, tags)
     spans = torch.stack([offsets[:-1], offsets[1:]], 1).int()
     kinds = torch.full((n,), UNKNOWN, dtype=torch.uint8, device=device)
+    places = places.clone()  # later rounds write over it
     return Fans(spans, ends, tags, places, zeros((n, 10), torch.float32, device), kinds)
 
 
