@@ -1,6 +1,5 @@
 """Distances along a mesh, and their gradient."""
 
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -17,6 +16,7 @@ from meshdp.errors import MeshValueError
 from meshdp.solvers._front import KERNELS, Front, march, refresh_ghosts
 from meshdp.solvers._operands import extended, on_own_points, point_mask, wide_simplices
 
+_WINDOW = 16
 _SETTLED = 1e-11
 _MOST_PASSES = 10_000
 
@@ -38,8 +38,8 @@ def _arrivals(corners: Tensor, known: Tensor, own: Tensor, rays: Tensor) -> Tens
 def _passed_back(gradient: Tensor, shares: Tensor, front: Front, layout: Layout) -> Tensor:
     """x with `x = gradient + Wᵀ x`, where W has each point's `shares` at its parents.
 
-    It goes through the sweeps backward, and again while that changes anything: beside an obtuse
-    cell, a point may depend on one that was reached later.
+    Beside an obtuse cell, a point may depend on one that was reached a little later. So a window
+    of several sweeps slides back through them all, and again while that changes anything.
     """
     is_used, group = shares != 0, layout.group
     forward = Stencil.of(Ragged(is_used.sum(1), front.parents[is_used]), layout, layout)
@@ -52,7 +52,8 @@ def _passed_back(gradient: Tensor, shares: Tensor, front: Front, layout: Layout)
     own = values[halo.own]
     for _ in range(_MOST_PASSES):
         before = own.clone()
-        for low, high in reversed(list(pairwise(cuts))):
+        for sweep in reversed(range(1 - _WINDOW, n_sweeps)):
+            low, high = cuts[max(sweep, 0)], cuts[min(sweep + _WINDOW, n_sweeps)]
             rows, out = order[low:high], own.new_empty(high - low)
             launch(KERNELS.pull, len(rows), *matrix, rows, gradient, values, out)
             own[rows] = out

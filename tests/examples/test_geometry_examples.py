@@ -40,12 +40,14 @@ def test_the_repaired_torus_has_its_signed_distance(mode):
 
 def test_shape_optimisation_lowers_drag_at_fixed_volume(mode):
     run = example("shape_optimisation")["run"]
-    result = run(mode.dm, steps=8, subdivisions=2)
+    sizes = {"steps": 8, "subdivisions": 2, "n_cells": 7}
+    result = run(mode.dm, **sizes)
+    assert result["n_inverted_cells"] == result["n_crossings"] == 0
     assert result["drag"][0] == pytest.approx(1.08 * math.pi, 0.02)
     assert result["drag"][-1] < 0.7 * result["drag"][0]
     assert result["volume"][1] == pytest.approx(result["volume"][0], 1e-12)
     if mode.dm is not None:
-        assert result["drag"] == pytest.approx(run(None, steps=8, subdivisions=2)["drag"], 1e-7)
+        assert result["drag"] == pytest.approx(run(None, **sizes)["drag"], 1e-7)
 
 
 def test_each_takes_a_users_file(tmp_path, capsys):
@@ -62,6 +64,6 @@ def test_each_takes_a_users_file(tmp_path, capsys):
     assert main("forces", "--pressure", "p")["force"] == pytest.approx([6, 0, 0], abs=1e-12)
     assert "total force" in capsys.readouterr().out
     assert main("repair_and_sdf", "--n", "4")["deepest"] == pytest.approx(-0.5)
-    result = main("shape_optimisation", "--steps", "3", "--output", str(tmp_path / "new.vtp"))
+    result = main("shape_optimisation", "--steps", "3", "--cells", "7", "--output", str(tmp_path / "new.vtp"))
     assert result["drag"][-1] < result["drag"][0] == pytest.approx(2 * 2 + 0.02 * 22)
     assert float(meshdp.read(tmp_path / "new.vtp").enclosed_volume) == pytest.approx(6)
