@@ -60,7 +60,9 @@ def run(dm, file=None, steps=60, subdivisions=4, output=None, picture=None, n_ce
         shape = moved(body)
         history.append(drag(shape))
         swelling = deformation.closed_surface_volume_energy(body, shape.points)
-        crushing = deformation.simplex_inversion_energy(air, moved(air).points, minimum_jacobian=0.3)
+        crushing = deformation.simplex_inversion_energy(
+            air, moved(air).points, minimum_jacobian=0.3
+        )
         bending = deformation.surface_bending_energy(body, shape.points)
         penalty = (VOLUME * swelling + INVERSION * crushing) / volume + BENDING * bending
         (history[-1].log() + penalty).backward()  # no term depends on the mesh's units

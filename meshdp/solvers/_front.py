@@ -12,6 +12,7 @@ from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, cached_topology
 from meshdp.core.kernels import Kernels, launch, zeros
+from meshdp.core.operators import Progress
 from meshdp.core.rows import Halo, Ragged, positions, take_rows
 from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import unwrap
@@ -79,6 +80,7 @@ def march(mesh: SimplexMesh, is_source: Tensor, with_rays: bool) -> Front:
     n_waiting, sweep = int(is_source.sum()), 0
     waiting[:n_waiting] = positions(is_source)
     distances, no_counts = state[halo.own, 0], woken.new_tensor([0, len(seam)])
+    progress = Progress(group)
     while True:
         ends = (
             take_rows(distances, waiting[:n_waiting])
@@ -90,6 +92,7 @@ def march(mesh: SimplexMesh, is_source: Tensor, with_rays: bool) -> Front:
             return Front(
                 distances.clone(), state[halo.own, 2].long(), halo.to_global(parents), rays
             )
+        progress.show(f"geodesics: the front is at a distance of {hindmost:.4g}")
         sweep, counts = sweep + 1, no_counts.clone()
         lists = is_waiting, woken, still_waiting, awake, counts
         given: tuple = waiting, sweep, hindmost, reaches, state

@@ -15,6 +15,7 @@ from meshdp.core.cells import (
     ranks_of,
     require_cells,
     resolve_field,
+    result_dtype,
     selected_ids,
 )
 from meshdp.core.polytopes import simplices_of
@@ -42,16 +43,18 @@ def point_mask(mesh: MeshBase, selection: Any, name: str) -> Tensor:
     )
 
 
-def point_values(mesh: MeshBase, value: Any, name: str) -> Tensor:
-    """`(N, ...)` from a point field, or from one number for all points."""
+def point_values(mesh: MeshBase, value: Any, name: str) -> tuple[Tensor, torch.dtype]:
+    """`(N, ...)` from a point field, or from one number for all points, and its result's dtype."""
     if isinstance(value, (int, float, complex, np.number)) or (
         isinstance(value, Tensor) and not value.ndim
     ):
         number: Any = value.item() if isinstance(value, np.number) else value
-        return torch.zeros_like(mesh.points[:, 0].detach()) + number
+        zeros = torch.zeros_like(mesh.points[:, 0], dtype=torch.float64)
+        return zeros + number, torch.result_type(torch.empty(1, dtype=mesh.points.dtype), number)
     if not (isinstance(value, Tensor) or is_key(value)):
         raise MeshTypeError(f"{name} must be a tensor, a key or a number, got {value!r:.80}")
-    return resolve_field(mesh, value, "points")[0]
+    values, _ = resolve_field(mesh, value, "points")
+    return values, result_dtype(mesh, values)
 
 
 def require_finite(mesh: MeshBase, own: Tensor, name: str) -> None:

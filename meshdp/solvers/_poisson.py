@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, checked_number
-from meshdp.core.cells import MeshBase, point_layout, result_dtype
+from meshdp.core.cells import MeshBase, point_layout
 from meshdp.core.fields import Field, on_columns
 from meshdp.core.kernels import Fused, wide_dtype
 from meshdp.core.operators import MOST_ITERATIONS
@@ -83,9 +83,9 @@ def solve_poisson(
     if fixed is None and values is not None:
         raise MeshValueError("values needs fixed, the points at which it holds")
     simplices, mask = wide_simplices(mesh), point_mask(mesh, fixed, "fixed")
-    source = point_values(mesh, source, "source")
-    values = point_values(mesh, 0 if values is None else values, "values")
-    dtype = torch.promote_types(result_dtype(mesh, source), result_dtype(mesh, values))
+    source, source_dtype = point_values(mesh, source, "source")
+    values, values_dtype = point_values(mesh, 0 if values is None else values, "values")
+    dtype = torch.promote_types(source_dtype, values_dtype)
     is_fixed, layout = extended(mask, simplices), point_layout(simplices)
 
     def split(pairs: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,7 +100,7 @@ def solve_poisson(
         means = system.floating_means(f)
         load = times(system.masses, f - means)
         u = system.solve(load if fixed is None else load - system.stiffness(held), *limits) + held
-        return (u + means / screening if screening else u).repeat(1, 2)
+        return (u + means / screening if screening else u).repeat(1, 2)  # shaped like the pairs
 
     pairs = on_piece_points(mesh, (), _side_by_side(source, values))
     return on_own_points(on_columns(solve, pairs, layout, layout, pairs.dtype)[:, 0], mesh).to(

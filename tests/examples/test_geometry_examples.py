@@ -64,6 +64,8 @@ def test_each_takes_a_users_file(tmp_path, capsys):
     assert main("forces", "--pressure", "p")["force"] == pytest.approx([6, 0, 0], abs=1e-12)
     assert "total force" in capsys.readouterr().out
     assert main("repair_and_sdf", "--n", "4")["deepest"] == pytest.approx(-0.5)
-    result = main("shape_optimisation", "--steps", "3", "--cells", "7", "--output", str(tmp_path / "new.vtp"))
+    result = main(
+        "shape_optimisation", "--steps", "3", "--cells", "7", "--output", str(tmp_path / "new.vtp")
+    )
     assert result["drag"][-1] < result["drag"][0] == pytest.approx(2 * 2 + 0.02 * 22)
     assert float(meshdp.read(tmp_path / "new.vtp").enclosed_volume) == pytest.approx(6)

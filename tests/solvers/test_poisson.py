@@ -51,6 +51,16 @@ def test_solves_match_a_direct_solver(mode):
         solve_poisson(sharded, "f", fixed=fixed, screening=screening, max_iterations=2)
 
 
+@pytest.mark.ranks(0)
+def test_slow_convergence_is_not_taken_for_accuracy(mode):
+    mesh = primitives.rectangle(60, 60, **F64).transform([[1, 20], [0, 1]])
+    expected = random_normal(mesh.n_points) + 30 * mesh.points[:, 0]
+    u = solve_poisson(
+        mode.shard(mesh), -mesh.laplacian(expected), fixed=[0], values=expected, rtol=1e-6
+    )
+    mode.check(u, expected, 1e-6)
+
+
 def test_each_floating_part_has_mean_zero(mode):
     parts = [blob(2), *(blob(0).scale(0.5**k) for k in range(20)), faulty()]
     sizes = torch.tensor([part.n_points for part in parts[:-1]] + [3, 1, 1, 1, 1])

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from meshdp.core.kernels import Map
 from meshdp.core.operators.multigrid import Matrix, Multigrid
+from meshdp.core.operators.progress import Progress
 from meshdp.core.operators.sparse import Operator
 from meshdp.core.rows import Layout, bounds, exact_sums
 from meshdp.errors import MeshValueError
@@ -29,32 +30,36 @@ def conjugate_gradients(
     """The solution for each column of own rows `(n, C)`, and the number of iterations.
 
     A column stops when its estimated error is within `rtol` of its largest value. The estimate is
-    the preconditioned residual times the longest step so far. The plain residual would be no
-    guide, as slivers make some rows millions of times larger than others. A column that isn't
-    finite gives NaN.
+    the preconditioned residual times the trace of the inverse of Lanczos's matrix, which bounds
+    what the inverse could make of it. The plain residual would be no guide, as slivers make some
+    rows millions of times larger than others. A column that isn't finite gives NaN.
     """
 
     def dot(x: Tensor, y: Tensor) -> Tensor:
         return exact_sums(x * y, layout)[0]
 
-    size = _sizes(b, layout)
+    size, progress = _sizes(b, layout), Progress(layout.group)
     is_open = size.isfinite() & (size > 0)
     x, rest = torch.zeros_like(b), torch.where(is_open, b / size, 0)
-    direction, energy, longest = x, torch.ones_like(size), torch.ones_like(size)
+    direction, energy = x, torch.ones_like(size)
+    growth, trace = torch.zeros_like(size), torch.ones_like(size)
     for n_done in range(most_iterations + 1):
         guess = precondition(rest)
-        errors = _sizes(guess, layout) * longest / _sizes(x, layout)
+        errors = _sizes(guess, layout) * trace / _sizes(x, layout)
         is_open &= ~(errors <= rtol)
         if not is_open.any():
             return x.mul_(size), n_done
         if n_done == most_iterations or errors[is_open].isnan().any():
             break
         before, energy = energy, dot(rest, guess)
-        direction = guess + direction * torch.where(is_open, energy / before, 0)
+        kept = torch.where(is_open, energy / before, 0)
+        direction, growth = torch.mul(direction, kept).add_(guess), 1 + kept * growth
         image = apply(direction)
         step = torch.where(is_open, energy / dot(direction, image), 0)
-        x = x + direction * step
-        rest, longest = rest - image * step, torch.maximum(longest, step)
+        x += direction * step
+        rest -= image.mul_(step)
+        trace += step.abs() * growth
+        progress.show(f"solving: iteration {n_done + 1}")
     raise MeshValueError(
         f"the solve did not converge in {n_done} iterations: the relative residual is "
         f"{float(_sizes(rest, layout).max()):.3g}, and the estimated error "
