@@ -22,7 +22,7 @@ VOLUME, BENDING, INVERSION = 100.0, 0.02, 100.0  # the weights of the penalties
 def drag(mesh):
     """Over the dynamic pressure. A sphere has (1 + 4 FRICTION) times its frontal area."""
     facing = (-mesh.cell_normals[:, 0]).clamp(min=0)
-    return ((2 * facing**3 + FRICTION) * mesh.cell_areas).sum()
+    return mesh.integrate(2 * facing**3 + FRICTION, data_source="cells")
 
 
 def air_round(body, n_cells):
@@ -53,7 +53,7 @@ def run(dm, file=None, steps=60, subdivisions=4, output=None, picture=None, n_ce
         controls = torch.nn.functional.pad(design * extent, (0, 0, 1, 1, 1, 1, 1, 1))
         return mesh.free_form_deform(controls, origin=origin, extent=extent)
 
-    optimizer = torch.optim.Adam([design], lr=0.02)
+    optimizer = torch.optim.Adam([design], lr=0.02, eps=1e-4)  # ignores gradients that are noise
     history = []
     for _ in range(steps):
         optimizer.zero_grad()

@@ -13,8 +13,8 @@ FOLDER = Path(__file__).parents[1] / "docs" / "pictures"
 def main():
     small = {"size": 420, "overwrite": True}
     torus = primitives.torus(n_major=240, n_minor=100)
-    bands = (geodesic_distance(torus, [15_025]) * 5).floor() / 5
-    torus.draw(bands, path=FOLDER / "geodesics.png", show_edges=False, **small)
+    torus.point_data["distance"] = (geodesic_distance(torus, [15_025]) * 5).floor() / 5
+    torus.draw("distance", path=FOLDER / "geodesics.png", show_edges=False, **small)
 
     controls = torch.zeros(4, 2, 2, 3)
     controls[1, ..., 2], controls[2, ..., 2] = 1.5, -1.5
