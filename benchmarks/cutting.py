@@ -68,7 +68,7 @@ def median(call, repeats):
 def used_bytes(dm, paths):
     """The fullest rank's peak in each call, with its share of the mesh, above start-up."""
     group, found = group_of(dm), {}
-    for kind, (tiny, large) in paths.items():
+    for kind, (tiny, large) in paths.items():  # farthest points are those of the triangles
         for call, _ in calls(meshdp.read(tiny, dm, split=kind != "hexahedra")).values():
             call()
         start = reset_peak()

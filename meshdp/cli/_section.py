@@ -30,6 +30,7 @@ def section(
     progress(dm, f"cutting {mesh.n_cells:,} cells")
     cut = cutting.section(mesh, origin, normal)
     if not cut.n_cells:
-        warn(f"the plane misses the mesh, which reaches from {low.tolist()} to {high.tolist()}")
+        first, last = (", ".join(f"{x:.6g}" for x in end.tolist()) for end in (low, high))
+        warn(f"the plane misses the mesh, which reaches from ({first}) to ({last})")
     cut = cutting.polylines(cut) if polylines else cut
     return write(cut, target, overwrite) | sizes(cut) | {"origin": origin}

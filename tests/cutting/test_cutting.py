@@ -213,6 +213,18 @@ def test_caps_with_holes_islands_and_pinches(mode):
         clip(mode.shard(primitives.plane(3, 3)), (0.1, 0, 0), "x", cap=True)
 
 
+def test_caps_of_random_tilted_bricks():
+    """Their loops touch at corners, and line up to within rounding."""
+    box = primitives.hexahedral_box((24, 24, 1), **F64)
+    for _ in range(6):
+        bricks = box.slice_cells(torch.rand(box.n_cells) < 0.7)
+        turn = torch.linalg.matrix_exp((x := torch.randn(3, 3, **F64)) - x.T)
+        shell = bricks.get_boundary_mesh().split().transform(turn).to(torch.float32)
+        half = clip(shell, turn @ box.points.mean(0), turn[:, 2], cap=True)
+        caps = half.slice_cells(half.cell_data["source_cell"] < 0)
+        assert float(measure(caps)) == pytest.approx(bricks.n_cells / box.n_cells, rel=1e-4)
+
+
 def test_polylines(mode):
     ring = mode.shard(with_fields(primitives.torus(n_major=16, n_minor=8, **F64)))
     cut = section(ring, (0, 0, 0), "z")
