@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives, repair
+from meshdp.core.kernels import kernel_variants, load
 from tests.calculus.meshes import F64, jittered, rotation
 from tests.harness.shapes import random_normal
 
@@ -188,3 +190,19 @@ meshdp.read({str(tmp_path / "a.obj")!r})
     message = run(code, WARP_CACHE_PATH=cache).stderr.splitlines()[-1]
     assert "KernelCacheError" in message and "WARP_CACHE_PATH" in message
     assert str(cache) in message and "a.obj" not in message
+
+
+def test_the_catalogue_has_every_kernel_module_that_is_in_use():
+    mesh = primitives.icosphere(1).repartition().clean()
+    mesh.gradient(mesh.mean_curvature_vertices), mesh.point_normals, mesh.quality_metrics
+    listed = {
+        load(*variant).__name__
+        for device in ("cpu", "cuda")
+        for variant in kernel_variants(torch.device(device))
+    }
+    loaded = {
+        name
+        for name in list(sys.modules)
+        if name.startswith("meshdp.") and re.search(r"_kernels(_x\d+)?_[fi]\d\d$", name)
+    }
+    assert not {name for name in loaded - listed if "_farthest" not in name}  # of any width

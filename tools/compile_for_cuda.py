@@ -7,8 +7,7 @@ from pathlib import Path
 import torch
 import warp as wp
 
-import meshdp
-from meshdp.core.kernels import KERNEL_DTYPES, load
+from meshdp.core.kernels import kernel_variants, load
 
 
 def compile_for_cuda(job: tuple[str, torch.dtype | None, int | None]) -> int:
@@ -20,16 +19,7 @@ def compile_for_cuda(job: tuple[str, torch.dtype | None, int | None]) -> int:
 
 
 def main() -> None:
-    package, jobs = Path(meshdp.__file__).parent, []
-    for path in sorted(package.rglob("*.py")):
-        source = path.read_text()
-        if "\n@kernel" in source:
-            name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-            dtypes = KERNEL_DTYPES if "precision(__name__)" in source else [None]
-            dtypes = [*dtypes, torch.int64] if "real is wp.int64" in source else dtypes
-            dtypes = [torch.int32, torch.int64] if "integer, _ = " in source else dtypes
-            block = 1 if "block_size(__name__)" in source else None
-            jobs += [(name, dtype, block) for dtype in dtypes]
+    jobs = kernel_variants(torch.device("cuda"))
     with ProcessPoolExecutor() as pool:
         counts = list(pool.map(compile_for_cuda, jobs))
     assert all(counts)

@@ -51,6 +51,11 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
         "--time", type=number, metavar="T", help="one of the file's times (default: the last)"
     )
     common.add_argument("--region", metavar="NAME", help="one of an OpenFOAM case's regions")
+    _add_running(common)
+    return parser
+
+
+def _add_running(common: Any) -> None:
     common.add_argument("--ranks", type=count(1), metavar="N", help="run on N local processes")
     common.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="default: cpu")
     common.add_argument(
@@ -62,7 +67,6 @@ def _command(commands: Any, name: str, summary: str, output: str | None = None) 
     )
     common.add_argument("--json", action="store_true", help="print one JSON object")
     common.add_argument("--traceback", action="store_true", help="show where an error arose")
-    return parser
 
 
 def _mesh_writer(commands: Any, name: str, summary: str) -> Any:
@@ -179,4 +183,6 @@ def build_parser() -> argparse.ArgumentParser:
     _add_repair(commands)
     _add_render(commands)
     add_cutting_commands(commands, _mesh_writer)
+    summary = "compile every kernel into the cache, ahead of a job"
+    _add_running(commands.add_parser("compile", help=summary, description=summary.capitalize()))
     return parser

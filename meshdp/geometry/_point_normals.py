@@ -16,9 +16,9 @@ from meshdp.core.cells import (
     point_layout,
     require_hypersurface,
 )
-from meshdp.core.kernels import Fused, empty, launch
+from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, longs
 from meshdp.core.operators import if_fast, per_point, triangle_gradients, triangle_sums
-from meshdp.core.polytopes import Block, measures_of, sides_of, wide_points
+from meshdp.core.polytopes import SIDE_KERNELS, Block, measures_of, sides_of, wide_points
 from meshdp.core.rows import Halo, Ragged, take_rows
 from meshdp.core.simplices import (
     atan2,
@@ -91,14 +91,29 @@ def _polygon_sums(mesh: PolytopeMesh, by_angle: bool, by_area: bool) -> Tensor:
             )
         return torch.cat([weighted, length(weighted.detach())[:, None]], 1)
 
-    terms = sides.evaluate(formula, None, wide_points(mesh), measures_of(mesh)[0])
+    def kernel(points: Tensor, vectors: Tensor) -> Tensor:
+        terms = empty((sides.layout.n_local, 4), points.dtype, points.device)
+        launch(
+            SIDE_KERNELS.corner_normals,
+            sides.n_cells,
+            sides.table,
+            points,
+            vectors,
+            by_angle,
+            by_area,
+            terms,
+        )
+        return terms
+
+    terms = sides.evaluate(formula, kernel, wide_points(mesh), measures_of(mesh)[0])
     return wrap(_edge_heads(mesh).put(terms), point_layout(mesh))
 
 
 @cached_topology
 def _edge_heads(mesh: PolytopeMesh) -> Halo:
     sides = sides_of(mesh)
-    heads = torch.cat([block.sides.values[1::2] for _, _, block in sides.blocks()])
+    heads = longs(sides.layout.n_local, sides.table.ids)
+    launch(SIDE_KERNELS.edge_heads, sides.n_cells, sides.table, heads)
     return sides.halo.for_part(sides.halo.to_global(heads))
 
 
@@ -125,12 +140,14 @@ def _point_normals(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
     def normalized(sums: Tensor) -> Tensor:
         return unit_unless_cancelled(sums[:, :-1], sums[:, -1]).to(dtype)
 
+    fused = Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint)
     if isinstance(mesh, PolytopeMesh):
-        return map_rows(normalized, _polygon_sums(mesh, by_angle, by_area))
+        sums = _polygon_sums(mesh, by_angle, by_area)
+        return map_rows(fused if dtype in KERNEL_DTYPES else normalized, sums)
     assert isinstance(mesh, SimplexMesh)
     if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
         return normalized(per_point(mesh, weighted))
     sums = per_point(
         mesh, weighted, *(partial(fn, by_angle, by_area) for fn in (_sums, normal_sums_adjoint))
     )
-    return map_rows(Fused(normalized, partial(_unit_vectors, dtype), _unit_vectors_adjoint), sums)
+    return map_rows(fused, sums)

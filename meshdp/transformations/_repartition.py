@@ -21,7 +21,7 @@ from meshdp.core.cells import (
 from meshdp.core.comm import Group
 from meshdp.core.fields import Transfer, with_source_ids
 from meshdp.core.kernels import KERNEL_DTYPES, block_on, converted, launch, load, zeros
-from meshdp.core.rows import Layout, Route, bounds, look_up, random_bits, sorting_route
+from meshdp.core.rows import Layout, Route, bounds, look_up, sorting_route, take_rows
 from meshdp.core.tensor import evenly, row_ids, unwrap
 
 _MOST_AXES = 8
@@ -48,14 +48,9 @@ def _middle_points(cells: Any) -> Tensor:
     Any bias, as with the lowest id, would shift the cuts between cells from those between points
     by the length of a whole seam, which for many ranks outweighs their own seams.
     """
-    if not isinstance(cells, Tensor):  # the lowest or the highest serves as well
+    if not isinstance(cells, Tensor):  # the first has no bias either
         corners = cells.own.corners
-        rows, ids = corners.rows(), corners.values.long()
-        low, high = (
-            corners.sizes.scatter_reduce(0, rows, ids, end, include_self=False)
-            for end in ("amin", "amax")
-        )
-        return torch.where(random_bits(0, low + high) < 0, low, high)[:, None]
+        return take_rows(corners.values, corners.offsets[:-1]).long()[:, None]
     cells = unwrap(cells)
     width = cells.shape[1]
     if width == 3:

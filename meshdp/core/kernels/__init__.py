@@ -1,5 +1,6 @@
 """Local computation on plain tensors: Warp launches, and their derivatives. It has no ranks."""
 
+from meshdp.core.kernels.catalogue import compile_variant, kernel_variants
 from meshdp.core.kernels.digests import digest, is_exposed
 from meshdp.core.kernels.fused import Fused
 from meshdp.core.kernels.launching import (

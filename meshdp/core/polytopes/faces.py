@@ -63,7 +63,7 @@ def _side_keys(mesh: PolytopeMesh) -> tuple[Tensor, Tensor, Tensor]:
 
 def _leaders(mesh: PolytopeMesh, lows: Tensor, hashes: Tensor, layout: Layout) -> Tensor:
     keys = torch.stack([sides_of(mesh).halo.to_global(lows.long()), hashes], 1)
-    return leaders(keys, layout, lambda: point_layout(mesh).owner(keys[:, 0]))
+    return leaders(keys, layout, lambda rows: point_layout(mesh).owner(rows[:, 0]))
 
 
 def side_leaders(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
@@ -194,7 +194,7 @@ def parts_of(mesh: PolytopeMesh, codimension: int) -> Parts:
     else:
         cells, ids = edge_uses(mesh)
     layout = Layout.of_local(group, len(ids))
-    lowest = leaders(ids, layout, lambda: point_layout(mesh).owner(ids[:, 0]))
+    lowest = leaders(ids, layout, lambda rows: point_layout(mesh).owner(rows[:, 0]))
     return Parts(cells, lowest, layout, lambda rows: Cells.of_simplices(ids[rows]).corners)
 
 

@@ -7,6 +7,7 @@ import warp as wp
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
+    PI,
     ZERO,
     Doubles2,
     DoubleVectors,
@@ -18,7 +19,7 @@ from meshdp.core.kernels.dialect import (
     kernel,
 )
 from meshdp.core.polytopes import measures
-from meshdp.core.simplices.dialect import reciprocal
+from meshdp.core.simplices.dialect import angle, reciprocal
 
 FLAT, THIRD, THREE_QUARTERS = double(measures.FLAT), double(1 / 3), double(0.75)
 LONGEST_CHAIN = wp.constant(32)
@@ -120,6 +121,50 @@ def polygons(
     )
     vectors[cell] = vector
     centres[cell] = origin + centre
+
+
+@kernel
+def edge_heads(start: int, table: Table, heads: Longs) -> None:
+    cell = start + wp.tid()
+    base, begin = table.offsets[cell], table.pool_offsets[table.firsts[cell]]
+    for i in range(n_sides(table, cell)):
+        heads[table.starts[cell] + i] = wp.int64(row_at(table, base, begin + 2 * i + 1))
+
+
+@kernel
+def corner_normals(
+    start: int,
+    table: Table,
+    points: DoubleVectors,
+    vectors: DoubleVectors,
+    by_angle: bool,
+    by_area: bool,
+    terms: Doubles2,
+) -> None:
+    """For the head of each edge, its polygon's weighted normal and the length of that."""
+    cell = start + wp.tid()
+    base, begin, n = (
+        table.offsets[cell],
+        table.pool_offsets[table.firsts[cell]],
+        n_sides(table, cell),
+    )
+    normal = vectors[cell] * reciprocal(wp.length(vectors[cell]))
+    weighted = wp.where(by_area, vectors[cell], normal)
+    size = wp.length(weighted)
+    head = points[row_at(table, base, begin + 1)]
+    edge = head - points[row_at(table, base, begin)]
+    for i in range(n):
+        onward = points[row_at(table, base, begin + wp.where(i + 1 < n, 2 * i + 3, 1))]
+        rise, run = wp.dot(wp.cross(edge, onward - head), normal), wp.dot(edge, onward - head)
+        turn = wp.where(rise < ZERO, -ONE, ONE) * angle(wp.abs(rise), run, False)
+        weight = wp.where(
+            by_angle, wp.where(rise == ZERO and run == ZERO, HALF * PI, PI - turn), ONE
+        )
+        for axis in range(3):
+            terms[table.starts[cell] + i, axis] = weighted[axis] * weight
+        terms[table.starts[cell] + i, 3] = size * weight
+        edge = onward - head
+        head = onward
 
 
 @kernel

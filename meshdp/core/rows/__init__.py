@@ -1,6 +1,7 @@
 """Plain local rows with a layout, and every way in which they move between ranks."""
 
 from meshdp.core.rows.checks import (
+    bounds,
     check_range,
     index_range,
     own_range,
@@ -26,6 +27,6 @@ from meshdp.core.rows.random import keep_mask, random_bits, shared_seed, standar
 from meshdp.core.rows.route import Route, moved
 from meshdp.core.rows.sorting import lexsort, sort_keys, sorting_route
 from meshdp.core.rows.subset import Subset, in_company
-from meshdp.core.rows.sums import bounds, exact_sums, exact_sums_at
+from meshdp.core.rows.sums import exact_sums, exact_sums_at
 from meshdp.core.rows.unique import is_leader, leaders, route_by_value, sorted_ids
 from meshdp.core.rows.visits import best_answers, circulate, listed_answers, summed_answers

@@ -18,6 +18,9 @@ def add_rows(low: int, high: int, index: Longs, rows: Reals2, out: Reals2) -> No
         if rows.shape[1] == 3:
             for k in range(3):
                 out[at, k] = out[at, k] + rows[i, k]
+        elif rows.shape[1] == 4:
+            for k in range(4):
+                out[at, k] = out[at, k] + rows[i, k]
         else:
             for c in range(rows.shape[1]):
                 out[at, c] = out[at, c] + rows[i, c]

@@ -1,4 +1,4 @@
-"""Sums and ranges of all ranks' rows, whose bits depend on neither the split nor the order.
+"""Sums of all ranks' rows, whose bits depend on neither the split nor the order.
 
 Where many terms meet in few rows, each is cut into a few integers on a grid that the largest term
 sets. Sums of those are exact in float64, so the ranks and threads may add them in any order.
@@ -10,33 +10,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Group
 from meshdp.core.kernels import chunk_on, wide_dtype
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.local import reduce_rows_
 
 _CHUNK = 1 << 16  # values at a time, which stay in the cache
-
-
-def _ends(column: Tensor, finite: bool) -> Tensor:
-    if not len(column):
-        return column.new_full((2,), torch.inf)
-    low, high = torch.aminmax(column)
-    ends = torch.stack([low, -high])
-    return _ends(column[column.isfinite()], False) if finite and not ends.isfinite().all() else ends
-
-
-def bounds(x: Tensor, group: Group, finite: bool = False) -> tuple[Tensor, Tensor]:
-    """The least and greatest in each column of `(n,)` or `(n, k)`, as float64. A collective.
-
-    With `finite`, other values are skipped. A column with no values has zeros.
-    """
-    columns = x.detach().unbind(1) if x.ndim == 2 else [x.detach()]
-    ends = torch.stack([_ends(column, finite) for column in columns], 1).double()
-    ends = group.all_reduce(ends, "min")
-    low, negated_high = ends.masked_fill((ends == torch.inf).all(0), 0).view(2, *x.shape[1:])
-    return low, 0 - negated_high
 
 
 def _exact_sums(

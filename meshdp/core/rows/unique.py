@@ -21,11 +21,14 @@ from meshdp.core.kernels import (
     load,
     zeros,
 )
+from meshdp.core.rows.checks import bounds
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.local import positions
+from meshdp.core.rows.local import positions, take_rows
 from meshdp.core.rows.route import Route
 
 RUN, RECENT = 1 << 17, 1 << 13  # so many rows in a run share so many slots for recent ones
+WORTH_SCREENING = 1 << 18  # rows a rank; with fewer, its rounds cost more than it saves
+_BIN_BITS = 21
 _LEADERS = Kernels("meshdp.core.rows.link_kernels")
 _RANK_SEED = 2  # not the table's, so that the rows that hash to one rank still spread over it
 
@@ -81,27 +84,45 @@ def route_by_value(rows: Tensor, group: Group) -> Route:
     return Route(hashes.remainder_(group.size).masked_fill_(is_nan, group.rank), group)
 
 
+def _are_in_shared_bins(rows: Tensor, group: Group) -> Tensor:
+    """Which rows lie where another rank has rows too, on a coarse grid. Others can't have a copy
+    there, and in an ordered mesh they are nearly all. Ids are binned by their first column."""
+    rows, kernels = _prepared(rows)
+    low, high = bounds(rows[:, : 3 if rows.is_floating_point() else 1], group, finite=True)
+    bins, steps = empty((len(rows),), torch.int32, rows.device), 1 << _BIN_BITS // len(low)
+    marks = zeros((1 << _BIN_BITS,), torch.bool, rows.device)
+    grid = low, steps / (high - low), steps
+    launch(kernels.mark_bins, len(rows), rows.view(-1), rows.shape[1], *grid, bins, marks)
+    used = positions(marks)
+    route = Route(used % group.size, group)
+    _, bin_of, n_ranks = route.send(used.int()).unique(return_inverse=True, return_counts=True)
+    marks[used] = route.reply(n_ranks[bin_of] > 1)
+    return marks.index_select(0, bins)
+
+
 def leaders(
-    rows: Tensor, layout: Layout | None = None, near: Callable[[], Tensor] | None = None
+    rows: Tensor, layout: Layout | None = None, near: Callable[[Tensor], Tensor] | None = None
 ) -> Tensor:
     """For each of `(n, k)` rows, the id of the first equal one. -0 is 0, and NaN equals nothing.
 
     With the rows' `layout` the ids are global, and this is a collective. Each rank sends each of
-    its distinct rows once, so a million copies cost no more than one. They meet on the rank that
-    `near()` gives for each row, which must be the same for equal ones, or else on a rank by hash.
+    its distinct rows at most once, so a million copies cost no more than one. They meet on the rank
+    that `near(rows)` gives for each, which must be the same for equal ones, or else on a rank by
+    hash.
     """
     lowest = _leaders_here(rows)
     if layout is None or layout.group.size == 1:
         return lowest
     is_distinct, group = is_leader(lowest), layout.group
-    distinct = positions(is_distinct)
-    rows = rows.detach() if len(distinct) == len(rows) else rows.detach()[distinct]
-    route = route_by_value(rows, group) if near is None else Route(near()[distinct], group)
+    is_few = layout.total < WORTH_SCREENING * group.size
+    distinct = positions(is_distinct if is_few else _are_in_shared_bins(rows, group) & is_distinct)
+    rows = rows.detach() if len(distinct) == len(rows) else take_rows(rows.detach(), distinct)
+    route = route_by_value(rows, group) if near is None else Route(near(rows), group)
     rows, ids = route.send_together(rows, distinct + layout.start)  # they arrive in global order
     winners = _leaders_here(rows)
     del rows
     found = route.reply(ids[winners])
-    return follow_(lowest, 0, is_distinct, distinct, found)
+    return follow_(lowest.add_(layout.start), layout.start, is_distinct, distinct, found)
 
 
 def sorted_ids(ids: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,19 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Ints, Longs, array, block_size, kernel, precision
+from meshdp.core.kernels.dialect import (
+    ZERO,
+    Doubles,
+    Flags,
+    Ints,
+    Longs,
+    array,
+    block_size,
+    kernel,
+    larger,
+    precision,
+    smaller,
+)
 from meshdp.core.rows import unique
 
 real: Any = precision(__name__)[0]
@@ -140,3 +152,22 @@ def lowest_twins(start: int, twins: Ints, lowest: Longs) -> None:
     i = start + wp.tid()
     j = twins[twins[i]]
     lowest[i] = wp.int64(wp.min(j, twins[j]))
+
+
+@kernel
+def mark_bins(
+    start: int,
+    rows: Reals,
+    width: int,
+    low: Doubles,
+    scale: Doubles,
+    steps: int,
+    bins: Ints,
+    marks: Flags,
+) -> None:
+    i, found = start + wp.tid(), int(0)
+    for k in range(low.shape[0]):
+        place = larger((wp.float64(rows[width * i + k]) - low[k]) * scale[k], ZERO)
+        found = found * steps + int(smaller(place, wp.float64(steps - 1)))
+    bins[i] = found
+    marks[found] = True

@@ -19,4 +19,6 @@ def cell_leaders(mesh: SimplexMesh) -> tuple[Tensor, Tensor]:
     keys = empty(tuple(cells.shape), torch.int64, mesh.device)
     signs = torch.empty_like(cells[:, 0], dtype=torch.int8)
     launch(load("meshdp.core.topology.copy_kernels").sort_cells, len(cells), cells, keys, signs)
-    return leaders(keys, cell_layout(mesh), lambda: point_layout(mesh).owner(keys[:, 0])), signs
+    return leaders(
+        keys, cell_layout(mesh), lambda rows: point_layout(mesh).owner(rows[:, 0])
+    ), signs
