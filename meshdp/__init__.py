@@ -12,12 +12,13 @@ from meshdp.errors import MeshError
 if TYPE_CHECKING:
     from meshdp.comm import init, launch, traffic
     from meshdp.io import read, write
-    from meshdp.mesh import Mesh, PolyMesh
+    from meshdp.mesh import DomainMesh, Mesh, PolyMesh
     from meshdp.sharded import Halo, ShardTensor, reshard_by_destination, shard_tensor
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DomainMesh",
     "Halo",
     "Mesh",
     "MeshError",
@@ -35,7 +36,7 @@ __all__ = [
 _HOMES = {
     "comm": ("init", "launch", "traffic"),
     "io": ("read", "write"),
-    "mesh": ("Mesh", "PolyMesh"),
+    "mesh": ("DomainMesh", "Mesh", "PolyMesh"),
     "sharded": ("Halo", "ShardTensor", "reshard_by_destination", "shard_tensor"),
 }
 

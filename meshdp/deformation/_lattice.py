@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, require_choice
-from meshdp.core.cells import B, MeshBase, point_layout
+from meshdp.core.cells import B, DomainBase, MeshBase, parts_of, point_layout
 from meshdp.core.fields import Field
 from meshdp.core.kernels import Kernels
 from meshdp.core.simplices import in_3d
 from meshdp.deformation._controls import blended, checked_controls, displaced, scaled_points
+from meshdp.deformation._domains import on_all_points
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.geometry import bounds
 
@@ -35,17 +36,18 @@ class LatticeBox(NamedTuple):
     extent: Tensor
 
 
-def lattice_box(*meshes: MeshBase) -> LatticeBox:
+def lattice_box(*meshes: MeshBase | DomainBase) -> LatticeBox:
     """The default box of `free_form_deform`: the bounds of the meshes' points, differentiably.
 
     Pass it to deform several meshes alike. Along an axis in which they have no thickness, the box
     is as long as its longest side, and they lie in its middle.
     """
-    if not meshes or not all(isinstance(mesh, MeshBase) for mesh in meshes):
+    parts = [part for mesh in meshes for part in parts_of(mesh).values()]
+    if not parts or not all(isinstance(mesh, MeshBase) for mesh in parts):
         raise MeshTypeError(f"lattice_box needs one or more meshes, got {meshes!r:.80}")
-    if len({mesh.n_spatial_dims for mesh in meshes}) > 1:
+    if len({mesh.n_spatial_dims for mesh in parts}) > 1:
         raise MeshValueError("the meshes have different numbers of spatial dimensions")
-    filled = [mesh for mesh in meshes if mesh.n_points] or meshes
+    filled = [mesh for mesh in parts if mesh.n_points] or parts
     corners = torch.cat([bounds(mesh).double() for mesh in filled])
     if not corners.isfinite().all():
         raise MeshValueError("some points are NaN or inf, so they have no box")
@@ -118,6 +120,7 @@ def _blend(
     return total * is_inside
 
 
+@on_all_points
 def free_form_deform(
     mesh: B,
     control_displacements: Any,
@@ -145,10 +148,11 @@ def free_form_deform(
         go through the controls' displacements.
     point_weights : (N,) point field, optional
         A factor on each point's move. A mask holds the points at which it is False.
+        For a domain it is a key that every part has, or a dict of fields by part.
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh, PolyMesh or DomainMesh
         With new points, and the same cells and data. It is differentiable in all the floats that
         were given, and every rank gets the whole gradient of the controls.
     """

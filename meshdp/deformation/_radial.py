@@ -16,6 +16,7 @@ from meshdp.core.rows import is_leader, leaders, positions
 from meshdp.core.simplices import in_3d, length
 from meshdp.core.tensor import for_each_row, map_rows
 from meshdp.deformation._controls import blended, checked_controls, displaced, scaled_points
+from meshdp.deformation._domains import on_all_points
 from meshdp.errors import MeshMemoryError, MeshValueError
 
 _KERNELS = Kernels("meshdp.deformation._radial_kernels")
@@ -125,6 +126,7 @@ def _summed(
     return blended(places, table, point_layout(mesh), partial(_blend, function), kernels, axis)
 
 
+@on_all_points
 def morph(
     mesh: B,
     control_points: Any,
@@ -147,10 +149,11 @@ def morph(
         In mesh units.
     point_weights : (N,) point field, optional
         A factor on each point's move. A mask holds the points at which it is False.
+        For a domain it is a key that every part has, or a dict of fields by part.
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh, PolyMesh or DomainMesh
         With new points, and the same cells and data. It is differentiable in all the floats that
         were given.
     """
@@ -169,6 +172,7 @@ def morph(
     return displaced(mesh, _summed(mesh, _wendland, axis, places, centres, factors), point_weights)
 
 
+@on_all_points
 def radial_basis_function_deform(
     mesh: B,
     control_points: Any,
@@ -192,10 +196,11 @@ def radial_basis_function_deform(
         `RBFInterpolator`. The larger it is, the nearer the motion comes to the best affine fit.
     point_weights : (N,) point field, optional
         A factor on each point's move. A mask holds the points at which it is False.
+        For a domain it is a key that every part has, or a dict of fields by part.
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh, PolyMesh or DomainMesh
         With new points, and the same cells and data. It is differentiable in the points, the
         controls and the weights.
     """

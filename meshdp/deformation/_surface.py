@@ -3,11 +3,20 @@
 from typing import Any
 
 from meshdp.boundaries import get_boundary_mesh
-from meshdp.core.cells import B, MeshBase, bare, require_hypersurface, resolve_field
+from meshdp.core.cells import (
+    B,
+    DomainBase,
+    MeshBase,
+    bare,
+    parts_of,
+    require_hypersurface,
+    resolve_field,
+)
 from meshdp.core.fields import Field
 from meshdp.core.polytopes import simplices_of
 from meshdp.core.tensor import for_each_row, place_like, select_rows
 from meshdp.deformation._controls import checked_controls, displaced
+from meshdp.deformation._domains import carried_along, fields_by_part, on_all_points
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.geometry import cell_normals
 from meshdp.solvers import diffused, point_mask
@@ -39,18 +48,36 @@ def sobolev_deform(
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh, PolyMesh or DomainMesh
         With new points, and the same cells and data.
+
+    Notes
+    -----
+    In a domain, both fields are a key, a dict by part, or the interior's. Each part that has a
+    displacement is smoothed alone, and a point of any other moves as their nearest point does.
     """
+    if isinstance(mesh, DomainBase):
+        parts, held = parts_of(mesh), fields_by_part(mesh, fixed_points, "fixed_points")
+        given = fields_by_part(mesh, displacement, "displacement")
+        for name in sorted(held.keys() - given.keys()) if isinstance(fixed_points, dict) else ():
+            raise MeshValueError(f"{name!r} has fixed_points, but no displacement of its own")
+        options: Any = {"length_scale": length_scale, "rtol": rtol}
+        moved = {
+            name: sobolev_deform(parts[name], given[name], fixed_points=held.get(name), **options)
+            for name in parts
+            if name in given
+        }
+        return carried_along(mesh, moved)
     values, _ = resolve_field(mesh, displacement, "points")
     if values.shape != mesh.points.shape:
         raise MeshValueError(
             f"displacement must have shape {tuple(mesh.points.shape)}, got {tuple(values.shape)}"
         )
-    held = point_mask(mesh, fixed_points, "fixed_points")
-    return displaced(mesh, diffused(mesh, values, length_scale, held, rtol), None)
+    fixed = point_mask(mesh, fixed_points, "fixed_points")
+    return displaced(mesh, diffused(mesh, values, length_scale, fixed, rtol), None)
 
 
+@on_all_points
 def shrinkwrap(
     mesh: B, target: MeshBase, *, offset: Any = 0.0, point_weights: Field | None = None
 ) -> B:
@@ -64,10 +91,11 @@ def shrinkwrap(
         A further move along the normal of the target's cell there, so outward if it is positive.
     point_weights : (N,) point field, optional
         The share of the way that each point goes. A mask holds the points at which it is False.
+        For a domain it is a key that every part has, or a dict of fields by part.
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh, PolyMesh or DomainMesh
         With new points, and the same cells and data. It is differentiable in both meshes' points,
         the offset and the weights. The search is that of `closest_points`.
     """

@@ -14,7 +14,7 @@ from meshdp.transformations._distribution import (
     shard as shard,
     split,
 )
-from meshdp.transformations._merge import merge
+from meshdp.transformations._merge import merge, merge_boundaries as merge_boundaries
 from meshdp.transformations._pad import pad as pad, pad_to_next_power as pad_to_next_power
 from meshdp.transformations._repartition import repartition, restore_order
 from meshdp.transformations._slices import (

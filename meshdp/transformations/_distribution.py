@@ -1,27 +1,35 @@
 """Changing which rank holds which rows, in the same order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core.cells import (
+    A,
     B,
+    DomainBase,
     MeshBase,
     PolytopeMesh,
+    by_part,
     cell_layout,
     cells_of,
     map_cells,
+    on_each_part,
+    parts_of,
     placed_cells,
     point_layout,
     signature_of,
+    with_parts,
 )
 from meshdp.core.comm import group_of, on_device
 from meshdp.core.fields import map_fields
 from meshdp.core.polytopes import split_in_place
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import full_tensor, place
-from meshdp.errors import MeshValueError
+from meshdp.errors import MeshTypeError, MeshValueError
+
+Sizes = Sequence[int] | Mapping[str, Sequence[int]] | None
 
 
 def with_layouts(mesh: B, points: Layout, cells: Layout) -> B:
@@ -31,18 +39,30 @@ def with_layouts(mesh: B, points: Layout, cells: Layout) -> B:
     )
 
 
-def shard(
-    mesh: B,
-    dm: DeviceMesh,
-    point_sizes: Sequence[int] | None = None,
-    cell_sizes: Sequence[int] | None = None,
-) -> B:
+def shard(mesh: A, dm: DeviceMesh, point_sizes: Sizes = None, cell_sizes: Sizes = None) -> A:
     """Keep this rank's rows of a mesh that every rank holds. Differentiable.
 
     The sizes are each rank's row counts, even by default. A mesh that is already sharded over
     `dm` is redistributed. To avoid ever holding the whole mesh, use `read`, `Mesh.load` or
-    `Mesh.from_local`.
+    `Mesh.from_local`. A domain's sizes are dicts by part.
     """
+    if not isinstance(mesh, DomainBase):
+        return _sharded(mesh, dm, point_sizes, cell_sizes)
+    parts = parts_of(mesh)
+    group_of(dm).require_same(list(parts), "a domain's parts")
+    points = _sizes_by_part(mesh, point_sizes, "point_sizes")
+    cells = _sizes_by_part(mesh, cell_sizes, "cell_sizes")
+    parts = {n: _sharded(part, dm, points.get(n), cells.get(n)) for n, part in parts.items()}
+    return with_parts(mesh, parts)
+
+
+def _sizes_by_part(domain: DomainBase, sizes: Sizes, what: str) -> dict[str, Any]:
+    if not (sizes is None or isinstance(sizes, Mapping)):
+        raise MeshTypeError(f"a domain's {what} must be a dict by part, got {sizes!r:.80}")
+    return by_part(domain, sizes or {}, what)
+
+
+def _sharded(mesh: Any, dm: DeviceMesh, point_sizes: Any, cell_sizes: Any) -> Any:
     group = group_of(dm)
     with group.agreed():
         if dm is None:
@@ -55,7 +75,7 @@ def shard(
     return on_device(sharded, group)
 
 
-def gather(mesh: MeshBase, *, dst: int | None = None) -> Any:
+def gather(mesh: MeshBase | DomainBase, *, dst: int | None = None) -> Any:
     """The dense mesh, on every rank and differentiable.
 
     With `dst`, that rank alone gets it, detached, and the others get None. A dense mesh is
@@ -63,6 +83,9 @@ def gather(mesh: MeshBase, *, dst: int | None = None) -> Any:
     """
     if not mesh.is_sharded:
         return mesh
+    if isinstance(mesh, DomainBase):
+        whole = {name: gather(part, dst=dst) for name, part in mesh.all_meshes()}
+        return None if None in whole.values() else with_parts(mesh, whole)
     mesh = mesh.replace()  # lays out fields that were assigned as plain tensors
     parts = {
         "points": full_tensor(mesh.points, dst),
@@ -73,11 +96,13 @@ def gather(mesh: MeshBase, *, dst: int | None = None) -> Any:
     return None if parts["points"] is None else mesh.replace(**parts)
 
 
+@on_each_part
 def rebalance(mesh: B) -> B:
     """The same mesh with even shards. Only rows that change rank are sent."""
     return with_layouts(mesh, point_layout(mesh).evened(), cell_layout(mesh).evened())
 
 
+@on_each_part
 def split(mesh: MeshBase) -> Any:
     """The `Mesh` of simplices that `read` gives for these cells, in even shards. Differentiable.
 

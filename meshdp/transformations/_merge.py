@@ -1,6 +1,7 @@
 """Joining meshes end to end."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from itertools import accumulate
 from typing import Any
 
@@ -8,12 +9,22 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from meshdp.core import require_choice
-from meshdp.core.cells import B, MeshBase, PolytopeMesh, as_polytopes, cell_rows, joined_polytopes
+from meshdp.core import require_choice, warn
+from meshdp.core.cells import (
+    B,
+    DomainBase,
+    MeshBase,
+    PolytopeMesh,
+    as_polytopes,
+    cell_rows,
+    joined_polytopes,
+)
 from meshdp.core.fields import ID_KEYS, key_name, leaves, map_items
 from meshdp.core.rows import first_column
 from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.transformations._distribution import rebalance
+from meshdp.transformations._slices import matching_patches
 
 UNNAMED_PATCH = "unnamed"
 
@@ -117,3 +128,62 @@ def merge(meshes: Iterable[B], *, global_data_strategy: str = "stack") -> B:
         global_data=global_data,
         patch_names=patch_names,
     )
+
+
+def _shared_fields(meshes: Sequence[MeshBase], group: str) -> list[dict]:
+    """Each mesh's ids, and the fields that all which have rows have alike, in one dtype."""
+    groups = [getattr(mesh, group) for mesh in meshes]
+    held = [dict(leaves(data)) for data in groups]
+    filled = [fields for fields, data in zip(held, groups) if data.shape[0]] or held
+    shared, left = {}, set()
+    for path in sorted(set().union(*filled) - set(ID_KEYS)):
+        found = [fields[path] for fields in filled if path in fields]
+        if len(found) == len(filled) and len({x.shape[1:] for x in found}) == 1:
+            shared[path] = found[0][:0].to(reduce(torch.promote_types, (x.dtype for x in found)))
+        else:
+            left.add(key_name(path))
+    if left:
+        warn(f"the boundaries don't all have {group} {', '.join(sorted(left))}, which is left out")
+    return [
+        {path: fields[path].long() for path in ID_KEYS if path in fields}
+        | {path: fields[path].to(x.dtype) if len(data) else x for path, x in shared.items()}
+        for fields, data in zip(held, groups)
+    ]
+
+
+def merge_boundaries(
+    domain: DomainBase, names: str | Iterable[str] | None = None, *, preserve_data: bool = True
+) -> Any:
+    """One mesh of the boundaries, in even shards, with a patch for each and the domain's globals.
+
+    Nothing is welded: `clean()` does that.
+
+    Parameters
+    ----------
+    names : names or glob patterns, optional
+        The boundaries to take. All by default.
+    preserve_data : bool
+        Whether to keep the fields that they all have. A warning names the others.
+    """
+    chosen = domain.boundary_names
+    if names is not None:
+        chosen = [chosen[i] for i in matching_patches(chosen, names)]
+    if not chosen:
+        raise MeshValueError("the domain has no boundaries to merge")
+    meshes = [domain.boundaries[name] for name in chosen]
+    meshes = meshes if preserve_data else [mesh.with_data({}, {}) for mesh in meshes]
+    dtype = reduce(torch.promote_types, (mesh.points.dtype for mesh in meshes))
+    groups = (_shared_fields(meshes, group) for group in ("point_data", "cell_data"))
+    patches = []
+    for name, mesh, point_data, cell_data in zip(chosen, meshes, *groups):
+        ids = torch.zeros_like(first_column(cell_rows(mesh)), dtype=torch.int64)
+        patches.append(
+            mesh.replace(
+                points=mesh.points.to(dtype),
+                point_data=point_data,
+                cell_data=cell_data | {("patch_id",): ids},
+                global_data=domain.global_data,
+                patch_names=[name],
+            )
+        )
+    return rebalance(merge(patches, global_data_strategy="first"))

@@ -11,6 +11,7 @@ from meshdp.core.cells import (
     cell_layout,
     cell_rows,
     cells_of,
+    on_each_part,
     own_ids,
     point_layout,
     ranks_of,
@@ -83,6 +84,7 @@ def _sorted(mesh: B, route: Route, cell_keys: Callable[[Any], Tensor]) -> B:
     )
 
 
+@on_each_part
 def repartition(mesh: B) -> B:
     """Reorder points and cells along a Hilbert curve, into even shards with small halos.
 
@@ -98,6 +100,7 @@ def repartition(mesh: B) -> B:
     )
 
 
+@on_each_part
 def restore_order(mesh: B) -> B:
     """Undo `repartition()`: sort rows by `source_point` and `source_cell`, into even shards.
 

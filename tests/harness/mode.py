@@ -36,6 +36,10 @@ class Mode:
         x = x.to(self.device)
         if self.dm is None:
             return x
+        if isinstance(x, meshdp.DomainMesh):
+            points = {name: self.sizes(m.n_points, variant) for name, m in x.all_meshes()}
+            cells = {name: self.sizes(m.n_cells, variant) for name, m in x.all_meshes()}
+            return x.shard(self.dm, points, cells)
         lengths = [len(x)] if isinstance(x, torch.Tensor) else [x.n_points, x.n_cells]
         chosen = [
             list(sizes[i]) + [0] * (self.ranks - len(sizes[i]))
@@ -99,6 +103,17 @@ class Mode:
         for a, b in pairs:
             assert a.dtype == b.dtype
             self.check(a, b, tolerance, same_bits=same_bits)
+
+    def check_domain(self, actual, expected, tolerance=None, *, same_bits=True):
+        """Two domains must agree in each part, and in their global data."""
+        ours, theirs = dict(actual.all_meshes()), dict(expected.all_meshes())
+        assert list(ours) == list(theirs)
+        for name in ours:
+            self.check_mesh(ours[name], theirs[name], tolerance, same_bits=same_bits)
+        ours, theirs = actual.global_data, expected.global_data
+        assert set(ours.keys(True, True)) == set(theirs.keys(True, True))
+        for key in ours.keys(True, True):
+            self.check(ours[key], theirs[key], tolerance, same_bits=same_bits)
 
     def once(self, fn):
         """Run `fn` on rank 0, as to write a file, while the others wait. All get its result."""

@@ -40,6 +40,20 @@ from meshdp.core.cells.cell_types import (
     CellType,
 )
 from meshdp.core.cells.checks import as_tensor, checked_points
+from meshdp.core.cells.domain import (
+    INTERIOR,
+    A,
+    D,
+    DomainBase,
+    by_part,
+    first_part,
+    groups_of,
+    keys_by_part,
+    map_parts,
+    on_each_part,
+    parts_of,
+    with_parts,
+)
 from meshdp.core.cells.file_checks import MOST_POLYHEDRON_CORNERS, check_file_cells
 from meshdp.core.cells.mixed import Cells
 from meshdp.core.cells.operands import (
@@ -65,5 +79,11 @@ from meshdp.core.cells.polytopes import (
 )
 from meshdp.core.cells.simplex_mesh import M, SimplexMesh
 from meshdp.core.cells.subsets import keep_cells, keep_used_points
-from meshdp.core.cells.turning import Turning, is_directed, times_matrix, turned_fields
+from meshdp.core.cells.turning import (
+    Turning,
+    is_directed,
+    times_matrix,
+    turned_fields,
+    turned_group,
+)
 from meshdp.core.cells.welding import collapse_points, survivors

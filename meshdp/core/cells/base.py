@@ -25,7 +25,7 @@ from meshdp.errors import MeshTypeError
 F = TypeVar("F", bound=Callable[..., Any])
 B = TypeVar("B", bound="MeshBase")  # for a function that returns the kind of mesh that it is given
 
-KINDS: dict[bool, Any] = {}  # the public class of a mesh, by whether it has Polytopes
+KINDS: dict[bool | str, Any] = {}  # a mesh's public class by whether it has Polytopes, or "domain"
 
 
 class MeshBase(ABC):
@@ -267,14 +267,20 @@ class MeshBase(ABC):
         if self.is_sharded:
             sizes = point_layout(self).sizes, cell_layout(self).sizes
             lines.append(f"sharded over {len(sizes[0])} ranks: points {sizes[0]}, cells {sizes[1]}")
-        for name, skip in (("point_data", 1), ("cell_data", 1), ("global_data", 0)):
-            entries = [
-                f"{key_name(key)}: {str(x.dtype)[len('torch.') :]}{list(x.shape[skip:]) or ''}"
-                for key, x in leaves(getattr(self, name))
-            ]
-            lines += [f"{name}: {', '.join(entries)}"] if entries else []
+        for name in ("point_data", "cell_data", "global_data"):
+            lines += described_fields(name, getattr(self, name))
         lines += [f"patch_names: {self.patch_names}"] if self.patch_names else []
         return "\n  ".join(lines)
+
+
+def described_fields(name: str, data: TensorDict) -> list[str]:
+    """The line of a `repr` for one data group, unless that is empty."""
+    skip = int(name != "global_data")
+    entries = [
+        f"{key_name(key)}: {str(x.dtype)[len('torch.') :]}{list(x.shape[skip:]) or ''}"
+        for key, x in leaves(data)
+    ]
+    return [f"{name}: {', '.join(entries)}"] if entries else []
 
 
 def ranks_of(mesh: MeshBase) -> Group:

@@ -37,7 +37,7 @@ def is_directed(x: Tensor, skip: int, matrix_shape: Sequence[int]) -> bool:
     return is_float(x) and (is_full or _is_flat_tensor(x, skip, matrix_shape))
 
 
-def _turned_group(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
+def turned_group(data: TensorDict, name: str, matrix: Tensor, which: Turning) -> Any:
     skip, n_dims = int(name != "global_data"), matrix.shape[1]
     if which is None or which is False:
         return data
@@ -69,5 +69,5 @@ def _turned_group(data: TensorDict, name: str, matrix: Tensor, which: Turning) -
 def turned_fields(mesh: MeshBase, matrix: Tensor, turning: Sequence[Turning]) -> dict[str, Any]:
     """Each data group by name, with the fields that its entry of `turning` chooses mapped."""
     return {
-        n: _turned_group(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
+        n: turned_group(getattr(mesh, n), n, matrix, which) for n, which in zip(GROUPS, turning)
     }
