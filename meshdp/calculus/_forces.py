@@ -18,6 +18,7 @@ from meshdp.core.cells import (
     resolve_field,
     result_dtype,
 )
+from meshdp.core.comm import is_compiling
 from meshdp.core.fields import Field
 from meshdp.core.polytopes import measures_of
 from meshdp.core.tensor import for_each_row, total, totals, wrap
@@ -82,7 +83,7 @@ def _by_patch(mesh: MeshBase, loads: Tensor) -> Tensor:
     if ids.ndim != 1 or ids.is_floating_point():
         raise MeshTypeError(f"patch_id must be one integer for each cell, got {ids.dtype}")
     ids = ids.long()
-    if mesh.n_cells and not torch.compiler.is_compiling():
+    if mesh.n_cells and not is_compiling():
         count = max(count, int(ids.max()) + 1)
     return totals(loads, ids.masked_fill(ids < 0, count), count + 1)[:count]
 

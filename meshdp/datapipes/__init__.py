@@ -1,5 +1,6 @@
 """From a folder of meshes to training samples, dense or sharded."""
 
+from meshdp.datapipes._cells import FlipBoundaryOrientation, ToCellCentroids
 from meshdp.datapipes._coarse import (
     CoarsenMesh,
     ComputeClusters,
@@ -17,6 +18,7 @@ from meshdp.datapipes._fields import (
     ComputeSurfaceNormals,
     DropMeshFields,
     RenameMeshFields,
+    SetGlobalField,
 )
 from meshdp.datapipes._geometric import (
     CenterMesh,
@@ -29,6 +31,7 @@ from meshdp.datapipes._geometric import (
 )
 from meshdp.datapipes._loader import MeshLoader
 from meshdp.datapipes._normalize import NormalizeMeshFields
+from meshdp.datapipes._scales import NonDimensionalize
 from meshdp.datapipes._subsample import SubsampleMesh
 from meshdp.datapipes._transform import Compose, MeshTransform, Sample
 
@@ -44,10 +47,12 @@ __all__ = [
     "ComputeSurfaceNormals",
     "DecimateMesh",
     "DropMeshFields",
+    "FlipBoundaryOrientation",
     "MeshDataset",
     "MeshLoader",
     "MeshToTensorDict",
     "MeshTransform",
+    "NonDimensionalize",
     "NormalizeMeshFields",
     "RandomRotateMesh",
     "RandomScaleMesh",
@@ -57,7 +62,9 @@ __all__ = [
     "Sample",
     "SampleFarthestPoints",
     "ScaleMesh",
+    "SetGlobalField",
     "SubsampleMesh",
+    "ToCellCentroids",
     "TranslateMesh",
     "VoxelDownsample",
     "collate_meshes",

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_count, checked_number
-from meshdp.core.cells import bare
-from meshdp.core.fields import Key, Transfer, with_fields, with_source_ids
+from meshdp.core.cells import DomainBase, bare
+from meshdp.core.fields import Key, Transfer, as_path, with_fields, with_source_ids
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import evenly, layout_of, row_ids, wrap
-from meshdp.datapipes._transform import MeshTransform, Sample
+from meshdp.datapipes._collate import N_CLUSTERS
+from meshdp.datapipes._transform import PartTransform, Sample
 from meshdp.mesh import Mesh
 from meshdp.remeshing import coarsen, decimate
 from meshdp.sampling import farthest_points, voxel_clusters
@@ -37,7 +38,7 @@ def _as_graph(mesh: Any, edge_index: Tensor) -> Mesh:
 
 
 @dataclass(eq=False)
-class DecimateMesh(MeshTransform):
+class DecimateMesh(PartTransform):
     """`remeshing.decimate`, with its arguments. A surface that has no more triangles keeps them."""
 
     n_cells: int
@@ -47,6 +48,9 @@ class DecimateMesh(MeshTransform):
 
     def __post_init__(self) -> None:
         checked_count(self.n_cells, "n_cells", 1)
+
+    def _suited(self, domain: DomainBase) -> list[str]:
+        return [name for name, mesh in domain.all_meshes() if mesh.n_manifold_dims == 2]
 
     def apply(self, mesh: Any, sample: Sample | None) -> Mesh:
         mesh = mesh if isinstance(mesh, Mesh) else mesh.split()
@@ -61,7 +65,7 @@ class DecimateMesh(MeshTransform):
 
 
 @dataclass(eq=False)
-class CoarsenMesh(MeshTransform):
+class CoarsenMesh(PartTransform):
     """Replace the mesh by the edge graph that `remeshing.coarsen` gives after so many levels."""
 
     ratio: float
@@ -73,8 +77,11 @@ class CoarsenMesh(MeshTransform):
 
 
 @dataclass(eq=False)
-class ComputeClusters(MeshTransform):
-    """Add the `(N, levels)` point field `key`: each point's cluster at each level of `coarsen`."""
+class ComputeClusters(PartTransform):
+    """Add the `(N, levels)` point field `key`: each point's cluster at each level of `coarsen`.
+
+    `global_data["n_clusters", key]` has each level's count, by which collation offsets the ids.
+    """
 
     ratio: float
     _: KW_ONLY
@@ -82,14 +89,17 @@ class ComputeClusters(MeshTransform):
     key: Key = "cluster"
 
     def apply(self, mesh: Any, sample: Sample | None) -> Any:
-        ids = [row_ids(mesh.points)]
+        ids, counts = [row_ids(mesh.points)], []
         for level in coarsen(bare(mesh.detach()), self.ratio, levels=self.levels):
             ids.append(level.cluster[ids[-1]])
+            counts.append(level.mesh.n_points)
+        noted = {(N_CLUSTERS, *as_path(self.key)): torch.tensor(counts)}
+        mesh = mesh.with_data(global_data=with_fields(mesh.global_data, "global_data", noted, True))
         return _with_point_fields(mesh, {self.key: torch.stack(ids[1:], 1)})
 
 
 @dataclass(eq=False)
-class SampleFarthestPoints(MeshTransform):
+class SampleFarthestPoints(PartTransform):
     """Keep `n_points` points that are evenly spread, as a cloud in the order of `farthest_points`.
 
     A smaller mesh keeps all its points. `source_point` is added if absent. The first is point 0,
@@ -113,7 +123,7 @@ class SampleFarthestPoints(MeshTransform):
 
 
 @dataclass(eq=False)
-class VoxelDownsample(MeshTransform):
+class VoxelDownsample(PartTransform):
     """A cloud with the mean of the points, and of their float fields, in each cube of this size.
 
     Other point fields are those of a cube's first point. See `sampling.voxel_clusters`.
@@ -132,7 +142,7 @@ class VoxelDownsample(MeshTransform):
 
 
 @dataclass(eq=False)
-class ComputeKNNGraph(MeshTransform):
+class ComputeKNNGraph(PartTransform):
     """Replace the cells by a segment to each point from each of its k nearest others.
 
     `cells.T` is then the `edge_index` of `spatial.knn_graph`, and collating renumbers it. The cell
@@ -151,7 +161,7 @@ class ComputeKNNGraph(MeshTransform):
 
 
 @dataclass(eq=False)
-class ComputeRadiusGraph(MeshTransform):
+class ComputeRadiusGraph(PartTransform):
     """As `ComputeKNNGraph`, with the edges and arguments of `spatial.radius_graph`."""
 
     radius: float

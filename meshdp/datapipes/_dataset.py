@@ -138,26 +138,28 @@ class MeshDataset(Dataset):
                 "a sharded data set can't be read in worker processes: pass num_workers=0, or "
                 "use MeshLoader"
             )
-        return start_sample(self, index, self.epoch, self.seed)()
+        sample = sample_of(self, index, self.epoch, self.seed)
+        return transformed(self.transforms, start_reading(self, sample)(), sample)
 
     def __repr__(self) -> str:
         return f"MeshDataset({len(self)} files, transforms={self.transforms.transforms})"
 
 
-def start_sample(dataset: MeshDataset, index: int, epoch: int, seed: int) -> Callable[[], Any]:
-    """Read this rank's rows, in any thread. Calling the result does all that communicates."""
+def sample_of(dataset: MeshDataset, index: int, epoch: int, seed: int) -> Sample:
     if not -len(dataset) <= operator.index(index) < len(dataset):
         raise MeshIndexError(f"sample {index} is out of range for {len(dataset)} files")
-    sample = Sample(seed, epoch, int(index) % len(dataset))
-    path = dataset.paths[sample.number]
-    finish_read = start_read(path, dataset.device_mesh, **dataset._options)  # noqa: SLF001
+    number = int(index) % len(dataset)
+    return Sample(seed, epoch, number, path=dataset.paths[number])
 
-    def finish() -> Any:
-        mesh = finish_read()
-        try:
-            return dataset.transforms(mesh, sample)
-        except Exception as error:
-            error.add_note(f"while transforming sample {sample.number}, {path}")
-            raise
 
-    return finish
+def start_reading(dataset: MeshDataset, sample: Sample) -> Callable[[], Any]:
+    """Read this rank's rows, in any thread. Calling the result does all that communicates."""
+    return start_read(sample.path, dataset.device_mesh, **dataset._options)  # noqa: SLF001
+
+
+def transformed(transforms: Callable[[Any, Sample], Any], mesh: Any, sample: Sample) -> Any:
+    try:
+        return transforms(mesh, sample)
+    except Exception as error:
+        error.add_note(f"while transforming sample {sample.number}, {sample.path}")
+        raise

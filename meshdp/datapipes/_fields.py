@@ -1,15 +1,35 @@
 """Transforms that add, drop and rename fields."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+import torch
+from tensordict import TensorDict
+
 from meshdp.core import require_choice
-from meshdp.core.fields import GROUPS, Key, as_paths, find, missing_key, with_fields
+from meshdp.core.cells import (
+    DomainBase,
+    MeshBase,
+    as_tensor,
+    first_part,
+    keys_by_part,
+    map_parts,
+)
+from meshdp.core.fields import (
+    GROUPS,
+    Key,
+    KeyPath,
+    as_path,
+    as_paths,
+    find,
+    missing_key,
+    with_fields,
+)
 from meshdp.core.simplices import unit
-from meshdp.datapipes._transform import MeshTransform, Sample
-from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
+from meshdp.datapipes._transform import MeshTransform, PartTransform, Sample
+from meshdp.datapipes._walls import is_names, positive_in_fluid, walls_of
+from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.spatial import signed_distance_field
 
 
@@ -17,13 +37,16 @@ def _check_place(store_as: str) -> None:
     require_choice(store_as, "store_as", GROUPS[:2])
 
 
-def _stored(mesh: Mesh, group: str, fields: dict[Key, Any], overwrite: bool) -> Mesh:
+def _stored(mesh: Any, group: str, fields: dict[Key, Any], overwrite: bool) -> Any:
     return mesh.replace(**{group: with_fields(getattr(mesh, group), group, fields, overwrite)})
 
 
 @dataclass(eq=False)
-class ComputeSurfaceNormals(MeshTransform):
-    """Store unit normals (n, D) under `field_name`, in "cell_data" or "point_data"."""
+class ComputeSurfaceNormals(PartTransform):
+    """Store unit normals (n, D) under `field_name`, in "cell_data" or "point_data".
+
+    In a domain, each surface gets them.
+    """
 
     store_as: str = "cell_data"
     field_name: Key = "normals"
@@ -33,20 +56,26 @@ class ComputeSurfaceNormals(MeshTransform):
     def __post_init__(self) -> None:
         _check_place(self.store_as)
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def _suited(self, domain: DomainBase) -> list[str]:
+        return [name for name, mesh in domain.all_meshes() if mesh.codimension == 1]
+
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         normals = mesh.cell_normals if self.store_as == "cell_data" else mesh.point_normals
         return _stored(mesh, self.store_as, {self.field_name: normals}, self.overwrite_keys)
 
 
 @dataclass(eq=False)
-class ComputeCellCentroids(MeshTransform):
-    """Store the centroids (M, D) in `cell_data[field_name]`."""
+class ComputeCellCentroids(PartTransform):
+    """Store the centroids (M, D) in `cell_data[field_name]`, in each part that has cells."""
 
     field_name: Key = "centroids"
     _: KW_ONLY
     overwrite_keys: bool = False
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def _suited(self, domain: DomainBase) -> list[str]:
+        return [name for name, mesh in domain.all_meshes() if mesh.n_manifold_dims]
+
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         fields = {self.field_name: mesh.cell_centroids}
         return _stored(mesh, "cell_data", fields, self.overwrite_keys)
 
@@ -57,9 +86,13 @@ class ComputeSDF(MeshTransform):
 
     Parameters
     ----------
-    surface : Mesh, list or data set of meshes, or function of the mesh, optional
+    surface : Mesh, list or data set of meshes, function of the mesh, or names, optional
         One surface for all samples, or one for each. By default the boundary of the mesh, which
         must fill its space. A given surface doesn't follow earlier transforms.
+
+        A domain's interior gets the field. Names or glob patterns choose among its boundaries, and
+        the default is all of them. That distance is positive in the fluid whichever way the normals
+        point, and negative only inside a body that those boundaries enclose.
     store_as : "point_data" or "cell_data"
     field_name : key
     normals_name : key, optional
@@ -79,14 +112,15 @@ class ComputeSDF(MeshTransform):
     def __post_init__(self) -> None:
         _check_place(self.store_as)
 
-    def _surface_of(self, mesh: Mesh, sample: Sample | None) -> Any:
+    def _surface_of(self, mesh: Any, sample: Sample | None) -> Any:
         if self.surface is None:
+            mesh = first_part(mesh)
             if mesh.codimension:
                 raise MeshValueError("ComputeSDF needs a surface, unless the mesh fills its space")
             return mesh.with_data({}, {}).get_boundary_mesh()
         if callable(self.surface):
             return self.surface(mesh)
-        if isinstance(self.surface, Mesh) or not hasattr(self.surface, "__getitem__"):
+        if isinstance(self.surface, MeshBase) or not hasattr(self.surface, "__getitem__"):
             return self.surface
         if sample is None or sample.number >= len(self.surface):
             raise MeshValueError(
@@ -94,14 +128,26 @@ class ComputeSDF(MeshTransform):
             )
         return self.surface[sample.number]
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        surface = self._surface_of(mesh, sample)
-        if not isinstance(surface, Mesh):
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        if not isinstance(mesh, DomainBase):
+            if is_names(self.surface):
+                raise MeshValueError("ComputeSDF names boundaries, but this mesh is no domain")
+            return self._with_distance(mesh, self._surface_of(mesh, sample), False)
+        if mesh.interior is None:
+            raise MeshValueError("ComputeSDF gives a domain's interior a field, and this has none")
+        is_own = is_names(self.surface) or (self.surface is None and mesh.n_boundaries > 0)
+        surface = walls_of(mesh, self.surface) if is_own else self._surface_of(mesh, sample)
+        return mesh.replace(interior=self._with_distance(mesh.interior, surface, is_own))
+
+    def _with_distance(self, mesh: Any, surface: Any, is_wall: bool) -> Any:
+        if not isinstance(surface, MeshBase):
             raise MeshValueError(f"ComputeSDF's surface must be a Mesh, got {type(surface)}")
         queries = mesh.points if self.store_as == "point_data" else mesh.cell_centroids
+        by_winding = self.use_sign_winding_number and not is_wall
         distance, closest, _ = signed_distance_field(
-            surface, queries, use_sign_winding_number=self.use_sign_winding_number
+            surface, queries, use_sign_winding_number=by_winding
         )
+        distance = positive_in_fluid(surface, queries, distance) if is_wall else distance
         fields = {self.field_name: distance.to(queries.dtype)}
         if self.normals_name is not None:
             away = unit((queries - closest).double()) * distance.sign()[:, None]
@@ -109,44 +155,97 @@ class ComputeSDF(MeshTransform):
         return _stored(mesh, self.store_as, fields, self.overwrite_keys)
 
 
-def _without(mesh: Mesh, group: str, keys: Any) -> Any:
-    data = getattr(mesh, group)
-    paths = as_paths(keys)
-    for path in paths:
-        if find(data, path) is None:
-            raise missing_key(path, {group: data})
-    return data.exclude(*paths)
+@dataclass(eq=False)
+class SetGlobalField(MeshTransform):
+    """Set values in the global data of a mesh or of a domain, in place of any that are there.
+
+    Parameters
+    ----------
+    key : key, or dict of values by key
+    value : number, tensor, text, or function
+        A function takes the `Sample`, whose `path` tells which run this is. Python's floats take
+        the dtype of the points.
+    """
+
+    key: Key | Mapping[Key, Any]
+    value: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.key, Mapping) != (self.value is None):
+            raise MeshTypeError("SetGlobalField takes a key and a value, or one dict")
+
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        def converted(x: Any) -> Any:
+            x = x(sample) if callable(x) else x
+            if isinstance(x, Mapping):
+                return {key: converted(each) for key, each in x.items()}
+            if isinstance(x, (float, list, tuple)) and as_tensor(x, "value").is_floating_point():
+                return torch.tensor(x, dtype=first_part(mesh).points.dtype)
+            return x.clone() if isinstance(x, torch.Tensor) else x
+
+        given = self.key if isinstance(self.key, Mapping) else {self.key: self.value}
+        new = mesh.with_data(global_data=converted(given)).global_data
+        values = {key: find(new, key) for key in given}
+        return mesh.with_data(global_data=with_fields(mesh.global_data, "", values, True))
+
+
+def _edited(
+    transform: Any, mesh: Any, edit: Callable[[str, TensorDict, list[KeyPath]], Any]
+) -> Any:
+    """With `edit(group, data, paths)` for each data group, and those of its keys that it has."""
+    if not isinstance(mesh, DomainBase):
+        groups = {}
+        for group in GROUPS:
+            data, paths = getattr(mesh, group), as_paths(getattr(transform, group))
+            for path in paths:
+                if find(data, path) is None:
+                    raise missing_key(path, {group: data})
+            groups[group] = edit(group, data, paths)
+        return mesh.replace(**groups)
+    held = {group: keys_by_part(mesh, group, getattr(transform, group)) for group in GROUPS}
+    domain = map_parts(
+        mesh,
+        lambda name, part: part.replace(
+            **{g: edit(g, getattr(part, g), held[g][name]) for g in GROUPS}
+        ),
+    )
+    return domain.with_data(edit("global_data", mesh.global_data, held["global_data"][""]))
 
 
 @dataclass(eq=False)
 class DropMeshFields(MeshTransform):
-    """Remove the fields, or groups of fields, that each list names. A missing key raises."""
+    """Remove the fields, or groups of fields, that each list names. A missing key raises.
+
+    In a domain they go from whichever parts have them, and from its own global data.
+    """
 
     point_data: Sequence[Key] = ()
     cell_data: Sequence[Key] = ()
     global_data: Sequence[Key] = ()
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        return mesh.replace(**{g: _without(mesh, g, getattr(self, g)) for g in GROUPS})
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        return _edited(self, mesh, lambda _, data, paths: data.exclude(*paths))
 
 
 @dataclass(eq=False)
 class RenameMeshFields(MeshTransform):
     """Move fields, or groups of fields, from old keys to new ones, all at once.
 
-    A missing key raises, and so does a new key that would replace a field.
+    A missing key raises, and so does a new key that would replace a field. In a domain they move
+    in whichever parts have them, and in its own global data.
     """
 
     point_data: Mapping[Key, Key] = field(default_factory=dict)
     cell_data: Mapping[Key, Key] = field(default_factory=dict)
     global_data: Mapping[Key, Key] = field(default_factory=dict)
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        renamed = {}
-        for group in GROUPS:
-            data = _without(mesh, group, getattr(self, group))
-            for old, new in getattr(self, group).items():
-                moved = {new: find(getattr(mesh, group), old)}
-                data = with_fields(data, group, moved, False, "drop or rename it too")
-            renamed[group] = data
-        return mesh.replace(**renamed)
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        return _edited(self, mesh, self._renamed)
+
+    def _renamed(self, group: str, data: TensorDict, paths: list[KeyPath]) -> TensorDict:
+        result = data.exclude(*paths)
+        for old, new in getattr(self, group).items():
+            if as_path(old) in paths:
+                moved = {new: find(data, old)}
+                result = with_fields(result, group, moved, False, "drop or rename it too")
+        return result

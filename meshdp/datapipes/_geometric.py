@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 
-from meshdp.core.cells import Turning, as_parameter
-from meshdp.core.fields import GROUPS
+from meshdp.core.cells import DomainBase, Turning, as_parameter, first_part, parts_of, with_parts
+from meshdp.core.fields import GROUPS, Key, find, with_fields
 from meshdp.core.tensor import total
-from meshdp.datapipes._transform import MeshTransform, Sample
+from meshdp.datapipes._transform import MeshTransform, Parts, Sample, main_parts, named_parts
 from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
 
 
 def _check_range(ends: Any, name: str, lowest: float = -math.inf) -> None:
@@ -38,22 +37,58 @@ class _Linear(MeshTransform):
         names = "center", *(f"transform_{group}" for group in GROUPS)
         return {name: getattr(self, name) for name in names}
 
+    def _rotated(self, mesh: Any, angle: Any, axis: Any) -> Any:
+        """A run's global vectors, such as its free stream, turn with it unless told not to."""
+        options = self._options
+        if isinstance(mesh, DomainBase) and self.transform_global_data is None:
+            options["transform_global_data"] = True
+        return mesh.rotate(angle, axis, **options)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Scaling(_Linear):
+    weight_key: Key | None = None
+
+    def _scaled(self, mesh: Any, factor: Any) -> Any:
+        scaled = mesh.scale(factor, **self._options)
+        return scaled if self.weight_key is None else reweighted(mesh, scaled, self.weight_key)
+
+
+def reweighted(before: Any, after: Any, key: Key) -> Any:
+    """`after`, where each cell's weight has grown as its measure has. Parts may lack the field."""
+    if isinstance(after, DomainBase):
+        pairs = zip(before.all_meshes(), after.all_meshes())
+        return with_parts(after, {n: reweighted(old, new, key) for (n, old), (_, new) in pairs})
+    if (weights := find(after.cell_data, key)) is None:
+        return after
+    old = before.cell_areas.double()
+    grown = {key: (weights * (after.cell_areas / old.masked_fill(old == 0, 1))).to(weights.dtype)}
+    return after.with_data(cell_data=with_fields(after.cell_data, "cell_data", grown, True))
+
 
 @dataclass(eq=False)
 class CenterMesh(MeshTransform):
     """Move the centre of measure to the origin.
 
     Without `use_area_weighting`, or if the mesh has no measure, that is the mean of the points.
+    A domain moves as one, by the centre of `parts`: its interior, or else all its boundaries.
     """
 
     use_area_weighting: bool = True
+    _: KW_ONLY
+    parts: Parts = None
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        if self.use_area_weighting and mesh.n_cells:
-            areas = mesh.cell_areas.double()
-            if (size := total(areas)) > 0:
-                return mesh.translate(-total(mesh.cell_centroids * areas[:, None]) / size)
-        return mesh.translate(-total(mesh.points) / max(mesh.n_points, 1))
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        meshes = [mesh]
+        if isinstance(mesh, DomainBase):
+            names = main_parts(mesh) if self.parts is None else named_parts(mesh, self.parts)
+            meshes = [parts_of(mesh)[name] for name in names]
+        if self.use_area_weighting:
+            pairs = [(m.cell_centroids, m.cell_areas.double()) for m in meshes if m.n_cells]
+            if (size := sum(total(areas) for _, areas in pairs)) > 0:
+                return mesh.translate(-sum(total(x * areas[:, None]) for x, areas in pairs) / size)
+        count = max(sum(m.n_points for m in meshes), 1)
+        return mesh.translate(-sum(total(m.points) for m in meshes) / count)
 
 
 @dataclass(eq=False)
@@ -62,18 +97,21 @@ class TranslateMesh(MeshTransform):
 
     offset: Any
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         return mesh.translate(self.offset)
 
 
 @dataclass(eq=False)
-class ScaleMesh(_Linear):
-    """`Mesh.scale`, with its arguments."""
+class ScaleMesh(_Scaling):
+    """`Mesh.scale`, with its arguments.
+
+    The cell field `weight_key`, such as the "weight" of a subsample, grows as its cells do.
+    """
 
     factor: Any
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        return mesh.scale(self.factor, **self._options)
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        return self._scaled(mesh, self.factor)
 
 
 @dataclass(eq=False)
@@ -81,14 +119,15 @@ class RotateMesh(_Linear):
     """`Mesh.rotate`, with its arguments.
 
     `transform_point_data`, `transform_cell_data` and `transform_global_data` take the keys of the
-    vector and tensor fields that turn with the mesh, or True for all of them.
+    vector and tensor fields that turn with the mesh, or True for all of them. In a domain, all
+    global vectors and tensors turn by default.
     """
 
     angle: Any
     axis: Any = None
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        return mesh.rotate(self.angle, self.axis, **self._options)
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        return self._rotated(mesh, self.angle, self.axis)
 
 
 @dataclass(eq=False)
@@ -99,9 +138,9 @@ class RandomTranslateMesh(MeshTransform):
     _: KW_ONLY
     seed: int | None = None
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         random, n_dims = Random(self.random_seed(mesh, sample, self.seed)), mesh.n_spatial_dims
-        reach = as_parameter(mesh, self.max_offset, "max_offset", (), (n_dims,))
+        reach = as_parameter(first_part(mesh), self.max_offset, "max_offset", (), (n_dims,))
         if not (reach.isfinite() & (reach >= 0)).all():
             raise MeshValueError(f"max_offset must be finite and at least 0, got {self.max_offset}")
         shares = reach.new_tensor([random.uniform(-1, 1) for _ in range(n_dims)])
@@ -109,10 +148,10 @@ class RandomTranslateMesh(MeshTransform):
 
 
 @dataclass(eq=False)
-class RandomScaleMesh(_Linear):
+class RandomScaleMesh(_Scaling):
     """Scale by a factor that is uniform in `scale_range`, or with `per_axis` by one an axis.
 
-    The other options are those of `Mesh.scale`.
+    The other options are those of `ScaleMesh`.
     """
 
     scale_range: tuple[float, float] = (0.9, 1.1)
@@ -123,10 +162,10 @@ class RandomScaleMesh(_Linear):
     def __post_init__(self) -> None:
         _check_range(self.scale_range, "scale_range", 0)
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         random = Random(self.random_seed(mesh, sample, self.seed))
         factors = [random.uniform(*self.scale_range) for _ in range(mesh.n_spatial_dims)]
-        return mesh.scale(factors if self.per_axis else factors[0], **self._options)
+        return self._scaled(mesh, factors if self.per_axis else factors[0])
 
 
 @dataclass(eq=False)
@@ -140,7 +179,8 @@ class RandomRotateMesh(_Linear):
     angle_range : (low, high), optional
         In radians. The angle is uniform in it. By default a full turn.
     transform_point_data, transform_cell_data, transform_global_data : bool or list of keys
-        The vector and tensor fields that turn with the mesh, as in `Mesh.rotate`.
+        The vector and tensor fields that turn with the mesh, as in `Mesh.rotate`. In a domain, all
+        global ones turn by default.
     """
 
     axes: str | Sequence[Any] | None = None
@@ -154,7 +194,7 @@ class RandomRotateMesh(_Linear):
         if self.axes is not None and not (len(self.axes) and all(map(_is_axis, self.axes))):
             raise MeshValueError(f"axes must list 'x', 'y', 'z' or vectors, got {self.axes!r}")
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         random = Random(self.random_seed(mesh, sample, self.seed))
         angle = random.uniform(*(self.angle_range or (-math.pi, math.pi)))
         axis = None
@@ -165,7 +205,7 @@ class RandomRotateMesh(_Linear):
             real, *axis = (random.gauss() for _ in range(4))
             if self.angle_range is None:
                 angle = 2 * math.atan2(math.hypot(*axis), real)
-        return mesh.rotate(angle, axis, **self._options)
+        return self._rotated(mesh, angle, axis)
 
 
 def _is_axis(axis: Any) -> bool:

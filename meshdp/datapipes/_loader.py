@@ -1,20 +1,22 @@
-"""Dealing samples to data-parallel groups, epoch by epoch, and reading ahead."""
+"""Dealing samples to data-parallel groups, epoch by epoch, and preparing them ahead."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import ConcatDataset, Subset
 
+from meshdp.comm import checked_device
 from meshdp.core import checked_count
 from meshdp.core.comm import Group, group_of
 from meshdp.core.rows import Layout, random_bits
+from meshdp.datapipes._ahead import Worker, is_self_contained, leading_steps, moved_to
 from meshdp.datapipes._collate import collate_meshes
-from meshdp.datapipes._dataset import MeshDataset, start_sample
-from meshdp.datapipes._transform import mixed_seed
+from meshdp.datapipes._dataset import MeshDataset, sample_of, start_reading, transformed
+from meshdp.datapipes._transform import Compose, mixed_seed
 from meshdp.errors import MeshTypeError, MeshValueError
 
 
@@ -35,13 +37,13 @@ def _ranks(device_mesh: DeviceMesh | None) -> set[int]:
 
 
 class MeshLoader:
-    """Iterate over a data set: shuffled by epoch, resumable, and read ahead in a thread.
+    """Iterate over a data set: shuffled by epoch, resumable, and prepared ahead in a thread.
 
     Parameters
     ----------
     dataset : MeshDataset
         Or torch's `Subset` or `ConcatDataset` of them. Any other indexable works too, but is not
-        read ahead.
+        read ahead unless `prepare_ahead` is True.
     batch_size : int, optional
         Samples a step for each data-parallel group, joined by `collate_fn`. By default single
         samples are given as they are.
@@ -57,8 +59,16 @@ class MeshLoader:
         Whether to leave out an epoch's last step if it is not full. Otherwise its samples are
         split evenly, and a group that would get none repeats one from the start of the epoch.
     prefetch : int
-        How many steps ahead this rank's rows are read. Transforms and all collectives run on the
-        caller's thread.
+        How many steps ahead the thread works.
+    prepare_ahead : bool, optional
+        By default the thread reads a sample, and applies its transforms up to the first that is
+        not meshdp's or that holds a mesh, a function or a parameter. If that is all of them, it
+        collates too. The rest runs on the caller's thread. True gives the thread all of it, so
+        that code must use no random generator or sharded mesh that the program uses, and no
+        collective but meshdp's. False leaves it only the waiting for files.
+    device : optional
+        Where the samples go; by default the DeviceMesh's device. The thread works on the CPU, and
+        then copies to a GPU through pinned memory, on a stream of its own.
 
     Notes
     -----
@@ -66,6 +76,9 @@ class MeshLoader:
     advances after each full pass. A pass that was broken off starts again, unless its state is
     loaded.
     """
+
+    prepare_ahead: bool | None = None
+    device: torch.device | None = None
 
     def __init__(
         self,
@@ -78,6 +91,8 @@ class MeshLoader:
         drop_last: bool = False,
         prefetch: int = 1,
         collate_fn: Callable[[Sequence[Any]], Any] = collate_meshes,
+        prepare_ahead: bool | None = None,
+        device: str | torch.device | None = None,
     ) -> None:
         if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
             raise MeshTypeError(f"dataset must be a MeshDataset, got {type(dataset).__name__}")
@@ -96,6 +111,10 @@ class MeshLoader:
             raise MeshValueError(
                 "data_parallel must be another dimension than the one that shards each sample"
             )
+        self.prepare_ahead = None if prepare_ahead is None else bool(prepare_ahead)
+        self.device = None if self._domain.device.type == "cpu" else self._domain.device
+        if device is not None:
+            self.device = torch.empty(0, device=checked_device(device)).device  # with its index
         self._epoch = 0
         self._position = 0  # the samples of this epoch that all groups together have been given
         self._resuming = False
@@ -154,22 +173,56 @@ class MeshLoader:
         share = Layout.even(self._groups, max(stop - start, self._groups.size))
         return [order[(start + i) % len(order)] for i in range(share.start, share.stop)]
 
-    def _start(self, index: int, epoch: int) -> Callable[[], Any]:
+    @property
+    def _works_ahead(self) -> bool:
+        return self.prefetch > 0 and self.prepare_ahead is not False
+
+    def _plan(
+        self, index: int, epoch: int
+    ) -> tuple[Callable[[], Any], Callable[[Any], Any] | None]:
+        """The thread's work on a sample, and the caller's on its result if any is left."""
         dataset, inner = source_of(self.dataset, index)
-        if type(dataset).__getitem__ is MeshDataset.__getitem__:
-            return start_sample(dataset, inner, epoch, self.seed)
+        if type(dataset).__getitem__ is not MeshDataset.__getitem__:
 
-        def finish() -> Any:
-            if hasattr(dataset, "set_epoch"):
-                dataset.set_epoch(epoch)
-            return dataset[inner]
+            def get() -> Any:
+                if hasattr(dataset, "set_epoch"):
+                    dataset.set_epoch(epoch)
+                return dataset[inner]
 
-        return finish
+            is_ahead = self._works_ahead and self.prepare_ahead
+            return (get, None) if is_ahead else (lambda: None, lambda _: get())
+        sample, chain = sample_of(dataset, inner, epoch, self.seed), dataset.transforms
+        start = partial(start_reading, dataset, sample)
+        if not self._works_ahead:
+            return start, lambda finish: transformed(chain, moved_to(finish(), self.device), sample)
+        steps = chain.transforms if type(chain) is Compose else [chain]
+        first = leading_steps(steps, bool(self.prepare_ahead))
+        rest, later = Compose(steps[len(first) :]), sample._replace(step=len(first))
+        return (
+            lambda: transformed(Compose(first), start()(), sample),
+            (lambda mesh: transformed(rest, mesh, later)) if rest.transforms else None,
+        )
+
+    def _batch(self, samples: list[Any]) -> Any:
+        batch = samples[0] if self.batch_size is None else self.collate_fn(samples)
+        return moved_to(batch, self.device)
+
+    def _submit(self, worker: Worker, indices: list[int], epoch: int) -> Callable[[], Any]:
+        """Set the thread to work on a step. The result waits for it, and does what is left."""
+        jobs, rests = zip(*(self._plan(index, epoch) for index in indices))
+        may_join = (
+            self.batch_size is None or self.prepare_ahead or is_self_contained(self.collate_fn)
+        )
+        if may_join and not any(rests):
+            return worker.submit(lambda: self._batch([job() for job in jobs])).result
+        future = worker.submit(lambda: [moved_to(job(), self.device) for job in jobs])
+        return lambda: self._batch([f(x) if f else x for f, x in zip(rests, future.result())])
 
     def _check_agreement(self) -> None:
         settings = self.state_dict() | {"batch_size": self.batch_size, "drop_last": self.drop_last}
         with self._groups.agreed():
-            self._domain.require_same_entries(settings)
+            ahead = self._works_ahead and (self.prefetch, self.prepare_ahead)
+            self._domain.require_same_entries(settings | {"(prefetch, prepare_ahead)": ahead})
         with self._domain.agreed():
             self._groups.require_same_entries(settings)
 
@@ -182,22 +235,19 @@ class MeshLoader:
         order, epoch, starts = self._order(), self._epoch, self._steps(self._position)
         stops = [min(start + starts.step, len(order)) for start in starts]
         waiting = deque(self._share(order, start, stop) for start, stop in zip(starts, stops))
-        reading: deque[list[Future]] = deque()
-        reader = ThreadPoolExecutor(1, "meshdp-prefetch")
+        pending: deque[Callable[[], Any]] = deque()
+        worker = Worker(self._domain, self._works_ahead)
         try:
             for stop in stops:
-                while waiting and len(reading) <= self.prefetch:
-                    reading.append(
-                        [reader.submit(self._start, i, epoch) for i in waiting.popleft()]
-                    )
-                yield self._finish(reading.popleft(), stop)
+                while waiting and len(pending) <= self.prefetch:
+                    pending.append(self._submit(worker, waiting.popleft(), epoch))
+                yield self._finish(pending.popleft(), stop)
         finally:
-            reader.shutdown(cancel_futures=True)
+            worker.close()
         self.set_epoch(epoch + 1)
 
-    def _finish(self, reads: list[Future], stop: int) -> Any:
+    def _finish(self, step: Callable[[], Any], stop: int) -> Any:
         with self._groups.agreed():  # the block communicates only within each group
-            samples = [read.result()() for read in reads]
-            batch = samples[0] if self.batch_size is None else self.collate_fn(samples)
+            batch = step()
         self._position = stop
         return batch

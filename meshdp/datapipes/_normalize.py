@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core import checked_path, require_choice
+from meshdp.core.cells import DomainBase, MeshBase, parts_of
 from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import (
+    GROUPS,
     Key,
     KeyPath,
     as_path,
@@ -25,14 +27,14 @@ from meshdp.core.fields import (
     short_key,
 )
 from meshdp.core.files import naming, write_whole
-from meshdp.core.tensor import total
 from meshdp.datapipes._dataset import MeshDataset
 from meshdp.datapipes._loader import MeshLoader, source_of
-from meshdp.datapipes._transform import Compose, MeshTransform, Sample
+from meshdp.datapipes._moments import Moments, add_moments
+from meshdp.datapipes._transform import Compose, MeshTransform, Parts, Sample, named_parts
 from meshdp.errors import MeshFileError, MeshKeyError, MeshTypeError, MeshValueError
-from meshdp.mesh import Mesh
 
-_SOURCES = {"points": "point_data", "cells": "cell_data", "global": "global_data"}
+_GLOBAL = "global_data"
+_SOURCES = {"points": GROUPS[:1], "cells": GROUPS[1:2], "global": GROUPS[2:], "any": GROUPS[:2]}
 _FORMAT = 1
 
 
@@ -43,45 +45,38 @@ class Statistics(NamedTuple):
     std: Tensor
 
 
-class _Moments(NamedTuple):
-    n: int
-    mean: Tensor
-    squares: Tensor  # the sum of squared distances from the mean
-    rounding: float  # the epsilon of the values' dtype
-
-    @staticmethod
-    def of(rows: Tensor) -> _Moments:
-        n, rounding, rows = max(len(rows), 1), torch.finfo(rows.dtype).eps, rows.double()
-        mean = total(rows) / n
-        mean = mean + total(rows - mean) / n  # makes a constant's mean exact
-        return _Moments(len(rows), mean.cpu(), total((rows - mean) ** 2).cpu(), rounding)
-
-    def joined(self, other: _Moments) -> _Moments:
-        """Chan's update, which is accurate where the mean is far larger than the spread."""
-        n, gap = self.n + other.n, other.mean - self.mean
-        share = other.n / max(n, 1)
-        squares = self.squares + other.squares + gap**2 * self.n * share
-        return _Moments(n, self.mean + gap * share, squares, max(self.rounding, other.rounding))
-
-
-def _add(moments: dict[KeyPath, _Moments], path: KeyPath, part: _Moments) -> None:
-    if path in moments and moments[path].mean.shape != part.mean.shape:
-        shapes = " and ".join(str(tuple(m.mean.shape)) for m in (moments[path], part))
-        raise MeshValueError(f"field {key_name(path)} has rows of shapes {shapes}")
-    moments[path] = moments[path].joined(part) if path in moments else part
+def _checked_statistics(key: Key, given: Any) -> Statistics:
+    """From a pair, or from a dict with "mean" and "std"."""
+    try:
+        pair = (given["mean"], given["std"]) if isinstance(given, Mapping) else given
+        mean, std = torch.broadcast_tensors(
+            *(torch.as_tensor(x, dtype=torch.float64, device="cpu").detach() for x in pair)
+        )
+    except (KeyError, TypeError, ValueError, RuntimeError):
+        raise MeshValueError(
+            f"{key_name(key)} needs a mean and a std of one shape, got {given!r:.80}"
+        ) from None
+    if not ((mean + std).isfinite() & (std > 0)).all():
+        raise MeshValueError(f"{key_name(key)} needs a finite mean and a positive std")
+    return Statistics(mean.clone(), std.clone())
 
 
 class NormalizeMeshFields(MeshTransform):
-    """Map fields to `(x - mean) / std`, with statistics that `fit` finds over a data set.
+    """Map fields to `(x - mean) / std`, with given statistics or those that `fit` finds.
 
     Parameters
     ----------
     keys : key or list of keys
-        Float fields, or groups of them. A missing key raises.
-    data_source : "points", "cells", "global" or None
-        None takes whichever has the key, and raises if several do.
+        Float fields, or groups of them. A missing key raises. By default those of `statistics`.
+    data_source : "points", "cells", "global", "any" or None
+        None takes whichever has the key, and raises if several do. "any" takes the points' and the
+        cells', as after `prep`: a field that is on both is fitted on the cells.
     per_component : bool
         Whether each component of a vector or tensor has its own statistics.
+    statistics : dict, optional
+        In place of `fit`: `(mean, std)` or `{"mean": ..., "std": ...}` under each field's key.
+    parts : names or glob patterns, optional
+        The parts of a domain to take, which share statistics. By default all with the field.
 
     Attributes
     ----------
@@ -91,51 +86,74 @@ class NormalizeMeshFields(MeshTransform):
         rounding it is the size of the mean, or 1 if that is less, so the result is about 0.
     """
 
+    parts: list[str] | None = None
+
     def __init__(
         self,
-        keys: Key | Iterable[Key],
+        keys: Key | Iterable[Key] | None = None,
         data_source: str | None = None,
         *,
         per_component: bool = True,
+        statistics: Mapping[Key, Any] | None = None,
+        parts: Parts = None,
     ) -> None:
         require_choice(data_source, "data_source", (*_SOURCES, None))
-        self.keys = as_paths(keys)
+        if not isinstance(statistics, Mapping) and (statistics is not None or keys is None):
+            raise MeshTypeError("NormalizeMeshFields takes keys, or a dict of statistics by key")
+        self.keys = as_paths(list(statistics or ()) if keys is None else keys)
         self.data_source, self.per_component = data_source, per_component
-        self.statistics: dict[Key, Statistics] = {}
+        self.parts = None if parts is None else [parts] if isinstance(parts, str) else list(parts)
+        self.statistics: dict[Key, Statistics] = {
+            short_key(as_path(key)): _checked_statistics(key, given)
+            for key, given in (statistics or {}).items()
+        }
 
-    def _fields(self, mesh: Mesh) -> dict[KeyPath, tuple[str, Tensor]]:
-        """The data group and values of each field that the keys name."""
-        names = [_SOURCES[self.data_source]] if self.data_source else _SOURCES.values()
-        groups, found = {name: getattr(mesh, name) for name in names}, {}
+    def _fields(self, mesh: Any) -> dict[tuple[str, str, KeyPath], Tensor]:
+        """Each field that the keys name, by its part, data group and path."""
+        parts, names = parts_of(mesh), _SOURCES.get(self.data_source or "", GROUPS)
+        if isinstance(mesh, DomainBase) and self.parts is not None:
+            parts = {name: parts[name] for name in named_parts(mesh, self.parts)}
+        groups = {
+            (part, name): getattr(holder, name)
+            for name in names
+            for part, holder in ({"": mesh} if name == _GLOBAL else parts).items()
+        }
+        found = {}
         for key in self.keys:
-            holders = [name for name, data in groups.items() if find(data, key) is not None]
+            holders = [place for place, data in groups.items() if find(data, key) is not None]
             if not holders:
-                raise missing_key(key, groups)
-            if len(holders) > 1:
-                raise MeshValueError(
-                    f"field {key_name(key)} is in {' and '.join(holders)}: pass data_source"
-                )
-            data = groups[holders[0]]
-            for path in expand_keys(data, [key], holders[0]):
-                if not data[path].is_floating_point():
-                    raise MeshTypeError(f"field {key_name(path)} is {data[path].dtype}, not float")
-                found[path] = holders[0], data[path]
+                raise missing_key(key, {" ".join(at).strip(): x for at, x in groups.items()})
+            for part, name in holders:
+                places = [there for where, there in holders if where in (part, "")]
+                if len(places) > 1 and self.data_source is None:
+                    places.sort(key=GROUPS.index)
+                    raise MeshValueError(
+                        f"field {key_name(key)} is in {' and '.join(places)}: pass data_source"
+                    )
+                data = groups[part, name]
+                for path in expand_keys(data, [key], name):
+                    if not (x := data[path]).is_floating_point():
+                        raise MeshTypeError(f"field {key_name(path)} is {x.dtype}, not float")
+                    found[part, name, path] = x
         return found
 
-    def _moments(self, meshes: Iterable[Mesh]) -> dict[KeyPath, _Moments]:
-        moments: dict[KeyPath, _Moments] = {}
+    def _moments(self, meshes: Iterable[Any]) -> dict[KeyPath, Moments]:
+        moments: dict[KeyPath, Moments] = {}
         for mesh in meshes:
-            if not isinstance(mesh, Mesh):
+            if not isinstance(mesh, (MeshBase, DomainBase)):
                 raise MeshTypeError(f"fit takes meshes, got a {type(mesh).__name__}")
-            for path, (name, x) in self._fields(mesh).items():
-                rows = (x[None] if name == "global_data" else x).detach()
-                part = _Moments.of(rows if self.per_component else rows.flatten())
-                if not part.squares.isfinite().all():
+            fields = self._fields(mesh)
+            for (part, name, path), x in fields.items():
+                if name == "point_data" and (part, "cell_data", path) in fields:
+                    continue
+                rows = (x[None] if name == _GLOBAL else x).detach()
+                found = Moments.of(rows if self.per_component else rows.flatten())
+                if not found.squares.isfinite().all():
                     raise MeshValueError(f"field {key_name(path)} has NaN or infinite values")
-                _add(moments, path, part)
+                add_moments(moments, path, found)
         return moments
 
-    def _inputs(self, loader: MeshLoader, groups: Group) -> Iterator[Mesh]:
+    def _inputs(self, loader: MeshLoader, groups: Group) -> Iterator[Any]:
         """This group's share of the samples, each as it reaches this transform."""
         for index in range(groups.rank, len(loader.dataset), groups.size):
             dataset, inner = source_of(loader.dataset, index)
@@ -153,25 +171,23 @@ class NormalizeMeshFields(MeshTransform):
             If this transform is among a data set's, it is fitted to what those before it give.
             Data-parallel groups share the pass, and end with the same statistics.
         """
-        meshes, groups = [dataset] if isinstance(dataset, Mesh) else dataset, group_of(None)
+        meshes, groups = (
+            [dataset] if isinstance(dataset, (MeshBase, DomainBase)) else dataset,
+            group_of(None),
+        )
         if isinstance(meshes, MeshLoader) or hasattr(meshes, "__getitem__"):
             loader = meshes if isinstance(meshes, MeshLoader) else MeshLoader(meshes)
             groups = group_of(loader.data_parallel)
             meshes = self._inputs(loader, groups)
         with groups.agreed():  # the block communicates only within each group
             ours = self._moments(meshes)
-        moments: dict[KeyPath, _Moments] = {}
+        moments: dict[KeyPath, Moments] = {}
         for theirs in groups.all_gather_objects(ours):
             for path, part in theirs.items():
-                _add(moments, path, part)
+                add_moments(moments, path, part)
         if not moments or not all(part.n for part in moments.values()):
             raise MeshValueError("there are no rows to fit the statistics to")
-        self.statistics = {}
-        for path, part in moments.items():
-            std = (part.squares / part.n).sqrt()
-            is_noise, size = std <= 2 * part.rounding * part.mean.abs(), part.mean.abs()
-            std = torch.where(is_noise, (size * (std > 0)).clamp(min=1), std)
-            self.statistics[short_key(path)] = Statistics(part.mean, std)
+        self.statistics = {short_key(k): Statistics(*m.mean_and_std()) for k, m in moments.items()}
         return self
 
     def _statistics_for(self, x: Tensor, key: Key) -> Statistics:
@@ -198,16 +214,18 @@ class NormalizeMeshFields(MeshTransform):
         mean, std = self._statistics_for(x, key)
         return (x.double() * std + mean).to(x.dtype)
 
-    def _mapped(self, mesh: Mesh, fn: Callable[[Tensor, Key], Tensor]) -> Mesh:
-        result = mesh.replace()
-        for path, (name, x) in self._fields(result).items():
-            getattr(result, name).set(path, fn(x, path))
+    def _mapped(self, mesh: Any, fn: Callable[[Tensor, Key], Tensor]) -> Any:
+        is_domain = isinstance(mesh, DomainBase)
+        result = mesh.apply_to_meshes(lambda part: part.replace()) if is_domain else mesh.replace()
+        holders = parts_of(result) | {"": result}
+        for (part, name, path), x in self._fields(result).items():
+            getattr(holders[part], name).set(path, fn(x, path))
         return result
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         return self._mapped(mesh, self.normalize_tensor)
 
-    def inverse(self, mesh: Mesh) -> Mesh:
+    def inverse(self, mesh: Any) -> Any:
         """The mesh with these fields back in their own units."""
         return self._mapped(mesh, self.inverse_tensor)
 
@@ -218,6 +236,7 @@ class NormalizeMeshFields(MeshTransform):
             "keys": [list(path) for path in self.keys],
             "data_source": self.data_source,
             "per_component": self.per_component,
+            **({} if self.parts is None else {"parts": self.parts}),
             "statistics": [
                 {"key": list(as_path(key)), "mean": mean.tolist(), "std": std.tolist()}
                 for key, (mean, std) in self.statistics.items()
@@ -230,15 +249,12 @@ class NormalizeMeshFields(MeshTransform):
             if state["format"] != _FORMAT:
                 raise ValueError(f"format {state['format']} is unknown to this version")
             keys, pooling = [tuple(key) for key in state["keys"]], state["per_component"]
-            loaded = NormalizeMeshFields(keys, state["data_source"], per_component=pooling)
+            loaded = NormalizeMeshFields(
+                keys, state["data_source"], per_component=pooling, parts=state.get("parts")
+            )
             for entry in state["statistics"]:
-                mean, std = (
-                    torch.tensor(entry[name], dtype=torch.float64, device="cpu")
-                    for name in Statistics._fields
-                )
-                if mean.shape != std.shape or not ((mean + std).isfinite() & (std > 0)).all():
-                    raise ValueError(f"{entry['key']} needs a finite mean and a positive std")
-                loaded.statistics[short_key(tuple(entry["key"]))] = Statistics(mean, std)
+                key = short_key(tuple(entry["key"]))
+                loaded.statistics[key] = _checked_statistics(key, entry)
         except (KeyError, TypeError, ValueError) as error:
             raise MeshValueError(f"not a state of NormalizeMeshFields: {error!r}") from None
         self.__dict__.update(loaded.__dict__)

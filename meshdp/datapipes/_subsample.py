@@ -1,19 +1,28 @@
 """Keeping a random subset of cells or points, with quadrature weights."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from meshdp.core import checked_count
-from meshdp.core.cells import cell_rows, keep_cells, keep_used_points, point_layout, resolve_field
+from meshdp.core.cells import (
+    DomainBase,
+    cell_rows,
+    keep_cells,
+    keep_used_points,
+    map_parts,
+    point_layout,
+    resolve_field,
+)
 from meshdp.core.comm import all_gather_rows
 from meshdp.core.fields import Key, Transfer, find, key_name, with_source_ids
 from meshdp.core.rows import Layout, random_bits
 from meshdp.core.tensor import evenly, layout_of, select_rows, wrap
-from meshdp.datapipes._transform import MeshTransform, Sample
+from meshdp.datapipes._transform import MeshTransform, Sample, named_parts, sample_of_part
 from meshdp.errors import MeshValueError
-from meshdp.mesh import Mesh
 
 
 def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
@@ -28,6 +37,16 @@ def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
     near = keys[bins == last]
     near = all_gather_rows(layout.group, near, Layout.of_local(layout.group, len(near)).sizes)
     return keys <= near.sort().values[n - int(ends[last]) - 1]
+
+
+def is_cloud(mesh: Any) -> bool:
+    return mesh.n_manifold_dims == 0 and mesh.n_cells == 0
+
+
+def _counts_by_part(domain: DomainBase, counts: Any) -> dict[str, int]:
+    """Of several patterns that match a part, the last holds."""
+    patterns = {} if counts is None else counts if isinstance(counts, Mapping) else {"*": counts}
+    return {name: n for pattern, n in patterns.items() for name in named_parts(domain, pattern)}
 
 
 @dataclass(eq=False)
@@ -47,37 +66,59 @@ class SubsampleMesh(MeshTransform):
         Where each kept row's measure goes, divided by the share of rows kept. So
         `(weight * f).sum()` is an unbiased estimate of the integral of f over the whole mesh. A
         field that has this key already is taken as the measure. A cloud's points each measure 1.
+
+    Notes
+    -----
+    In a domain, a number holds for each part, and a point cloud keeps `n_cells` points. Both may
+    be dicts by name or glob pattern, and a part that neither names stays as it is.
     """
 
-    n_cells: int | None = None
-    n_points: int | None = None
+    n_cells: int | Mapping[str, int] | None = None
+    n_points: int | Mapping[str, int] | None = None
     _: KW_ONLY
     weight_key: Key = "weight"
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if (self.n_cells is None) == (self.n_points is None):
+        given = {k: x for k in ("n_cells", "n_points") if (x := getattr(self, k)) is not None}
+        if len(given) != 1 and {isinstance(x, Mapping) for x in given.values()} != {True}:
             raise MeshValueError("SubsampleMesh takes one of n_cells and n_points")
-        name = "n_points" if self.n_cells is None else "n_cells"
-        checked_count(getattr(self, name), name, 1)
+        for name, counts in given.items():
+            for n in counts.values() if isinstance(counts, Mapping) else [counts]:
+                checked_count(n, name, 1)
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
+        if isinstance(mesh, DomainBase):
+            return self._of_domain(mesh, sample)
+        if isinstance(self.n_cells, Mapping) or isinstance(self.n_points, Mapping):
+            raise MeshValueError("SubsampleMesh has counts by part, but this mesh is no domain")
+        if self.n_cells is not None and is_cloud(mesh):
+            raise MeshValueError("a point cloud has no cells to subsample: pass n_points")
+        return self._of_mesh(mesh, sample, self.n_cells or self.n_points or 0, not self.n_cells)
+
+    def _of_domain(self, domain: DomainBase, sample: Sample | None) -> Any:
+        cells, points = (_counts_by_part(domain, n) for n in (self.n_cells, self.n_points))
+        for name in sorted(cells.keys() & points.keys()):
+            raise MeshValueError(f"both n_cells and n_points name the part {name!r}")
+        counts = cells | points
+
+        def thin(name: str, mesh: Any) -> Any:
+            if name not in counts:
+                return mesh
+            of_points = name in points or is_cloud(mesh)
+            return self._of_mesh(mesh, sample_of_part(sample, name), counts[name], of_points)
+
+        return map_parts(domain, thin)
+
+    def _of_mesh(self, mesh: Any, sample: Sample | None, n: int, of_points: bool) -> Any:
         seed = self.random_seed(mesh, sample, self.seed)
         mesh = mesh.with_data(with_source_ids(mesh.point_data, "source_point", mesh.points))
-        if self.n_points is not None:
-            return self._of_points(
-                mesh,
-                evenly(
-                    wrap(_chosen(mesh.points, self.n_points, seed), point_layout(mesh)).nonzero()[
-                        :, 0
-                    ]
-                ),
-            )
-        if mesh.n_manifold_dims == 0 and mesh.n_cells == 0:
-            raise MeshValueError("a point cloud has no cells to subsample: pass n_points")
-        return self._of_cells(mesh, _chosen(cell_rows(mesh), self.n_cells or 0, seed))
+        if not of_points:
+            return self._of_cells(mesh, _chosen(cell_rows(mesh), n, seed))
+        keep = wrap(_chosen(mesh.points, n, seed), point_layout(mesh))
+        return self._of_points(mesh, evenly(keep.nonzero()[:, 0]))
 
-    def _given_measure(self, mesh: Mesh, source: str) -> Tensor | None:
+    def _given_measure(self, mesh: Any, source: str) -> Tensor | None:
         if find(getattr(mesh, f"{source[:-1]}_data"), self.weight_key) is None:
             return None
         measure, _ = resolve_field(mesh, self.weight_key, source)
@@ -87,7 +128,7 @@ class SubsampleMesh(MeshTransform):
             )
         return measure
 
-    def _of_cells(self, mesh: Mesh, keep: Tensor) -> Mesh:
+    def _of_cells(self, mesh: Any, keep: Tensor) -> Any:
         part = mesh.with_data(
             cell_data=with_source_ids(mesh.cell_data, "source_cell", cell_rows(mesh))
         )
@@ -97,7 +138,7 @@ class SubsampleMesh(MeshTransform):
         part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(part.n_cells, 1))
         return part
 
-    def _of_points(self, mesh: Mesh, ids: Tensor) -> Mesh:
+    def _of_points(self, mesh: Any, ids: Tensor) -> Any:
         measure = self._given_measure(mesh, "points")
         if measure is None:
             measure = mesh.point_areas if mesh.n_cells else torch.ones_like(mesh.points[:, 0])

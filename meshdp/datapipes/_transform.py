@@ -1,14 +1,27 @@
 """What a transform is, where its random numbers come from, and how transforms chain."""
 
 import hashlib
+import os
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from meshdp.core.cells import ranks_of
+from meshdp.core.cells import (
+    INTERIOR,
+    DomainBase,
+    MeshBase,
+    first_part,
+    map_parts,
+    parts_of,
+    ranks_of,
+)
 from meshdp.core.rows import shared_seed
-from meshdp.errors import MeshTypeError
-from meshdp.mesh import Mesh
+from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.transformations import matching_patches
+
+Parts = str | Iterable[str] | None
 
 
 def mixed_seed(*parts: int) -> int:
@@ -17,16 +30,66 @@ def mixed_seed(*parts: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest()) >> 1
 
 
-class Sample(NamedTuple):
-    """Which sample a transform is given. Random transforms depend on this alone.
-
-    `number` is its index in the data set, and `step` the transform's place in its chain.
-    """
-
+class _Numbers(NamedTuple):
     seed: int = 0
     epoch: int = 0
     number: int = 0
     step: int = 0
+
+
+class Sample(_Numbers):
+    """Which sample a transform is given. Random transforms depend on its four numbers alone.
+
+    `number` is its index in the data set, and `step` the transform's place in its chain. `path`,
+    the sample's file or folder, is an attribute beside the four.
+    """
+
+    path: Any = None
+
+    def __new__(
+        cls,
+        seed: int = 0,
+        epoch: int = 0,
+        number: int = 0,
+        step: int = 0,
+        path: str | os.PathLike | None = None,
+    ) -> "Sample":
+        sample = super().__new__(cls, seed, epoch, number, step)
+        sample.path = path
+        return sample
+
+    def _replace(self, /, **changes: Any) -> "Sample":  # type: ignore[override]
+        return Sample(**self._asdict() | {"path": self.path} | changes)
+
+    __replace__ = _replace
+
+
+def require_mesh(mesh: Any, taker: str) -> None:
+    if not isinstance(mesh, (MeshBase, DomainBase)):
+        kind = type(mesh).__name__
+        raise MeshTypeError(f"{taker} takes a Mesh, PolyMesh or DomainMesh, got {kind}")
+
+
+def named_parts(domain: DomainBase, parts: str | Iterable[str]) -> list[str]:
+    """The parts that these names or glob patterns match. Each must match one."""
+    known = list(parts_of(domain))
+    try:
+        return [known[i] for i in matching_patches(known, parts)]
+    except MeshKeyError as error:
+        text = (
+            str(error).replace("no patch", "no part", 1).replace("the mesh has", "the domain has")
+        )
+        raise MeshKeyError(text) from None
+
+
+def main_parts(domain: DomainBase) -> list[str]:
+    """The interior, or without one every boundary."""
+    return domain.boundary_names if domain.interior is None else [INTERIOR]
+
+
+def sample_of_part(sample: Sample | None, name: str) -> Sample | None:
+    """With random numbers of its own."""
+    return sample and sample._replace(seed=mixed_seed(sample.seed, zlib.crc32(name.encode())))
 
 
 class MeshTransform(ABC):
@@ -35,26 +98,51 @@ class MeshTransform(ABC):
     A transform that needs no more than the mesh can be any callable instead.
     """
 
-    def __call__(self, mesh: Mesh, sample: Sample | None = None) -> Any:
-        if not isinstance(mesh, Mesh):
-            raise MeshTypeError(f"{type(self).__name__} takes a Mesh, got {type(mesh).__name__}")
+    def __call__(self, mesh: Any, sample: Sample | None = None) -> Any:
+        require_mesh(mesh, type(self).__name__)
         return self.apply(mesh, sample)
 
     @abstractmethod
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Any:
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         """The transformed mesh. `sample` is None outside a data set. Don't modify `mesh`."""
 
     @staticmethod
-    def random_seed(mesh: Mesh, sample: Sample | None, seed: int | None = None) -> int:
+    def random_seed(mesh: Any, sample: Sample | None, seed: int | None = None) -> int:
         """A seed that all ranks of the mesh share. A collective.
 
         It depends on `sample` and on the transform's own `seed`. With neither, it is drawn from
         the first rank's torch generator.
         """
+        group = ranks_of(first_part(mesh))
         if sample is None and seed is None:
-            return shared_seed(None, ranks_of(mesh))
-        ranks_of(mesh).require_same((sample, seed), "the sample and seed of a random transform")
+            return shared_seed(None, group)
+        numbers = sample and tuple(sample)
+        group.require_same((numbers, seed), "the sample and seed of a random transform")
         return mixed_seed(*(sample or Sample()), seed or 0)
+
+
+@dataclass(eq=False, kw_only=True)
+class PartTransform(MeshTransform):
+    """A transform of one mesh. Of a domain it takes `parts`, or else those that it suits."""
+
+    parts: Parts = None
+
+    def __call__(self, mesh: Any, sample: Sample | None = None) -> Any:
+        if not isinstance(mesh, DomainBase):
+            return super().__call__(mesh, sample)
+        chosen = self._suited(mesh) if self.parts is None else named_parts(mesh, self.parts)
+        if not chosen:
+            names = ", ".join(map(repr, parts_of(mesh)))
+            raise MeshValueError(f"{type(self).__name__} suits none of the domain's parts: {names}")
+        return map_parts(
+            mesh,
+            lambda name, part: (
+                self.apply(part, sample_of_part(sample, name)) if name in chosen else part
+            ),
+        )
+
+    def _suited(self, domain: DomainBase) -> list[str]:
+        return main_parts(domain)
 
 
 class Compose(MeshTransform):
@@ -68,7 +156,10 @@ class Compose(MeshTransform):
             nested = isinstance(transform, Compose)
             self.transforms += transform.transforms if nested else [transform]  # type: ignore[attr-defined]
 
-    def apply(self, mesh: Mesh, sample: Sample | None) -> Any:
+    def __call__(self, mesh: Any, sample: Sample | None = None) -> Any:
+        return self.apply(mesh, sample)  # each step says what it takes
+
+    def apply(self, mesh: Any, sample: Sample | None) -> Any:
         result: Any = mesh
         for step, transform in enumerate(self.transforms):
             if isinstance(transform, MeshTransform):

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core import require_choice
+from meshdp.core.comm import is_compiling
 from meshdp.core.fields import aggregated
 from meshdp.core.tensor import check_ids
 from meshdp.errors import MeshTypeError, MeshValueError
@@ -54,5 +55,5 @@ def _check(src: Tensor, index: Tensor, like: Tensor, weights: Tensor | None, how
             )
     if weights is not None and how in ("min", "max"):
         raise MeshValueError(f"aggregation {how!r} takes no weights")
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         check_ids(index, len(like), "index")

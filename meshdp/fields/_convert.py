@@ -8,7 +8,7 @@ from torch import Tensor
 
 from meshdp.core import require_choice
 from meshdp.core.cells import B, MeshBase, PolytopeMesh, SimplexMesh, cached_topology, cell_rows
-from meshdp.core.comm import SIGNED
+from meshdp.core.comm import SIGNED, is_compiling
 from meshdp.core.fields import (
     ID_KEYS,
     Key,
@@ -35,7 +35,7 @@ from meshdp.geometry import cell_areas
 @cached_topology
 def _corners(mesh: MeshBase) -> Tensor:
     """`cells.T`. It is kept, so that the halos of its rows are."""
-    if torch.compiler.is_compiling():  # there, only views of an input have cached halos
+    if is_compiling():  # there, only views of an input have cached halos
         return mesh.cells.T
     return packed(mesh.cells.T, torch.int64)
 

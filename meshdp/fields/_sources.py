@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout
-from meshdp.core.comm import Group
+from meshdp.core.comm import Group, is_compiling
 from meshdp.core.fields import aggregated
 from meshdp.core.kernels import is_float
 from meshdp.core.rows import Halo, Layout, is_leader, leaders, random_bits
@@ -58,7 +58,7 @@ def piece_shares(cells: Tensor, sources: Any) -> Tensor | None:
     """
     if not _are_ids(sources):
         return None
-    if not torch.compiler.is_compiling() and not _may_repeat(
+    if not is_compiling() and not _may_repeat(
         unwrap(sources, layout_of(cells)).long(), layout_of(cells)
     ):
         return None

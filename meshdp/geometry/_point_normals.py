@@ -16,6 +16,7 @@ from meshdp.core.cells import (
     point_layout,
     require_hypersurface,
 )
+from meshdp.core.comm import is_compiling
 from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, longs
 from meshdp.core.operators import if_fast, per_point, triangle_gradients, triangle_sums
 from meshdp.core.polytopes import SIDE_KERNELS, Block, measures_of, sides_of, wide_points
@@ -145,7 +146,7 @@ def _point_normals(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
         sums = _polygon_sums(mesh, by_angle, by_area)
         return map_rows(fused if dtype in KERNEL_DTYPES else normalized, sums)
     assert isinstance(mesh, SimplexMesh)
-    if torch.compiler.is_compiling() or not if_fast(mesh, _sums):
+    if is_compiling() or not if_fast(mesh, _sums):
         return normalized(per_point(mesh, weighted))
     sums = per_point(
         mesh, weighted, *(partial(fn, by_angle, by_area) for fn in (_sums, normal_sums_adjoint))

@@ -2,11 +2,10 @@
 
 from typing import Any, TypeVar
 
-import torch
 from torch import nn
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.comm import group_of
+from meshdp.core.comm import group_of, is_compiling
 from meshdp.core.kernels import needs_grad
 from meshdp.core.tensor import close_buckets, is_sharded, open_buckets
 from meshdp.errors import MeshTypeError, MeshValueError
@@ -16,14 +15,14 @@ _MOST_BUCKET_BYTES, _FEWEST_BUCKETS = 25 << 20, 4
 
 
 def _before_forward(model: nn.Module, inputs: Any) -> None:
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         parameters = [p for p in model.parameters() if needs_grad(p) and not is_sharded(p)]
         share = -(-sum(p.nbytes for p in parameters) // _FEWEST_BUCKETS)
         open_buckets(parameters, max(min(share, _MOST_BUCKET_BYTES), 1))
 
 
 def _after_forward(model: nn.Module, inputs: Any, output: Any) -> None:
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         close_buckets()
 
 

@@ -29,13 +29,14 @@ from meshdp.core.cells import (
     turned_fields,
     turned_group,
 )
+from meshdp.core.comm import is_compiling
 from meshdp.core.fields import GROUPS, Field, key_name, leaves
 from meshdp.core.tensor import for_each_row
 from meshdp.errors import MeshTypeError, MeshValueError
 
 
 def _warn_of_unturned(mesh: Any, matrix: Tensor, turning: Sequence[Turning]) -> None:
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return
     if not (matrix.triu(1).any() or matrix.tril(-1).any() or (matrix.diagonal() < 0).any()):
         return  # a change of units
@@ -88,7 +89,7 @@ def _mapped_mesh(
     d, is_square = mesh.n_manifold_dims, len(matrix) == matrix.shape[1]
     if may_mirror and d and is_square:
         is_mirror = torch.linalg.slogdet(matrix.detach()).sign < 0
-        if torch.compiler.is_compiling():
+        if is_compiling():
             cells = torch.where(is_mirror, reversed_cells(cells, mesh.n_points), cells)
         elif is_mirror:
             cells = reversed_cells(cells, mesh.n_points)
@@ -172,7 +173,7 @@ def rotation_matrix(mesh: MeshBase, angle: Any, axis: Any) -> Tensor:
         require_choice(axis, "axis", ("x", "y", "z"))
         axis = identity["xyz".index(axis)]
     axis = as_parameter(mesh, axis, "axis", (3,))
-    if not torch.compiler.is_compiling() and not axis.norm() > 0:
+    if not is_compiling() and not axis.norm() > 0:
         raise MeshValueError(f"axis must have a length, got {axis.tolist()}")
     axis = axis / axis.norm()
     cross = torch.linalg.cross(identity, axis.expand(3, 3))

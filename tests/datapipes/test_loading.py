@@ -120,7 +120,7 @@ def test_loader_shuffles_and_resumes(mode, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["mdp", "vtu", "stl"])
-def test_reading_is_ahead_and_collectives_are_on_the_main_thread(mode, tmp_path, suffix):
+def test_reading_alone_is_ahead_if_preparing_is_not(mode, tmp_path, suffix):
     meshes = [meshdp.primitives.plane(n, n) for n in (1, 2, 3)]
     mode.once(lambda: [meshdp.write(m, tmp_path / f"{i}.{suffix}") for i, m in enumerate(meshes)])
     start_read, collective = _dataset.start_read, Group.collective
@@ -140,7 +140,7 @@ def test_reading_is_ahead_and_collectives_are_on_the_main_thread(mode, tmp_path,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_dataset, "start_read", watched_read)
         patch.setattr(Group, "collective", watched_collective)
-        samples = iter(MeshLoader(MeshDataset(tmp_path, (), mode.dm)))
+        samples = iter(MeshLoader(MeshDataset(tmp_path, (), mode.dm), prepare_ahead=False))
         first = next(samples)
         assert second_is_read.wait(60)
         mode.once(lambda: (tmp_path / f"1.{suffix}").rename(tmp_path / "gone"))

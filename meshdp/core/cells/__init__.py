@@ -13,6 +13,7 @@ from meshdp.core.cells.base import (
     check_cells,
     corner_halo,
     local_points,
+    map_tensors,
     point_layout,
     ranks_of,
     safe_cells,

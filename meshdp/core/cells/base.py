@@ -12,6 +12,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp.core.background import is_compiling
 from meshdp.core.cells.cache import Cache
 from meshdp.core.cells.checks import checked_data, checked_patch_names, checked_points, signature
 from meshdp.core.cells.polytopes import Polytopes, map_cells, own_ids, placed_cells, rows_of
@@ -51,7 +52,7 @@ class MeshBase(ABC):
     ) -> None:
         data = point_data, cell_data, global_data
         if (
-            not torch.compiler.is_compiling()
+            not is_compiling()
             and (
                 group := common_group(
                     points, cells.parts["types"] if isinstance(cells, Polytopes) else cells
@@ -93,7 +94,7 @@ class MeshBase(ABC):
         self._points, rows = on_one_group(points, rows_of(cells))
         self._cells = rows if isinstance(cells, Tensor) else placed_cells(cells, layout_of(rows))
         self._topology_cache = self._geometry_cache = None
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return
         if rows.is_inference():  # such a tensor keeps no count of writes
             with torch.inference_mode(False):
@@ -295,6 +296,11 @@ def cell_layout(mesh: MeshBase) -> Layout:
     return layout_of(cell_rows(mesh))
 
 
+def map_tensors(mesh: Any, fn: Callable[[Tensor], Tensor]) -> Any:
+    """The mesh with `fn` of each of its tensors, those of the cells too."""
+    return mesh._map(fn)
+
+
 def cells_of(mesh: MeshBase) -> Any:
     """The mesh's `Connectivity`."""
     return mesh._cells
@@ -316,7 +322,7 @@ def cached_topology(build: F) -> F:
 
     @wraps(build)
     def cached(mesh: MeshBase, *options: Hashable) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return build(mesh, *options)
         mesh._topology_cache = mesh._topology_cache or Cache(cell_rows(mesh))
         return mesh._topology_cache.get((build, *options), lambda: build(mesh, *options))
@@ -329,7 +335,7 @@ def cached_geometry(build: F) -> F:
 
     @wraps(build)
     def cached(mesh: MeshBase, *options: Hashable) -> Any:
-        if torch.compiler.is_compiling():
+        if is_compiling():
             return build(mesh, *options)
         mesh._geometry_cache = mesh._geometry_cache or Cache(
             mesh._points, cell_rows(mesh), watched=mesh._points

@@ -12,6 +12,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp.core.background import is_compiling
 from meshdp.core.cells.base import MeshBase, described_fields, ranks_of
 from meshdp.core.cells.checks import checked_data
 from meshdp.core.comm import picklable
@@ -57,7 +58,7 @@ class DomainBase:
 
     def __init__(self, interior: Any, boundaries: Any = None, global_data: Any = None) -> None:
         parts = _checked_parts(interior, {} if boundaries is None else boundaries)
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             group = common_group(*(mesh.points for mesh in parts.values()))
             group.require_same(list(parts), "a domain's parts")
         self._set(parts, global_data)

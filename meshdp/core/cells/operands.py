@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.arguments import require_choice
+from meshdp.core.background import is_compiling
 from meshdp.core.cells.base import MeshBase, cell_rows
 from meshdp.core.comm import require_same_values
 from meshdp.core.fields import Field, find, key_name, mean_dtype, missing_key
@@ -100,7 +101,7 @@ def selected_ids(indices: Any, rows: Tensor, what: str) -> Tensor:
     layout = layout_of(rows)
     if indices is None or indices is Ellipsis:
         return row_ids(rows)
-    if not is_sharded(indices) and not torch.compiler.is_compiling():
+    if not is_sharded(indices) and not is_compiling():
         require_same_values(layout.group, f"the selected {what}s", [indices])
     if isinstance(indices, slice):
         kept = range(len(rows))[indices]

@@ -1,5 +1,6 @@
 """Ranks: the only code that calls the collectives of `torch.distributed`."""
 
+from meshdp.core.background import in_background, is_compiling
 from meshdp.core.comm.counters import Traffic, traffic
 from meshdp.core.comm.group import (
     DEBUG_VARIABLE,

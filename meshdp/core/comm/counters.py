@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from meshdp.core.background import is_background
+
 
 @dataclass(eq=False)
 class Traffic:
@@ -39,7 +41,7 @@ def traffic() -> Iterator[Traffic]:
 
 
 def record(n_bytes: int, messages: int) -> None:
-    for counter in _open:
+    for counter in () if is_background() else _open:
         counter.bytes_sent += n_bytes
         counter.messages += messages
         counter.rounds += 1

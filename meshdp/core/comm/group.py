@@ -19,6 +19,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
+from meshdp.core.background import is_background
 from meshdp.core.comm.counters import record
 from meshdp.errors import (
     MeshTypeError,
@@ -77,8 +78,20 @@ class Group:
                 self.name += ":cuda"  # the same ranks may hold rows on the CPU too
         _groups[self.name] = self
 
-    @cached_property
+    @property
     def _on_cpu(self) -> Any:
+        return self.background if is_background() else self._gloo
+
+    @cached_property
+    def background(self) -> Any:
+        """The same ranks, connected again for `in_background`. The first use is a collective."""
+        if self.size == 1:
+            return None
+        store = dist.PrefixStore(f"meshdp/{self.name}", self.process_group.get_group_store())
+        return dist.ProcessGroupGloo(store, self.rank, self.size, timedelta(seconds=self.timeout))
+
+    @cached_property
+    def _gloo(self) -> Any:
         """Counts and errors go over gloo, so that they never wait for a GPU's stream."""
         if "gloo" in self._backends or "nccl" not in self._backends:
             return self.process_group
@@ -89,7 +102,7 @@ class Group:
 
     def on_wire(self, x: Tensor) -> Tensor:
         """`x` where it can be sent from. Without NCCL, a GPU's rows go through the CPU."""
-        return x if x.is_cpu or "nccl" in self._backends else x.cpu()
+        return x if x.is_cpu or ("nccl" in self._backends and not is_background()) else x.cpu()
 
     def backend_for(self, x: Tensor) -> Any:
         return self._on_cpu if x.is_cpu else self.process_group
@@ -392,8 +405,8 @@ def group_of(device_mesh: DeviceMesh | None) -> Group:
 
 
 def on_device(x: Any, group: Group) -> Any:
-    """A tensor or mesh on the ranks' GPU, if they have one."""
-    return x if group.device.type == "cpu" else x.to(group.device)
+    """A tensor or mesh on the ranks' GPU, if they have one. A loader makes its own copy."""
+    return x if group.device.type == "cpu" or is_background() else x.to(group.device)
 
 
 def is_debugging() -> bool:

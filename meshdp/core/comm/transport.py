@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from meshdp.core.background import is_background
 from meshdp.core.comm.counters import record
 from meshdp.core.comm.group import Group, as_bytes, is_debugging
 from meshdp.core.comm.pattern import Pattern
@@ -51,11 +52,12 @@ def start_exchange(group: Group, rows: Tensor, pattern: Pattern) -> Pending:
     out = source.new_empty((n_rows, *rows.shape[1:]))
     if is_debugging():
         group.check_in_step(f"exchange(rows of {width} bytes)")
+    transport = "ring" if is_background() else group.transport
     try:
-        works = _TRANSPORTS[group.transport](group, source, out, pattern, width) if width else ()
+        works = _TRANSPORTS[transport](group, source, out, pattern, width) if width else ()
     except (RuntimeError, MemoryError) as error:
         raise group.explained(error, "an exchange") from error
-    if n_kept and group.transport != "all_to_all":
+    if n_kept and transport != "all_to_all":
         out[place : place + n_kept] = source[start : start + n_kept]
     record((len(rows) - n_kept) * width, len(pattern.links[0]) if width else 0)
     return Pending(group, out, rows.device, works, source)

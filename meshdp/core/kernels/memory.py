@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
+
 T = TypeVar("T")
 
 _WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 22, 1 << 27
@@ -19,7 +21,7 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if _madvise else None
 
 def on_huge_pages(x: Tensor) -> Tensor:
     """`x`, new and not yet written, with the system asked to back it by huge pages."""
-    if _madvise is None or torch.compiler.is_compiling() or type(x) is not Tensor:
+    if _madvise is None or is_compiling() or type(x) is not Tensor:
         return x
     if x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
         if x.nbytes >= _WORTH_TRIMMING and _trim:  # it can't reuse freed memory, which would add up

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.cells import MeshBase, SimplexMesh, cell_layout, corner_halo, point_layout
 from meshdp.core.kernels import KERNEL_DTYPES, Fused, Map, needs_grad
 from meshdp.core.rows import by_row
@@ -43,7 +44,7 @@ def per_cell(
 ) -> Tensor:
     """`formula`, which gives `(M, ...)`, in the points' dtype and laid out like the cells."""
     dtype = mesh.points.dtype
-    if torch.compiler.is_compiling():  # a halo's size depends on data, so use the global view
+    if is_compiling():  # a halo's size depends on data, so use the global view
         return formula(mesh.points.double()[mesh.cells]).to(dtype)
     halo = corner_halo(mesh)
     fused = Fused(
@@ -59,7 +60,7 @@ def per_point(
     mesh: SimplexMesh, formula: Map, kernel: Kernel = None, adjoint: Kernel = None
 ) -> Tensor:
     """`formula`, which gives `(M, d + 1, ...)`, summed in float64 at each point."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         parts = formula(mesh.points.double()[mesh.cells]).flatten(0, 1)
         like = by_row(mesh.points[:, 0], parts).expand(-1, *parts.shape[1:])
         sums = torch.zeros_like(like, dtype=parts.dtype, memory_format=torch.contiguous_format)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.comm import SIGNED
 from meshdp.core.kernels import (
     KERNEL_DTYPES,
@@ -28,7 +29,7 @@ _WORTH_A_KERNEL = 1 << 16
 def _is_taken_by_kernel(x: Tensor, index: Tensor, out: Tensor) -> bool:
     """torch calls `memcpy` for each row, which on short rows takes three times as long."""
     width, words = math.prod(x.shape[1:]), {4: torch.int32, 8: torch.int64}.get(x.itemsize)
-    if torch.compiler.is_compiling() or not (type(x) is Tensor is type(index) and x.is_cpu):
+    if is_compiling() or not (type(x) is Tensor is type(index) and x.is_cpu):
         return False
     is_plain = words and x.is_contiguous() and not (x.is_conj() or x.is_neg())
     fits = index.numel() >= _WORTH_A_KERNEL and max(x.numel(), out.numel()) < 1 << 31
@@ -75,7 +76,7 @@ def by_row(values: Tensor, like: Tensor) -> Tensor:
         (*values.shape, *like.shape[values.ndim :]),
         values[(..., *[None] * (like.ndim - values.ndim))],
     )
-    if needs_grad(values) and not torch.compiler.is_compiling():
+    if needs_grad(values) and not is_compiling():
         # How torch rounds the gradient's sum depends on its strides. This makes it contiguous.
         return values.expand(shape).reshape(-1).view(shape)
     return values

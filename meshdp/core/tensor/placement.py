@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.comm import SIGNED, SOLO, Group
 from meshdp.core.kernels import Fused, on_huge_pages, version
 from meshdp.core.rows import Layout, take_rows
@@ -62,7 +63,7 @@ def wrap_local(rows: Tensor, group: Group) -> Any:
 def blank_like(x: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous `empty_like`, on huge pages if it is large."""
     blank = torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
-    if not torch.compiler.is_compiling():
+    if not is_compiling():
         on_huge_pages(unwrap(blank))
     return blank
 
@@ -94,5 +95,5 @@ def select_rows(x: Tensor, ids: Tensor) -> Tensor:
     """
     if x.dtype in SIGNED:
         return x.view(SIGNED[x.dtype])[ids].view(x.dtype)
-    is_local = not (is_sharded(x) or is_sharded(ids) or torch.compiler.is_compiling())
+    is_local = not (is_sharded(x) or is_sharded(ids) or is_compiling())
     return take_rows(x, ids) if is_local else x[ids]

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.comm import is_debugging, require_same_values
 from meshdp.core.kernels import is_float
 from meshdp.core.tensor import internals
@@ -249,11 +250,7 @@ def _require_agreement(name: str, args: tuple, kwargs: dict) -> None:
     key = (args[1] if isinstance(args[1], tuple) else args[1:2]) if is_key else ()
     tensors = list(tensors_in(args, kwargs))
     sharded = [x for x in tensors if isinstance(x, ShardTensor)]
-    if (
-        not sharded
-        or torch.compiler.is_compiling()
-        or any(internals.is_traced(x._local) for x in sharded)
-    ):
+    if not sharded or is_compiling() or any(internals.is_traced(x._local) for x in sharded):
         return
     if is_debugging():
         plain, what = [x for x in (*tensors, *key) if not is_sharded(x)], "operand or parameter"

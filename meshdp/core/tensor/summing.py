@@ -6,6 +6,7 @@ torch's own `sum` has neither property. Compiled code uses it all the same, as i
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.kernels import Map, linear_map, needs_grad, wide_dtype
 from meshdp.core.rows import Layout, exact_sums
 from meshdp.core.tensor.placement import layout_of
@@ -15,7 +16,7 @@ from meshdp.core.tensor.subclass import PLAIN, ShardTensor, local_rows, unwrap
 def totals(x: Tensor, index: Tensor | None = None, n_rows: int = 1) -> Tensor:
     """Plain `(n_rows, ...)` in float64: the sum of the rows of `x` that `index` gives each."""
     x = x.to(wide_dtype(x.dtype))
-    if torch.compiler.is_compiling():
+    if is_compiling():
         if index is None:
             return x.sum(0, keepdim=True)
         return torch.zeros((n_rows, *x.shape[1:]), dtype=x.dtype, device=x.device).index_add(
@@ -34,7 +35,7 @@ def total(x: Tensor) -> Tensor:
 
 def for_each_row(value: Tensor, like: Tensor) -> Tensor:
     """A plain float64 value, to be broadcast over the rows of `like`. Its gradient is a `total`."""
-    if not needs_grad(value) or torch.compiler.is_compiling():
+    if not needs_grad(value) or is_compiling():
         return value[None]
     add_up, spread = _summing(layout_of(like), None, 1)
     return linear_map(value[None], spread, add_up)

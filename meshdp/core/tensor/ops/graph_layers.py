@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_compiling
 from meshdp.core.rows import Layout
 from meshdp.core.tensor.placement import common_group
 from meshdp.core.tensor.rules import by_name, calling_frame, function_rule
@@ -40,7 +41,7 @@ def _remembered(key: tuple, layout: Layout | None = None) -> Any:
 
 def _caller(modules: str | tuple[str, ...]) -> Any:
     """The frame that called the torch function, if it is in one of these modules."""
-    if "torch_geometric" not in sys.modules or torch.compiler.is_compiling():
+    if "torch_geometric" not in sys.modules or is_compiling():
         return None
     frame = calling_frame()
     return frame if frame.f_globals.get("__name__", "").startswith(modules) else None

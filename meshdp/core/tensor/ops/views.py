@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core.background import is_background
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import internals
 from meshdp.core.tensor.ops.along import wrap_dim
@@ -150,10 +151,11 @@ def _slice(
     dense, old = _dense_view(op, x, dim, start, end, step), x._layout
     rows = range(old.total)[start:end:step]
     key = old.group, old.total, rows
-    _sliced.pop(key, None)
-    _sliced[key] = old
-    if len(_sliced) > _MOST_SLICED:
-        del _sliced[next(iter(_sliced))]
+    if not is_background():  # all ranks must remember alike, whichever thread is first
+        _sliced.pop(key, None)
+        _sliced[key] = old
+        if len(_sliced) > _MOST_SLICED:
+            del _sliced[next(iter(_sliced))]
     layout = old.window(rows.start, rows.stop, step)
     return _view(x, dense, layout, x._dim, op, dim, *_local_slice(old, layout, rows))
 
