@@ -9,6 +9,7 @@ import torch
 import meshdp
 from meshdp.core.comm import TRANSPORTS
 from tests.harness.mode import Mode
+from tests.harness.object_store import Bucket, running_store
 from tests.harness.pool import Pool
 
 UNDER_TORCHRUN = "TORCHELASTIC_RUN_ID" in os.environ
@@ -33,6 +34,18 @@ def pytest_configure(config):
 def pytest_unconfigure():
     for pool in _pools.values():
         pool.stop()
+
+
+@pytest.fixture(scope="session")
+def store_port():
+    with running_store() as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(store_port):
+    """An empty bucket in an S3 store on loopback. A test that takes `mode` can take it too."""
+    return Bucket(store_port)
 
 
 def pytest_generate_tests(metafunc):
@@ -81,8 +94,8 @@ def pytest_pyfunc_call(pyfuncitem):
         return True
     if ranks is not None:
         mode = Mode(meshdp.init(device=device, timeout=timeout) if ranks else None, device)
-        if "tmp_path" in arguments:
-            arguments["tmp_path"] = mode.group.broadcast_object(arguments["tmp_path"])
+        for name in sorted(arguments.keys() & {"bucket", "tmp_path"}):
+            arguments[name] = mode.group.broadcast_object(arguments[name])
         arguments["mode"] = mode
     torch.manual_seed(0)
     signal.signal(signal.SIGALRM, _hung)

@@ -8,60 +8,50 @@ old companions go. A journal lets the next writer finish or undo what a killed o
 
 import ctypes
 import fcntl
-import hashlib
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from meshdp.core.comm import Group
 from meshdp.core.files.failures import agreed_on, naming
-from meshdp.errors import MeshFileExistsError, MeshFileNotFoundError, MeshOSError, RankError
+from meshdp.core.files.locations import Location
+from meshdp.core.files.outputs import OutputKind, check_target, stage_name
+from meshdp.core.files.remote import RemoteStage, content_of, create
+from meshdp.core.files.urls import Url
+from meshdp.errors import MeshFileExistsError, MeshOSError, RankError
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE, for Linux's renameat2
 
 
-class OutputKind(NamedTuple):
-    """What the commit must know of a format."""
-
-    name: str = "file"
-    is_one: Callable[[Path], bool] = Path.is_file  # whether something that exists may be replaced
-    companions: Callable[[Path], list[str]] = lambda _: []  # of an existing output
-    head: str | None = None  # for a folder that is updated in place, the head inside it
-
-
-def check_target(path: Path, overwrite: bool, kind: OutputKind = OutputKind()) -> None:
-    """Raise if a write would be refused."""
-    if not (target := Path(os.path.realpath(path))).parent.is_dir():
-        raise MeshFileNotFoundError(f"{path}: the folder {path.parent} doesn't exist")
-    if target.exists() and not kind.is_one(target):
-        raise MeshFileExistsError(f"{path} exists and is not a {kind.name}; remove it first")
-    if target.exists() and not overwrite:
-        raise MeshFileExistsError(f"{path} exists; pass overwrite=True to replace it")
-
-
 @contextmanager
 def staged(
-    path: Path, group: Group, overwrite: bool, kind: OutputKind = OutputKind()
-) -> Iterator[Path]:
+    path: Location,
+    group: Group,
+    overwrite: bool,
+    kind: OutputKind = OutputKind(),
+    on_disk: bool = False,
+) -> Iterator[Any]:
     """Yield where all ranks should write the output, and commit it if they all succeed.
 
     That is a name like the output's, in an empty folder. Companions go beside it, or inside it if
     the kind has a `head`. A collective: an error is raised on all ranks, once nothing is left.
+    The draft of a URL is a URL too, unless the writer needs it `on_disk`.
     """
-    stage = Stage(path, kind)
+    stage = RemoteStage(path, kind, on_disk) if isinstance(path, Url) else Stage(path, kind)
     try:
         with naming(path):
             draft = group.once(lambda: stage.open(overwrite))
         with agreed_on(path, group):
-            if not draft.parent.is_dir():
+            if isinstance(draft, Path) and not draft.parent.is_dir():
                 raise MeshOSError(
                     f"rank {group.rank} doesn't see the folder that rank 0 made. "
                     "All ranks must share a file system"
+                    + ", which TMPDIR names for this format" * isinstance(path, Url)
                 )
         with agreed_on(path, group):
             yield draft
@@ -76,15 +66,27 @@ def staged(
         stage.close()
 
 
-def write_whole(path: Path, data: bytes, overwrite: bool, if_same: bool = False) -> None:
+def write_whole(path: Location, data: bytes, overwrite: bool, if_same: bool = False) -> None:
     """Write a small file from this process, after any other that is writing it.
 
     With `if_same`, a file that has these bytes already is no fault.
     """
+    if isinstance(path, Url):
+        with naming(path):
+            return _put_whole(path, data, overwrite, if_same)
     with naming(path), closing(Stage(path, OutputKind(), is_patient=True)) as stage:
         draft = stage.open(overwrite or if_same)
         draft.write_bytes(data)
         stage.commit(overwrite or (if_same and path.is_file() and path.read_bytes() == data))
+
+
+def _put_whole(path: Url, data: bytes, overwrite: bool, if_same: bool) -> None:
+    """An object needs no stage, as it appears whole."""
+    check_target(path, overwrite or if_same)
+    if overwrite:
+        path.write_bytes(data)
+    elif content_of(path) != data and not create(path, data):
+        raise MeshFileExistsError(f"{path} exists; pass overwrite=True to replace it")
 
 
 class Stage:
@@ -97,7 +99,7 @@ class Stage:
     def __init__(self, path: Path, kind: OutputKind, is_patient: bool = False) -> None:
         self._path, self._kind, self._is_patient = path, kind, is_patient
         self._target = target = Path(os.path.realpath(path))  # a link's file is replaced
-        name = f".meshdp-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}"
+        name = stage_name(target.name)
         is_cut_off = os.path.ismount(target) or not os.access(target.parent, os.W_OK)
         self._root = (
             target if kind.head and target.is_dir() and is_cut_off else target.parent

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from meshdp.core.comm import Group
+from meshdp.core.files.locations import Location
 from meshdp.errors import (
     KernelCacheError,
     MeshError,
@@ -19,7 +20,7 @@ from meshdp.errors import (
 
 
 @contextmanager
-def naming(path: Path | str) -> Iterator[None]:
+def naming(path: Location | str) -> Iterator[None]:
     """Put the path in a `MeshError`'s message, and make one of the system's errors.
 
     Any other error is a fault of meshdp's own, and passes as it is.
@@ -49,7 +50,7 @@ def naming(path: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def agreed_on(path: Path | str, group: Group) -> Iterator[None]:
+def agreed_on(path: Location | str, group: Group) -> Iterator[None]:
     """`naming`, where a failure on any rank raises on all."""
     error = None
     try:

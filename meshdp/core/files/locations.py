@@ -1,0 +1,96 @@
+"""A path or a URL. Code that takes either keeps to the methods that `Url` shares with `Path`."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from meshdp.core import checked_path
+from meshdp.core.files import urls
+from meshdp.core.files.urls import Url, side_by_side
+from meshdp.errors import MeshFileError
+
+T = TypeVar("T")
+Location = Path | Url
+
+_PROTOCOL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
+_CHEAP_GAP_BYTES = 1 << 15  # fetching this much more takes far less time than another request
+
+
+def located(path: Any) -> Location:
+    """A caller's path or URL, checked. A local one gives a plain `Path`."""
+    if isinstance(path, Url):
+        return path
+    if not (isinstance(path, str) and _PROTOCOL.match(path) and "\0" not in path):
+        return checked_path(path)
+    is_local = path.startswith("file://")
+    return checked_path(path.removeprefix("file://")) if is_local else Url.of(path)
+
+
+def matching(pattern: Location) -> list[Location]:
+    """What a glob pattern names, in sorted order. As in a shell, wildcards skip hidden names."""
+    if isinstance(pattern, Path):
+        return sorted(map(Path, glob.glob(str(pattern), recursive=True)))
+    hidden = sum(part.startswith(".") for part in pattern.key.parts)
+    found = set(Url(pattern.root, PurePosixPath()).glob(str(pattern.key)))
+    return sorted(x for x in found if sum(part.startswith(".") for part in x.key.parts) <= hidden)
+
+
+def names_in(folder: Location, folders: bool) -> list[str]:
+    """The sorted names of its folders, or else of its files. None if it is no folder."""
+    try:
+        if isinstance(folder, Url):
+            return [name for name, x in folder.entries().items() if x.is_folder == folders]
+        with os.scandir(folder) as entries:
+            return sorted(x.name for x in entries if (x.is_dir() if folders else x.is_file()))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def concurrently(place: Location, calls: Iterable[Callable[[], T]]) -> list[T]:
+    """The results of calls that wait for `place`: side by side for a URL, and else in turn."""
+    return side_by_side(calls) if isinstance(place, Url) else [call() for call in calls]
+
+
+def read_ranges(file: Location, ranges: Sequence[tuple[int, memoryview]]) -> None:
+    """Fill each buffer with the file's bytes from the position beside it. The positions ascend."""
+    if isinstance(file, Url):
+        is_whole = all(side_by_side(partial(_fetch, file, batch) for batch in _batches(ranges)))
+    else:
+        with open(file, "rb", buffering=0) as source:
+            is_whole = all(_fill(source, start, target) for start, target in ranges)
+    if not is_whole:
+        raise MeshFileError(f"{file.name} is truncated")
+
+
+def _fill(source: Any, start: int, target: memoryview) -> bool:
+    source.seek(start)
+    while len(target) and (count := source.readinto(target)):
+        target = target[count:]
+    return not len(target)
+
+
+def _batches(ranges: Sequence[tuple[int, memoryview]]) -> list[list[tuple[int, memoryview]]]:
+    """The ranges of each request. Long ones are cut, and those that are close go together."""
+    batches: list[list[tuple[int, memoryview]]] = []
+    end, most = 0, urls.REQUEST_BYTES
+    for first, target in ranges:
+        for at in range(0, len(target), most):
+            start, part = first + at, target[at : at + most]
+            is_close = batches and start - end <= _CHEAP_GAP_BYTES
+            if not (is_close and start + len(part) - batches[-1][0][0] <= most):
+                batches.append([])
+            batches[-1].append((start, part))
+            end = start + len(part)
+    return batches
+
+
+def _fetch(file: Url, batch: list[tuple[int, memoryview]]) -> bool:
+    first, stop = batch[0][0], max(start + len(target) for start, target in batch)
+    data = memoryview(file.read_range(first, stop - first))
+    for start, target in batch if len(data) == stop - first else ():
+        target[:] = data[start - first : start - first + len(target)]
+    return len(data) == stop - first
