@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -71,7 +70,7 @@ def info(
     if header:
         described = io.describe(source, dm, **choice)
         return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
-    listed = None if ranges else group_of(dm).once(lambda: io.header_of(Path(source), **choice))
+    listed = None if ranges else group_of(dm).once(lambda: io.header_of(source, **choice))
     mesh = read(source, dm, None if listed is None else [], **reading)
     listed = listed or io.describe_mesh(mesh)
     contents = _contents(listed._replace(patch_names=mesh.patch_names))

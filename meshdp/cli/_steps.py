@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -79,7 +78,7 @@ def read_to_rewrite(
     **reading: Any,
 ) -> Any:
     """Read `source`, unless it is clear already that `target` will be refused."""
-    group_of(dm).once(lambda: io.check_writable(Path(target), overwrite))
+    group_of(dm).once(lambda: io.check_writable(target, overwrite))
     keys = None if fields is None else keys_in(source, dm, fields)
     return read(source, dm, keys, **reading)
 

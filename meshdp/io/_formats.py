@@ -6,9 +6,9 @@ raises; one that does must put whatever may fail before a collective in `group.a
 
 `read(path, request) -> Piece | Mesh | None`
     Called on each rank of `request.group`. That is rank 0 alone, as `SOLO`, unless the format is
-    `ranged`. A gzipped file arrives unpacked, on rank 0 alone. A Mesh, already sharded over the
-    group, skips assembly, but `fields` and `dtype` still apply. It must not communicate, as a
-    loader may run it in a thread.
+    `ranged`, in which case `path` may be a `Url`. A gzipped file arrives unpacked, on rank 0 alone.
+    A Mesh, already sharded over the group, skips assembly, but `fields` and `dtype` still apply.
+    It must not communicate, as a loader may run it in a thread.
 `start(path, request) -> finish`, optional
     In place of `read`, for a ranged format that has to communicate: only `finish()` does.
 `describe(path) -> FileInfo | None`, optional
@@ -25,9 +25,9 @@ raises; one that does must put whatever may fail before a collective in `group.a
 """
 
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 
 
@@ -40,6 +40,9 @@ class Format(NamedTuple):
     only_simplices: bool = False
     timed: bool = False  # it may hold several times, and sets "TimeValue" to the one it read
     has_regions: bool = False
+    is_store: bool = False  # `save` writes it, and it may hold a domain
+    reads_urls: bool = False  # though it isn't ranged; others get a local copy of their one file
+    writes_urls: bool = True  # or else it writes to a local folder, from which that is uploaded
     listed: bool = (
         True  # among the meshes of a folder; an index, a `.dat` or an `.e` need not be one
     )
@@ -50,9 +53,9 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    ".mdp": Format("_stores.mdp", ranged=True, writable=True, one_file=False),
-    ".pmsh": Format(
-        "_stores.pmsh", ranged=True, writable=True, one_file=False, only_simplices=True
+    **dict.fromkeys(
+        (".mdp", ".pmsh", ".pdmsh", ".zarr"),
+        Format("_stores", ranged=True, writable=True, one_file=False, is_store=True),
     ),
     ".vtp": Format("_vtk_xml.reading", ranged=True, writable=True),
     ".vtu": Format("_vtk_xml.reading", ranged=True, writable=True),
@@ -63,10 +66,13 @@ FORMATS = {
     ".obj": Format("_surfaces.obj", writable=True),
     ".su2": Format("_solvers.su2"),
     ".msh": Format("_solvers.msh"),
-    **dict.fromkeys((".cas.h5", ".msh.h5"), Format("_solvers.fluent_hdf", one_file=False)),
+    **dict.fromkeys(
+        (".cas.h5", ".msh.h5"), Format("_solvers.fluent_hdf", one_file=False, reads_urls=True)
+    ),
     ".cas": Format("_solvers.fluent"),
     **dict.fromkeys(
-        (".vtkhdf", ".hdf"), Format("_vtk_hdf.reading", ranged=True, writable=True, timed=True)
+        (".vtkhdf", ".hdf"),
+        Format("_vtk_hdf.reading", ranged=True, writable=True, timed=True, writes_urls=False),
     ),
     **dict.fromkeys((".pvd", ".series"), Format("_series", one_file=False, listed=False)),
     **dict.fromkeys((".cgns", ".tec", ".tp"), Format("_vtk.foreign")),
@@ -76,7 +82,7 @@ FORMATS = {
         (".case", ".encas", ".exo", ".ex2", ".exii", ".xdmf", ".xmf"),
         Format("_vtk.foreign", one_file=False),
     ),
-    ".vtk": Format("_vtk.legacy", writable=True),
+    ".vtk": Format("_vtk.legacy", writable=True, writes_urls=False),
     **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_vtk.foreign")),
     **dict.fromkeys((".vtm", ".pvts", ".pvtr", ".pvti"), Format("_vtk.foreign", one_file=False)),
     **dict.fromkeys(
@@ -89,7 +95,7 @@ FORMATS = {
 _CASE_FOLDERS = "constant/polyMesh", "constant/*/polyMesh", "processor0", "processors[0-9]*"
 
 
-def format_of(path: Path, writing: bool = False) -> Format:
+def format_of(path: Location, writing: bool = False) -> Format:
     """By extension, in any case. A folder with `constant` or processors may be an OpenFOAM case."""
     name = path.name.lower()
     suffix = "." + name.removesuffix(".gz").rpartition(".")[2] if "." in name else ""

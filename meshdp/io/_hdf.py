@@ -1,14 +1,14 @@
 """Opening an HDF5 file, and reading runs of its data sets. Sizes are checked first."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from meshdp.core import decoded
+from meshdp.core.files import Location, Url
 from meshdp.errors import MeshError, MeshFileError
 
 _MOST_RATIO = 1032  # by which deflate can expand its input
@@ -23,11 +23,14 @@ def h5py() -> Any:
 
 
 @contextmanager
-def opened(path: Path, name: str) -> Iterator[Any]:
+def opened(path: Location, name: str) -> Iterator[Any]:
     """One of its groups. h5py reports damage with these errors, from any call."""
     library = h5py()
     try:
-        with library.File(path, "r", locking=False) as file:
+        with (
+            path.open("rb") if isinstance(path, Url) else nullcontext(path) as source,
+            library.File(source, "r", locking=False) as file,
+        ):
             if not isinstance(root := file.get(name), library.Group):
                 raise MeshFileError(f"{path.name} is not of this format: it has no group {name!r}")
             yield root

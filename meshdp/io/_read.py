@@ -1,37 +1,34 @@
-"""Reading any format: checks, gzip, agreed errors and assembly."""
+"""Reading any format: checks, agreed errors and assembly."""
 
-import gzip
 import math
 import os
-import shutil
-import tempfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import checked_count, checked_path
-from meshdp.core.cells import MeshBase, as_poly_mesh
+from meshdp.core import checked_count
+from meshdp.core.cells import DomainBase, MeshBase, as_poly_mesh, parts_of
 from meshdp.core.comm import SOLO, group_of, on_device
 from meshdp.core.fields import GROUPS, Key, as_paths, entries, find, key_name, leaves
-from meshdp.core.files import agreed_on, naming
+from meshdp.core.files import Location, agreed_on, located, naming
+from meshdp.core.rows import shared_seed
 from meshdp.errors import (
     MeshFileError,
-    MeshFileNotFoundError,
     MeshKeyError,
     MeshTypeError,
     MeshValueError,
 )
 from meshdp.io._formats import Format, format_of
+from meshdp.io._opening import existing_format, readable_copy
 from meshdp.io._pieces import FieldInfo, FileInfo, Request, assemble, file_info, nested
+from meshdp.io._stores import domain_info
 from meshdp.io._times import TIME, chosen_time, time_value
 from meshdp.mesh import Mesh
+from meshdp.storage import Subsample, checked_subsample, subsampled
 from meshdp.transformations import select_patches, split
 
 
@@ -41,17 +38,19 @@ def read(
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-    manifold_dim: int | None = None,
+    manifold_dim: int | str | None = None,
     split: bool = True,
     patches: str | Iterable[str] | None = None,
     time: float | None = None,
     region: str | None = None,
+    subsample: Subsample = None,
+    seed: int | None = None,
 ) -> Any:
     """Read a mesh, dense or in even shards on the device of `device_mesh`.
 
     Parameters
     ----------
-    path : path
+    path : path or URL
         The extension, in any case and with or without ".gz", gives the format.
     device_mesh : DeviceMesh, optional
         Every rank calls with the same arguments. In a ranged format each reads only its rows; in
@@ -62,8 +61,8 @@ def read(
     dtype : torch.dtype, optional
         Of the points and float fields. By default the file's, or float64 for text formats.
     manifold_dim : int, optional
-        Which cells to read where the file mixes dimensions; the highest by default. 0 gives a
-        point cloud if the file has no vertex cells.
+        Which cells to read where the file mixes dimensions; the highest by default, or for "auto".
+        0 gives a point cloud if the file has no vertex cells.
     split : bool
         False gives a `PolyMesh` of the file's own polygons or polyhedra. Curves and point clouds
         are always a `Mesh`.
@@ -75,14 +74,26 @@ def read(
         `global_data["TimeValue"]` says which was read.
     region : str, optional
         One of the regions of an OpenFOAM case.
+    subsample : int or dict, optional
+        Keep this many of the file's cells, counted before any split, or of a cloud's points. They
+        are 256 random blocks of rows, spread over the file, and the same for any format and rank
+        count. The field "weight" makes `(weight * f).sum()` an unbiased estimate of the integral
+        of f, as after `SubsampleMesh`. Of `.mdp`, `.pmsh`, `.pdmsh` and Zarr only these rows are
+        read. For a domain it is a number for every part, or a dict by part.
+    seed : int, optional
+        Chooses the subsample. By default it is drawn from rank 0's torch generator.
 
     Returns
     -------
-    Mesh or PolyMesh
+    Mesh or PolyMesh, or DomainMesh from a store that holds one
         In file order, and the same for any rank count. Exactly equal points are welded in STL
         and at the seams between pieces. Ghost and hidden cells are left out. Where cells are split
         or left out, `cell_data["source_cell"]` gives the file's cell.
     """
+    group = group_of(device_mesh)
+    if group.any(subsample is not None and seed is None):
+        drawn = shared_seed(None, group)
+        seed = drawn if seed is None else seed
     return start_read(
         path,
         device_mesh,
@@ -93,6 +104,8 @@ def read(
         patches=patches,
         time=time,
         region=region,
+        subsample=subsample,
+        seed=seed,
     )()
 
 
@@ -102,11 +115,13 @@ def start_read(
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
-    manifold_dim: int | None = None,
+    manifold_dim: int | str | None = None,
     split: bool = True,
     patches: str | Iterable[str] | None = None,
     time: float | None = None,
     region: str | None = None,
+    subsample: Subsample = None,
+    seed: int | None = 0,
 ) -> Callable[[], Any]:
     """The half of `read` that waits for the disk. It never communicates, so a thread may run it.
 
@@ -114,20 +129,22 @@ def start_read(
     """
     group, failure = group_of(device_mesh), None
     try:
-        file = checked_path(path)
+        file = located(path)
+        is_auto = manifold_dim is None or (isinstance(manifold_dim, str) and manifold_dim == "auto")
+        dim = None if is_auto else checked_count(manifold_dim, "manifold_dim")
         request = Request(
             group,
             _checked_keys(fields),
-            manifold_dim,
+            dim,
             split=bool(split),
             patches=_checked_names(patches),
             dtype=dtype,
+            subsample=checked_subsample(subsample),
+            seed=0 if seed is None else checked_count(seed, "seed"),
             **_checked_choice(time, region),
         )
         if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
             raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
-        if manifold_dim is not None:
-            checked_count(manifold_dim, "manifold_dim")
         with naming(file):
             held = [_read_own_part(file, request)]
     except Exception as error:
@@ -138,11 +155,13 @@ def start_read(
         arguments = {
             "fields": request.fields,
             "dtype": dtype,
-            "manifold_dim": manifold_dim,
+            "manifold_dim": request.manifold_dim,
             "split": request.split,
             "patches": request.patches,
             "time": None if time is None else float(time),
             "region": request.region,
+            "subsample": request.subsample,
+            "seed": None if subsample is None else request.seed,
         }
         group.require_same_entries({"path": str(file), **arguments})
         mesh = _finished(file, held, request)
@@ -155,13 +174,13 @@ def start_read(
 def is_readable(path: str | os.PathLike) -> bool:
     """Whether the name is that of a mesh, among the other things in a folder."""
     try:
-        return format_of(checked_path(path)).listed
+        return format_of(located(path)).listed
     except MeshFileError:
         return False
 
 
 def is_openfoam(path: str | os.PathLike) -> bool:
-    return is_readable(path) and format_of(checked_path(path)).has_regions
+    return is_readable(path) and format_of(located(path)).has_regions
 
 
 def describe(
@@ -184,13 +203,13 @@ def describe(
         which map each key to a `FieldInfo(dtype, shape)`. Counts from a header are those before
         welding and splitting. Also `times` and `regions`, which are empty if there is no choice.
     """
-    file, choice = checked_path(path), _checked_choice(time, region)
+    file, choice = located(path), _checked_choice(time, region)
     return group_of(device_mesh).once(
         lambda: header_of(file, **choice) or _described_whole(file, Request(SOLO, **choice))
     )
 
 
-def _described_whole(path: Path, request: Request) -> FileInfo:
+def _described_whole(path: Location, request: Request) -> FileInfo:
     with naming(path):
         found = _read_own_part(path, request)
     info = describe_mesh(_finished(path, [found], request))
@@ -228,17 +247,23 @@ def _checked_names(patches: Any) -> tuple[str, ...] | None:
     return names
 
 
-def _finished(path: Path, held: list, request: Request) -> Any:
+def _finished(path: Location, held: list, request: Request) -> Any:
     """The mesh, from what `_read_own_part` gave. Empties `held`, to free its memory."""
     group = request.group
     with agreed_on(path, group):
         found = held.pop()
         found = found() if callable(found) else found
     with naming(path):
+        if request.is_met:
+            return _timed(found, request)
         is_mesh = group.any(isinstance(found, MeshBase))
         mesh = _filtered(found, request) if is_mesh else assemble(found, request)
         _check_found(mesh, request)
-        mesh = mesh if request.patches is None else select_patches(mesh, request.patches)
+        if request.subsample is not None:
+            options = {name: getattr(request, name) for name in ("split", "patches", "dtype")}
+            mesh = subsampled(mesh, request.subsample, request.seed, **options)
+        elif request.patches is not None:
+            mesh = select_patches(mesh, request.patches)
         return _timed(mesh, request)
 
 
@@ -254,35 +279,7 @@ def _timed(mesh: Any, request: Request) -> Any:
     return mesh
 
 
-def existing_format(path: Path) -> Format:
-    if not path.exists():
-        raise MeshFileNotFoundError("no such file")
-    kind = format_of(path)
-    if kind.one_file and not path.is_file():
-        raise MeshFileError("not a regular file")
-    if path.is_file() and path.stat().st_size == 0 and not kind.has_regions:
-        raise MeshFileError("the file is empty")
-    return kind
-
-
-@contextmanager
-def _unpacked(path: Path, kind: Format) -> Iterator[Path]:
-    if not kind.gzipped:
-        yield path
-        return
-    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
-        plain = Path(folder, path.stem)
-        try:
-            with gzip.open(path) as source, plain.open("wb") as target:
-                shutil.copyfileobj(source, target, 1 << 20)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise MeshFileError(f"the gzip stream is truncated or damaged: {error}") from None
-        if plain.stat().st_size == 0:
-            raise MeshFileError("the file is empty")
-        yield plain
-
-
-def _resolved(path: Path, request: Request) -> tuple[Path, Format]:
+def _resolved(path: Location, request: Request) -> tuple[Location, Format]:
     """The file to read, which for a series is the one at the chosen time."""
     kind = existing_format(path)
     if hasattr(kind.module, "member") and (member := kind.module.member(path, request)):
@@ -296,14 +293,14 @@ def _resolved(path: Path, request: Request) -> tuple[Path, Format]:
     return path, kind
 
 
-def _read_own_part(path: Path, request: Request) -> Any:
+def _read_own_part(path: Location, request: Request) -> Any:
     path, kind = _resolved(path, request)
     if kind.ranged and not kind.gzipped:
         return (getattr(kind.module, "start", None) or kind.module.read)(path, request)
     if request.group.rank:
         return None
     alone = replace(request, group=SOLO)
-    with _unpacked(path, kind) as plain:
+    with readable_copy(path, kind) as plain:
         return kind.module.read(plain, replace(alone, origin=path))
 
 
@@ -316,6 +313,8 @@ def _filtered(mesh: MeshBase, request: Request) -> Any:
     if request.fields is not None:
         mesh = mesh.with_data(wanted(mesh.point_data), wanted(mesh.cell_data))
     if request.manifold_dim in (None, mesh.n_manifold_dims):
+        if request.subsample is not None:
+            return mesh
         return split(mesh) if request.split else as_poly_mesh(mesh)
     if request.manifold_dim:
         raise MeshValueError(
@@ -336,19 +335,22 @@ def _check_found(mesh: MeshBase, request: Request) -> None:
             raise MeshKeyError(f"no field {key_name(key)}: the file has {names}")
 
 
-def describe_mesh(mesh: MeshBase) -> FileInfo:
+def describe_mesh(mesh: MeshBase | DomainBase) -> FileInfo:
+    if isinstance(mesh, DomainBase):
+        parts = {name: describe_mesh(part) for name, part in parts_of(mesh).items()}
+        return domain_info(parts, dict(entries(mesh.global_data)))
     groups = [dict(entries(getattr(mesh, name))) for name in GROUPS]
     return file_info((mesh.n_points, mesh.n_cells), groups, mesh.patch_names)
 
 
-def header_of(path: Path, time: float | None = None, region: str | None = None) -> FileInfo | None:
+def header_of(path: Any, time: float | None = None, region: str | None = None) -> FileInfo | None:
     """The file's contents, if they can be told without reading it."""
-    request = Request(SOLO, time=time, region=region)
+    path, request = located(path), Request(SOLO, time=time, region=region)
     with naming(path):
         path, kind = _resolved(path, request)
         if not hasattr(kind.module, "describe"):
             return None
-        with _unpacked(path, kind) as plain:
+        with readable_copy(path, kind) as plain:
             info = kind.module.describe(plain, *[request] * kind.timed)
     if info is None or request.series_time is None:
         # Only the file's data can say whether it is of the time that was asked for.

@@ -2,11 +2,11 @@
 
 import json
 import math
-from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 from meshdp.core import decoded
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._times import chosen_time
@@ -16,10 +16,10 @@ from meshdp.io._vtk import read_parts
 class _Entry(NamedTuple):
     time: float | None
     name: str
-    path: Path
+    path: Location
 
 
-def _entries(path: Path) -> list[_Entry]:
+def _entries(path: Location) -> list[_Entry]:
     text = decoded(path.read_bytes()).strip()
     if "<!DOCTYPE" in text or "<!ENTITY" in text:
         raise MeshFileError("XML entities and DOCTYPE are refused")
@@ -45,13 +45,13 @@ def _entries(path: Path) -> list[_Entry]:
     return entries
 
 
-def _beside(path: Path, file: object) -> Path:
+def _beside(path: Location, file: object) -> Location:
     if not isinstance(file, str) or not file.isprintable():
         raise ValueError(f"{file!r:.60} is not the name of a file")
     return path.parent / file.replace("\\", "/")
 
 
-def _chosen(path: Path, request: Request) -> list[_Entry]:
+def _chosen(path: Location, request: Request) -> list[_Entry]:
     """Those of the time, and those of no time. After a restart, a part's later entry counts."""
     entries = _entries(path)
     request.times[:] = times = sorted({entry.time for entry in entries if entry.time is not None})
@@ -61,11 +61,11 @@ def _chosen(path: Path, request: Request) -> list[_Entry]:
     return list({entry.name if times else entry.path: entry for entry in chosen}.values())
 
 
-def member(path: Path, request: Request) -> Path | None:
+def member(path: Location, request: Request) -> Location | None:
     entries = _chosen(path, request)
     return entries[0].path if len(entries) == 1 else None
 
 
-def read(path: Path, request: Request) -> Piece:
+def read(path: Location, request: Request) -> Piece:
     """Several parts, as the blocks of a `.vtm`."""
     return read_parts([((entry.name,), entry.path) for entry in _chosen(path, request)], request)

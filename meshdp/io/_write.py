@@ -9,16 +9,15 @@ from typing import Any
 
 import torch
 
-from meshdp.core import checked_path
-from meshdp.core.cells import MeshBase, ranks_of
-from meshdp.core.files import OutputKind, agreed_on, check_target, naming, staged
+from meshdp.core.cells import DomainBase, MeshBase, first_part, ranks_of
+from meshdp.core.files import OutputKind, agreed_on, check_target, located, naming, staged
 from meshdp.errors import MeshTypeError
 from meshdp.io._formats import Format, format_of
 from meshdp.transformations import split
 
 
 def write(
-    mesh: MeshBase, path: str | os.PathLike, *, overwrite: bool = False, **options: Any
+    mesh: MeshBase | DomainBase, path: str | os.PathLike, *, overwrite: bool = False, **options: Any
 ) -> None:
     """Write a mesh in the format that the extension names; add ".gz" to compress it.
 
@@ -28,29 +27,36 @@ def write(
 
     Parameters
     ----------
-    mesh : Mesh or PolyMesh
-        STL and `.pmsh` hold only simplices, so for them a PolyMesh is split.
-    path : path
+    mesh : Mesh, PolyMesh or DomainMesh
+        STL and PhysicsNeMo's formats hold only simplices, so for them a PolyMesh is split. A
+        domain goes in `.mdp`, `.pdmsh` or `.zarr`.
+    path : path or URL
     overwrite : bool
         Without it, an existing output raises `MeshFileExistsError`.
     **options
         The format's own, such as `compress=True` for VTK XML. docs/files.md lists them.
     """
-    if not isinstance(mesh, MeshBase):
+    if not isinstance(mesh, (MeshBase, DomainBase)):
         raise MeshTypeError(f"write takes a Mesh and then a path, got {type(mesh).__name__}")
-    group = ranks_of(mesh)
+    group = ranks_of(first_part(mesh))
     with group.agreed():
-        file = checked_path(path)
+        file = located(path)
     group.require_same_entries({"path": str(file), "overwrite": overwrite, "options": options})
     with agreed_on(file, group):
         kind = format_of(file, writing=True)
         _check_options(kind, options)
-    if kind.module_name.endswith("mdp"):  # `Mesh.save` stages it
+        if isinstance(mesh, DomainBase) and not kind.is_store:
+            raise MeshTypeError(
+                "this format holds one mesh. Write a domain as .mdp, .pdmsh or .zarr, or write "
+                "its interior, one of its boundaries, or merge_boundaries()"
+            )
+    if kind.is_store:  # `save` stages it
         return kind.module.write(mesh, file, overwrite=overwrite, **options)
     with torch.no_grad():
         mesh = mesh.detach()  # also lays out fields that were assigned as plain tensors
         mesh = split(mesh) if kind.only_simplices else mesh
-    with staged(file, group, overwrite, getattr(kind.module, "OUTPUT", OutputKind())) as draft:
+    output = getattr(kind.module, "OUTPUT", OutputKind())
+    with staged(file, group, overwrite, output, kind.gzipped or not kind.writes_urls) as draft:
         plain = draft.with_name(draft.stem) if kind.gzipped else draft
         with agreed_on(file, group):
             kind.module.write(mesh, plain, **options)
@@ -58,11 +64,11 @@ def write(
             group.once(lambda: _compress(plain, draft))
 
 
-def check_writable(path: Path, overwrite: bool) -> None:
+def check_writable(path: Any, overwrite: bool) -> None:
     """Raise if it is clear already that `write` would refuse this output."""
-    with naming(path):
+    with naming(path := located(path)):
         format_of(path, writing=True)
-        check_target(path, overwrite, OutputKind(is_one=Path.exists))
+        check_target(path, overwrite, OutputKind(is_one=lambda _: True))
 
 
 def _compress(plain: Path, packed: Path) -> None:

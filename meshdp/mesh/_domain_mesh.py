@@ -1,6 +1,8 @@
 """The DomainMesh class."""
 
-from meshdp import deformation, transformations
+from typing import Any
+
+from meshdp import deformation, storage, transformations
 from meshdp.core.cells import KINDS, DomainBase
 
 
@@ -21,6 +23,9 @@ class DomainMesh(DomainBase):
     These meshes are its parts, and the interior's name among them is "interior". If one is sharded
     all are, and construction is a collective. Transforms and deformations move all parts alike.
     """
+
+    load: Any = classmethod(storage.load_domain)  # type: ignore[arg-type]
+    save = storage.save
 
     merge_boundaries = transformations.merge_boundaries
 

@@ -1,8 +1,16 @@
-"""The `.mdp` format behind `Mesh.save` and `Mesh.load`. docs/mdp-format.md specifies it."""
+"""The stores behind `save` and `load`: `.mdp`, and PhysicsNeMo's `.pmsh`, `.pdmsh` and Zarr."""
 
+from meshdp.storage._blocks import (
+    WEIGHT as WEIGHT,
+    Subsample as Subsample,
+    checked_subsample as checked_subsample,
+    subsampled as subsampled,
+)
 from meshdp.storage._load import (
+    Choices as Choices,
     listed_contents as listed_contents,
     load as load,
+    load_domain as load_domain,
     start_load as start_load,
 )
 from meshdp.storage._save import save as save

@@ -1,39 +1,48 @@
-"""Reading a `.mdp` directory, each rank its own rows."""
+"""Reading a store, each rank its own rows."""
 
 import os
 from collections.abc import Callable, Iterable
-from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from tensordict import NonTensorData
-from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core import checked_path
-from meshdp.core.cells import (
-    KINDS,
-    QUADRATIC_POLYGON,
-    STRIP,
-    B,
-    PolytopeMesh,
-    Polytopes,
-    as_poly_mesh,
-    cells_of,
-    check_file_cells,
-    map_cells,
+from meshdp.core import checked_count
+from meshdp.core.cells import INTERIOR, KINDS, B, D, PolytopeMesh, cells_of
+from meshdp.core.comm import Group, group_of, on_device
+from meshdp.core.fields import GROUPS, Key, KeyPath, as_paths, key_name
+from meshdp.core.files import Location, concurrently, located, naming
+from meshdp.core.rows import shared_seed
+from meshdp.errors import MeshFileNotFoundError, MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.storage._blocks import (
+    WEIGHT,
+    Subsample,
+    as_kind,
+    checked_subsample,
+    chosen_runs,
+    counts_by_part,
+    subsampled,
+    weighed,
 )
-from meshdp.core.comm import Group, group_of
-from meshdp.core.fields import Key, KeyPath, as_paths, key_name
-from meshdp.core.files import naming
-from meshdp.core.rows import Layout
-from meshdp.core.tensor import wrap
-from meshdp.errors import MeshFileError, MeshIndexError, MeshKeyError, MeshTypeError, MeshValueError
-from meshdp.storage._arrays import Array, check_size, read_rows
-from meshdp.storage._cells import own_part
-from meshdp.storage._manifest import Manifest, Value, is_pmsh, read_manifest, walk
-from meshdp.transformations import split
+from meshdp.storage._formats import store_at
+from meshdp.storage._physicsnemo import with_our_weights
+from meshdp.storage._rows import RowReader
+from meshdp.storage._stored import RawArray, Stored, StoredMesh, walk
+from meshdp.transformations import matching_patches
+
+_LOOK_ELSEWHERE = {True: "a domain: use DomainMesh.load", False: "one mesh: use Mesh.load"}
+
+
+class Choices(NamedTuple):
+    """The checked arguments of `read`. A `split` of None leaves the cells as they are stored."""
+
+    fields: tuple[KeyPath, ...] | None = None
+    dtype: torch.dtype | None = None
+    subsample: Subsample = None
+    seed: int = 0
+    split: bool | None = None
+    patches: tuple[str, ...] | None = None
+    manifold_dim: int | None = None
 
 
 def load(
@@ -43,29 +52,29 @@ def load(
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
+    subsample: int | None = None,
+    seed: int | None = None,
 ) -> B:
-    """Read a `.mdp` directory, as `save` writes it. All that is read is verified by checksum.
+    """Read a store, as `save` writes it. All that is read of a `.mdp` is verified by checksum.
 
-    `Mesh.load` splits stored polygons and polyhedra, and `PolyMesh.load` keeps them. A `.pmsh` is
-    handed to `read`.
+    `Mesh.load` splits stored polygons and polyhedra, and `PolyMesh.load` keeps them.
 
     Parameters
     ----------
-    path : path
+    path : path or URL
     device_mesh : DeviceMesh, optional
         Shards the mesh evenly over these ranks, on their device. Each reads only its own rows,
-        and no rows are communicated.
+        and without `subsample` no rows are communicated.
     fields : list of keys, optional
         The point and cell fields to read; all by default. A group's key takes all that is under
         it. `patch_id` and `global_data` are always read.
     dtype : torch.dtype, optional
         Casts the points and the float fields.
+    subsample, seed : int, optional
+        Read only this many cells, with weights, as in `read`.
     """
-    if is_pmsh(path):
-        mesh = import_module("meshdp.io").read(path, device_mesh, fields=fields, dtype=dtype)
-    else:
-        mesh = start_load(path, device_mesh, fields=fields, dtype=dtype)()
-    mesh = as_poly_mesh(mesh) if issubclass(cls, PolytopeMesh) else split(mesh)
+    split = not issubclass(cls, PolytopeMesh)
+    mesh = _loaded(path, device_mesh, fields, Choices(None, dtype, subsample, 0, split), seed)
     if type(mesh) is cls:
         return mesh
     if not issubclass(cls, type(mesh)):
@@ -80,126 +89,177 @@ def load(
     )
 
 
-def start_load(
+def load_domain(
+    cls: type[D],
     path: str | os.PathLike,
     device_mesh: DeviceMesh | None = None,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
+    subsample: Subsample = None,
+    seed: int | None = None,
+) -> D:
+    """Read a `.mdp`, `.pdmsh` or Zarr store of a domain. Each part is of the kind that was saved.
+
+    The arguments are those of `Mesh.load`. Each of `fields` must be in some part. `subsample` is a
+    number for every part, or a dict by part; a part that it leaves out is read whole.
+    """
+    domain = _loaded(path, device_mesh, fields, Choices(None, dtype, subsample), seed)
+    is_exact = type(domain) is cls
+    return domain if is_exact else cls(domain.interior, domain.boundaries, domain.global_data)
+
+
+def _loaded(path: Any, dm: DeviceMesh | None, fields: Any, choices: Choices, seed: Any) -> Any:
+    group, dtype = group_of(dm), choices.dtype
+    with group.agreed():
+        place = located(path)
+        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+            raise MeshTypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
+        choices = choices._replace(
+            fields=None if fields is None else tuple(sorted(set(as_paths(fields)))),
+            subsample=checked_subsample(choices.subsample),
+            seed=0 if seed is None else checked_count(seed, "seed"),
+        )
+    group.require_same_entries(choices._asdict() | {"seed": seed and choices.seed})
+    if choices.subsample is not None and seed is None:
+        choices = choices._replace(seed=shared_seed(None, group))
+    return start_load(place, group, choices, wants_domain=choices.split is None)()
+
+
+def start_load(
+    place: Location, group: Group, choices: Choices, wants_domain: bool | None = None
 ) -> Callable[[], Any]:
     """Read this rank's rows with no collective, so in any thread. Call the result to finish.
 
     Errors are kept for that call, which raises them on every rank.
     """
-    group = group_of(device_mesh)
     failure = None
+    reader = RowReader(place, group, choices.dtype if choices.subsample is None else None)
     try:
-        folder = checked_path(path)
-        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
-            raise MeshTypeError(f"dtype must be a floating-point torch.dtype, got {dtype!r}")
-        with naming(folder):
-            manifest = read_manifest(folder)
-            _select(manifest, fields, folder)
-            parts = _read_parts(folder, manifest, group, dtype)
+        with naming(place):
+            stored = _opened(place)
+            if wants_domain not in (None, stored.is_domain):
+                raise MeshTypeError(f"{place} holds {_LOOK_ELSEWHERE[stored.is_domain]}")
+            counts = counts_by_part(choices.subsample, stored.parts)
+            _choose(stored, choices, counts)
+            _check(place, stored)  # all sizes first, before any memory is allocated
+            parts = {
+                name: _start_part(reader, name, part, counts[name], choices)
+                for name, part in stored.parts.items()
+            }
+            global_data = reader.tree(stored.global_data, None)
     except Exception as error:
         failure = error
 
     def finish() -> Any:
         group.raise_any(failure)
-        group.require_same(f"{manifest.checksum:08x}", f"the mesh at {folder} (its checksum)")
-        layouts = [Layout.even(group, a.shape[0]) for a in (manifest.points, manifest.cells)]
-        placed = [_place(part, layout, group) for part, layout in zip(parts, [*layouts * 2, None])]
-        if manifest.lists:
-            cells = Polytopes.of(parts[1], layouts[1], manifest.dim, layouts[0].total)
-            placed[1] = map_cells(cells, lambda x: x.to(group.device))
-        try:
-            return KINDS[bool(manifest.lists)](*placed, patch_names=manifest.patch_names)
-        except (MeshIndexError, MeshValueError) as error:
-            raise MeshFileError(f"{folder}: {error}") from None
+        sizes = {name: (x.points.shape, x.cells.shape) for name, x in stored.parts.items()}
+        seen = f"{stored.checksum:08x}" if stored.checksum else str(sizes)
+        group.require_same(seen, f"the mesh at {place} (its checksum or sizes)")
+        with naming(place):
+            meshes = {name: parts.pop(name)() for name in list(parts)}
+            if stored.is_domain:
+                meshes[""] = KINDS["domain"](meshes.pop(INTERIOR, None), meshes, global_data)
+        mesh = meshes[""] if choices.dtype is None else meshes[""].to(choices.dtype)
+        return on_device(mesh, group)
 
     return finish
 
 
-def _select(manifest: Manifest, fields: Key | Iterable[Key] | None, folder: Path) -> None:
-    """Take the point and cell fields that weren't asked for out of the manifest."""
-    if fields is None:
+def _opened(place: Location) -> Stored:
+    if not place.exists():
+        raise MeshFileNotFoundError(f"{place}: no such file or directory")
+    return store_at(place, reading=True).opened(place)
+
+
+def _check(place: Location, stored: Stored) -> None:
+    concurrently(place, (array.check for array in stored.arrays()))
+
+
+def _start_part(
+    reader: RowReader, name: str, mesh: StoredMesh, n: int | None, choices: Choices
+) -> Callable[[], Any]:
+    split, dtype = choices.split, choices.dtype
+    if choices.patches is not None and not name:  # which cells are left is known only once read
+        whole, patches = reader.whole(mesh), choices.patches
+        return lambda: subsampled(
+            whole(), n, choices.seed, split=split, patches=patches, dtype=dtype
+        )
+    if n is None:
+        whole = reader.whole(mesh)
+        return lambda: as_kind(whole(), split)
+    is_cloud = mesh.n_manifold_dims == 0 and mesh.cells.shape[0] == 0
+    total = (mesh.points if is_cloud else mesh.cells).shape[0]
+    runs = chosen_runs(total, n, choices.seed, name)
+    sample = reader.whole(mesh, runs) if is_cloud else reader.sample(mesh, runs)
+    return lambda: weighed(sample(), total, split, dtype)
+
+
+def _choose(stored: Stored, choices: Choices, counts: dict[str, int | None]) -> None:
+    """Take what wasn't asked for out of `stored`."""
+    for name, mesh in stored.parts.items():
+        if counts[name] is not None:
+            with_our_weights(mesh)
+    if choices.fields is not None:
+        _require_fields(stored, choices.fields)
+        for name, mesh in stored.parts.items():
+            wanted = [*choices.fields, *[(WEIGHT,)] * (counts[name] is not None)]
+            mesh.data["point_data"] = _pruned(mesh.data["point_data"], wanted)
+            mesh.data["cell_data"] = _pruned(mesh.data["cell_data"], [*wanted, ("patch_id",)])
+    if stored.is_domain and choices.patches is not None:
+        names = [name for name in stored.parts if name != INTERIOR]
+        for name in set(names) - {names[i] for i in matching_patches(names, choices.patches)}:
+            del stored.parts[name]
+    main = stored.parts.get("") or stored.parts.get(INTERIOR)
+    if main is None or choices.manifold_dim in (None, main.n_manifold_dims):
         return
-    wanted = as_paths(fields)
-    known = {path: node for tree in manifest.data.values() for path, node in walk(tree)}
+    if choices.manifold_dim:
+        raise MeshValueError(
+            f"no cells of dimension {choices.manifold_dim}; "
+            f"the file's are of dimension {main.n_manifold_dims}"
+        )
+    main.cells, main.lists = RawArray(located("cells"), torch.int64, (0, 1)), {}
+    main.data["cell_data"], main.patch_names = {}, []
+
+
+def _require_fields(stored: Stored, wanted: Iterable[KeyPath]) -> None:
+    trees = [tree for mesh in stored.parts.values() for tree in mesh.data.values()]
+    known = {path: node for tree in (*trees, stored.global_data) for path, node in walk(tree)}
     for path in wanted:
         if path not in known:
             names = [key_name(p) for p, node in known.items() if not isinstance(node, dict)]
-            raise MeshKeyError(
-                f"{folder} has no field {key_name(path)}; it has {', '.join(names) or 'none'}"
-            )
-
-    def pruned(tree: dict, paths: list[tuple[str, ...]]) -> dict:
-        kept = {}
-        for key, node in tree.items():
-            rests = [path[1:] for path in paths if path[0] == key]
-            if () in rests:
-                kept[key] = node
-            elif isinstance(node, dict) and (inner := pruned(node, rests)):
-                kept[key] = inner
-        return kept
-
-    manifest.data["point_data"] = pruned(manifest.data["point_data"], wanted)
-    manifest.data["cell_data"] = pruned(manifest.data["cell_data"], [*wanted, ("patch_id",)])
+            listed = ", ".join(names) or "no fields"
+            raise MeshKeyError(f"no field {key_name(path)}: the file has {listed}")
 
 
-def _read_parts(
-    folder: Path, manifest: Manifest, group: Group, dtype: torch.dtype | None
-) -> list[Any]:
-    """This rank's points, cells and three data groups, in the order that Mesh takes them."""
-    names = {}
-    for what, array in manifest.arrays():  # all sizes first, before any memory is allocated
-        check_size(folder, array, what)
-        names[array.file] = what
+def _pruned(tree: dict, paths: list[KeyPath]) -> dict:
+    kept = {}
+    for key, node in tree.items():
+        rests = [path[1:] for path in paths if path[0] == key]
+        if () in rests:
+            kept[key] = node
+        elif isinstance(node, dict) and (inner := _pruned(node, rests)):
+            kept[key] = inner
+    return kept
 
-    def read(node: Any, rows: range | None) -> Any:
-        if isinstance(node, dict):
-            return {key: read(child, rows) for key, child in node.items()}
-        if isinstance(node, Value):
-            return NonTensorData(node.value)
-        x = read_rows(folder, node, rows, names[node.file])
-        return x.to(dtype) if dtype and x.is_floating_point() else x
 
-    def own(array: Array) -> range:
-        layout = Layout.even(group, array.shape[0])
-        return range(layout.start, layout.stop)
+def listed_contents(place: Location) -> tuple[dict[str, tuple], dict[KeyPath, Any]]:
+    """Each part by its name, which is empty for a lone mesh, and a domain's own global data.
 
-    points, cells = own(manifest.points), own(manifest.cells)
-    data = map(read, manifest.data.values(), (points, cells, None))
-    if not manifest.lists:
-        return [read(manifest.points, points), read(manifest.cells, cells).long(), *data]
-    arrays = manifest.lists | {"types": manifest.cells}
-    lists = own_part(
-        lambda name, rows: read(arrays[name], rows),
-        {name: x.shape[0] for name, x in arrays.items()},
-        cells,
-    )
-    check_file_cells(lists, cells.start, manifest.points.shape[0])
-    if (lists.dims() != manifest.dim).any() or {STRIP, QUADRATIC_POLYGON} & set(lists.kinds()):
-        raise MeshFileError(
-            f"its cells are not all polygons or polyhedra of dimension {manifest.dim}"
+    A part has its sizes, each group's arrays and texts by key, and its patch names.
+    """
+
+    def flat(tree: dict) -> dict[KeyPath, Any]:
+        return {key: x for key, x in walk(tree) if not isinstance(x, dict)}
+
+    stored = _opened(place)
+    _check(place, stored)
+    parts = {
+        name: (
+            (mesh.points.shape[0], mesh.cells.shape[0]),
+            [flat(mesh.data[group]) for group in GROUPS],
+            mesh.patch_names,
         )
-    return [read(manifest.points, points), lists, *data]
-
-
-def _place(node: Any, layout: Layout | None, group: Group) -> Any:
-    if isinstance(node, dict):
-        return {key: _place(child, layout, group) for key, child in node.items()}
-    if not isinstance(node, Tensor):
-        return node
-    node = node.to(group.device)
-    return node if layout is None else wrap(node, layout)
-
-
-def listed_contents(folder: Path) -> tuple[tuple[int, int], list[dict[KeyPath, Any]], list[str]]:
-    """The sizes, each group's arrays and texts by key, and the patch names."""
-    manifest = read_manifest(folder)
-    for what, array in manifest.arrays():
-        check_size(folder, array, what)
-    trees = manifest.data.values()
-    groups = [{key: x for key, x in walk(tree) if not isinstance(x, dict)} for tree in trees]
-    return (manifest.points.shape[0], manifest.cells.shape[0]), groups, manifest.patch_names
+        for name, mesh in stored.parts.items()
+    }
+    return parts, flat(stored.global_data)

@@ -1,23 +1,21 @@
 """The manifest of a `.mdp` directory. docs/mdp-format.md is its specification."""
 
 import json
-import os
 import re
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from meshdp.core.cells import INTERIOR
 from meshdp.core.fields import GROUPS, key_name
-from meshdp.core.files import NPY_TYPES, dtype_name
-from meshdp.errors import MeshFileError, MeshFileNotFoundError
+from meshdp.core.files import NPY_TYPES, Location, dtype_name
+from meshdp.errors import MeshFileError
 from meshdp.storage._arrays import Array
+from meshdp.storage._stored import Stored, StoredMesh, Value
 
 NAME = "manifest.json"
-VERSION = 2  # for polygons and polyhedra; simplices are still written as version 1
+VERSION = 2  # for a PolyMesh or a DomainMesh; a Mesh is still written as version 1
 ARRAY_FILE = re.compile(r"[0-9a-f]{16}-[0-9]+\.npy")
 # Every version starts so, which lets any release name a version that it doesn't know.
 SIGNATURE = re.compile(rb'\{"format": "mdp", "version": ([0-9]{1,9})[,}]')
@@ -25,78 +23,49 @@ _FIRST_LINE = '{{"format": "mdp", "version": {}, "crc32": "{:08x}",'
 _LARGEST_BLOCK = 1 << 26
 
 
-@dataclass
-class Value:
-    """Text, or other JSON data, in `global_data`."""
-
-    value: Any
-
-
-@dataclass
-class Manifest:
-    """`data` maps each of `GROUPS` to a nested dict, whose leaves are Arrays and Values."""
-
-    points: Array
-    cells: Array
-    data: dict[str, dict]
-    patch_names: list[str]
-    checksum: int = 0
-    lists: dict[str, Array] = field(default_factory=dict)  # version 2, where `cells` has the types
-    dim: int = 0
-
-    def arrays(self) -> Iterator[tuple[str, Array]]:
-        """Every array, after its name for messages."""
-        yield from (("points", self.points), ("cells", self.cells))
-        yield from ((f"the cells' {name}", array) for name, array in self.lists.items())
-        for group, tree in self.data.items():
-            for path, leaf in walk(tree):
-                if isinstance(leaf, Array):
-                    yield f"{group}[{key_name(path)}]", leaf
+def encode(stored: Stored) -> bytes:
+    if stored.is_domain:
+        parts = {name: _mesh_entries(mesh) for name, mesh in stored.parts.items()}
+        content = {"parts": parts, "global_data": _entry(stored.global_data)["group"]}
+    else:
+        content = _mesh_entries(stored.parts[""])
+    version = 2 if content.keys() & {"parts", "polytopes"} else 1
+    body = json.dumps(content, indent=1).removeprefix("{\n").encode() + b"\n"
+    return _FIRST_LINE.format(version, zlib.crc32(body)).encode() + b"\n" + body
 
 
-def walk(tree: dict, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Every node below a nested dict, parents first, with its path."""
-    for key, node in tree.items():
-        yield (*path, key), node
-        if isinstance(node, dict):
-            yield from walk(node, (*path, key))
+def _mesh_entries(mesh: StoredMesh) -> dict:
+    content: dict = {"points": _entry(mesh.points)["array"], "cells": _entry(mesh.cells)["array"]}
+    if mesh.lists:
+        lists = {name: _entry(x)["array"] for name, x in mesh.lists.items()}
+        content["polytopes"] = {"dim": mesh.dim} | lists
+    content |= {group: _entry(mesh.data[group])["group"] for group in GROUPS}
+    return content | {"patch_names": mesh.patch_names}
 
 
-def encode(manifest: Manifest) -> bytes:
-    def entry(node: Any) -> dict:
-        if isinstance(node, dict):
-            return {"group": {key: entry(child) for key, child in node.items()}}
-        return {"value": node.value} if isinstance(node, Value) else {"array": described(node)}
-
-    def described(array: Array) -> dict:
-        return {
-            "file": array.file,
-            "dtype": dtype_name(array.dtype),
-            "shape": array.shape,
-            "offset": array.offset,
-            "block_bytes": array.block_bytes,
-            "crc32": array.checksums,
-        }
-
-    content = {"points": described(manifest.points), "cells": described(manifest.cells)}
-    if manifest.lists:
-        content["polytopes"] = {"dim": manifest.dim} | {
-            name: described(x) for name, x in manifest.lists.items()
-        }
-    content |= {group: entry(manifest.data[group])["group"] for group in GROUPS}
-    text = json.dumps({**content, "patch_names": manifest.patch_names}, indent=1)
-    body = text.removeprefix("{\n").encode() + b"\n"
-    return _FIRST_LINE.format(2 if manifest.lists else 1, zlib.crc32(body)).encode() + b"\n" + body
+def _entry(node: Any) -> dict:
+    if isinstance(node, dict):
+        return {"group": {key: _entry(child) for key, child in node.items()}}
+    if isinstance(node, Value):
+        return {"value": node.value}
+    array = {
+        "file": node.file.name,
+        "dtype": dtype_name(node.dtype),
+        "shape": node.shape,
+        "offset": node.offset,
+        "block_bytes": node.block_bytes,
+        "crc32": node.checksums,
+    }
+    return {"array": array}
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Location) -> Stored:
     """The checked manifest of a `.mdp` directory. Reads no array, and doesn't communicate."""
-    if not folder.exists():
-        raise MeshFileNotFoundError(f"{folder}: no such file or directory")
-    if not (folder / NAME).is_file():
+    try:
+        text = (folder / NAME).read_bytes().replace(b"\r", b"")  # as a Windows checkout may add
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         why = f"it has no {NAME}" if folder.is_dir() else "it is not a directory"
-        raise MeshFileError(f"{folder} is not a .mdp mesh: {why}")
-    text = (folder / NAME).read_bytes().replace(b"\r", b"")  # as a Windows checkout may add
+        raise MeshFileError(f"{folder} is not a .mdp mesh: {why}") from None
     signature = SIGNATURE.match(text)
     if not signature:
         raise MeshFileError(f"{folder}: {NAME} is damaged, or is not that of a .mdp mesh")
@@ -110,29 +79,45 @@ def read_manifest(folder: Path) -> Manifest:
     if first != _FIRST_LINE.format(version, checksum).encode():
         raise MeshFileError(f"{folder}: {NAME} is truncated or altered: its checksum is wrong")
     try:
-        return _decode(json.loads(text), checksum)
+        return _decode(json.loads(text), folder)._replace(checksum=checksum)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         why = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise MeshFileError(f"{folder}: {NAME} is malformed: {why}") from None
 
 
-def _decode(content: dict, checksum: int) -> Manifest:
-    def tree(entries: dict, rows: int | None) -> dict:
-        return {key: node(key, entry, rows) for key, entry in entries.items()}
+def _decode(content: dict, folder: Location) -> Stored:
+    if content["version"] < 2 or "parts" not in content:
+        _require(("polytopes" in content) == (content["version"] >= 2), "it has the wrong cells")
+        return Stored({"": _mesh(content, folder, "")}, {})
+    entries = content["parts"]
+    _require(entries and "" not in entries, "a domain needs parts with names")
+    names = sorted(entries, key=lambda name: (name != INTERIOR, name))
+    parts = {name: _mesh(entries[name], folder, f" of {name!r}") for name in names}
+    return Stored(parts, _tree(content["global_data"], None, folder, ("global_data", "")))
 
-    def node(key: str, entry: dict, rows: int | None) -> Any:
+
+def _tree(
+    entries: dict, rows: int | None, folder: Location, where: tuple[str, str], path: tuple = ()
+) -> dict:
+    """`where` has the words before and after a key in a message."""
+    tree: dict[str, Any] = {}
+    for key, entry in entries.items():
         if "group" in entry:
-            return tree(entry["group"], rows)
-        if "value" in entry and rows is None:
-            return Value(entry["value"])
-        array = _array(entry["array"])
-        _require(rows is None or array.shape[:1] == (rows,), f"{key!r} doesn't have {rows} rows")
-        return array
+            tree[key] = _tree(entry["group"], rows, folder, where, (*path, key))
+        elif "value" in entry and rows is None:
+            tree[key] = Value(entry["value"])
+        else:
+            x = tree[key] = _array(
+                entry["array"], folder, f"[{key_name((*path, key))}]".join(where)
+            )
+            _require(rows is None or x.shape[:1] == (rows,), f"{key!r} doesn't have {rows} rows")
+    return tree
 
-    points = _array(content["points"])
-    cells = _array(content["cells"])
+
+def _mesh(content: dict, folder: Location, of_part: str) -> StoredMesh:
+    points, cells = (_array(content[name], folder, name + of_part) for name in ("points", "cells"))
     names = content["patch_names"]
-    lists, dim = _polytopes(content, cells)
+    lists, dim = _polytopes(content, cells, folder, of_part) if "polytopes" in content else ({}, 0)
     _require(
         len(points.shape) == 2 and (lists or len(cells.shape) == 2), "points and cells must be 2-D"
     )
@@ -140,15 +125,19 @@ def _decode(content: dict, checksum: int) -> Manifest:
     _require(lists or cells.dtype in (torch.int32, torch.int64), "cells must be int32 or int64")
     _require(isinstance(names, list) and all(isinstance(n, str) for n in names), "bad patch_names")
     lengths = points.shape[0], cells.shape[0], None
-    data = {group: tree(content[group], rows) for group, rows in zip(GROUPS, lengths)}
-    return Manifest(points, cells, data, names, checksum, lists, dim)
+    data = {
+        group: _tree(content[group], rows, folder, (group, of_part))
+        for group, rows in zip(GROUPS, lengths)
+    }
+    return StoredMesh(points, cells, data, names, lists, dim)
 
 
-def _polytopes(content: dict, types: Array) -> tuple[dict[str, Array], int]:
-    if content["version"] < 2:
-        return {}, 0
+def _polytopes(
+    content: dict, types: Array, folder: Location, of_part: str
+) -> tuple[dict[str, Array], int]:
     entries = dict(content["polytopes"])
-    dim, lists = entries.pop("dim"), {name: _array(entry) for name, entry in entries.items()}
+    dim = entries.pop("dim")
+    lists = {name: _array(x, folder, f"the cells' {name}{of_part}") for name, x in entries.items()}
     has_faces = "face_ids" in lists
     names = ["ends", "ids"] + ["face_ends", "face_id_ends", "face_ids"] * has_faces
     _require(dim in (2, 3) and set(names) == set(lists), "it has the wrong arrays of cells")
@@ -162,25 +151,19 @@ def _polytopes(content: dict, types: Array) -> tuple[dict[str, Array], int]:
     return lists, dim
 
 
-def _array(entry: dict) -> Array:
+def _array(entry: dict, folder: Location, what: str) -> Array:
     file, shape, offset, block = (entry[k] for k in ("file", "shape", "offset", "block_bytes"))
     _require(ARRAY_FILE.fullmatch(file), f"{file!r} is not an array's file name")
     _require(entry["dtype"] in NPY_TYPES, f"{file} has the unknown dtype {entry['dtype']!r}")
     sizes = [*shape, offset, block]
     _require(all(type(n) is int and 0 <= n < 1 << 62 for n in sizes), f"{file} has a bad size")
     _require(0 < block <= _LARGEST_BLOCK, f"{file} has a bad block size")
-    array = Array(file, getattr(torch, entry["dtype"]), tuple(shape), offset, block, entry["crc32"])
-    _require(len(array.checksums) == 8 * array.n_blocks, f"{file} lacks checksums")
+    dtype, sums = getattr(torch, entry["dtype"]), entry["crc32"]
+    array = Array(folder / file, what, dtype, tuple(shape), offset, block, sums)
+    _require(isinstance(sums, str) and len(sums) == 8 * array.n_blocks, f"{file} lacks checksums")
     return array
 
 
 def _require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
-
-
-def is_pmsh(path: object) -> bool:
-    """PhysicsNeMo's programs give such a path to `save` and `load`."""
-    return isinstance(path, (str, os.PathLike)) and os.fsdecode(path).rstrip("/").lower().endswith(
-        ".pmsh"
-    )

@@ -13,6 +13,7 @@ import torch
 from tensordict import NonTensorData
 
 from meshdp import Mesh
+from meshdp.core.files import locations
 from meshdp.errors import (
     MeshFileError,
     MeshFileNotFoundError,
@@ -128,10 +129,10 @@ def test_only_own_rows_of_chosen_fields_are_read(mode, tmp_path):
     mesh, path = cloud(3000), tmp_path / "a.mdp"
     with small_blocks():
         mode.shard(mesh).save(path)
-    with mock.patch.object(_arrays, "_fill", wraps=_arrays._fill) as fill:
+    with mock.patch.object(locations, "_fill", wraps=locations._fill) as fill:
         with mode.sends_at_most(20_000):
             loaded = Mesh.load(path, mode.dm, fields=[("wall", "p")])
-        read = sum(len(call.args[1]) for call in fill.call_args_list)
+        read = sum(len(call.args[2]) for call in fill.call_args_list)
     assert read <= 3000 * (24 + 12 + 8 + 8) / mode.ranks + 4 * 230
     assert list(loaded.point_data.keys(True, True)) == [("wall", "p")]
     assert list(loaded.cell_data.keys()) == ["patch_id"]

@@ -8,9 +8,10 @@ from meshdp.core.files.locations import (
     located,
     matching,
     names_in,
+    read_range,
     read_ranges,
 )
 from meshdp.core.files.outputs import OutputKind, check_target
 from meshdp.core.files.shared import SharedFile
 from meshdp.core.files.urls import Url
-from meshdp.core.files.values import NPY_TYPES, dtype_name, json_value
+from meshdp.core.files.values import NPY_TYPES, dtype_name, json_value, require_storable

@@ -51,7 +51,8 @@ def staged(
                 raise MeshOSError(
                     f"rank {group.rank} doesn't see the folder that rank 0 made. "
                     "All ranks must share a file system"
-                    + ", which TMPDIR names for this format" * isinstance(path, Url)
+                    + ", which TMPDIR names for this format"
+                    * isinstance(path, Url)
                 )
         with agreed_on(path, group):
             yield draft

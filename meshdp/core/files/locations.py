@@ -50,9 +50,18 @@ def names_in(folder: Location, folders: bool) -> list[str]:
         return []
 
 
-def concurrently(place: Location, calls: Iterable[Callable[[], T]]) -> list[T]:
+def concurrently(place: object, calls: Iterable[Callable[[], T]]) -> list[T]:
     """The results of calls that wait for `place`: side by side for a URL, and else in turn."""
     return side_by_side(calls) if isinstance(place, Url) else [call() for call in calls]
+
+
+def read_range(file: Location, start: int, n: int) -> bytes:
+    """Fewer than n bytes only at the file's end."""
+    if isinstance(file, Url):
+        return file.read_range(start, n)
+    with file.open("rb", buffering=0) as source:
+        stop = source.seek(start) + max(n, 0)
+        return b"".join(iter(lambda: source.read(stop - source.tell()), b""))
 
 
 def read_ranges(file: Location, ranges: Sequence[tuple[int, memoryview]]) -> None:

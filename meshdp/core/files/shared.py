@@ -19,8 +19,8 @@ class SharedFile:
     """A new file that the `writers` fill from front to back, inside a `with` block.
 
     A rank's failure to write is kept until the block ends, and is then raised on `everyone`: the
-    writers, or a larger group whose other ranks are writing files of their own. For a URL, the bytes
-    wait in a temporary file until then.
+    writers, or a larger group whose other ranks are writing files of their own. For a URL, the
+    bytes wait in a temporary file until then.
 
     Attributes
     ----------
@@ -39,7 +39,7 @@ class SharedFile:
     def __enter__(self) -> Self:
         with self._keeping_failure():
             if isinstance(self._path, Url):
-                spool = tempfile.NamedTemporaryFile(prefix="meshdp-")  # noqa: SIM115
+                spool = tempfile.NamedTemporaryFile(prefix="meshdp-")
                 self._on_disk = Path(self._cleanup.enter_context(spool).name)
             else:
                 self._on_disk = self._path

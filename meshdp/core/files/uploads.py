@@ -65,8 +65,8 @@ def _collect(descriptor: int, pieces: list[tuple[int, int, int]], group: Group) 
     send = tuple(len(data) * (rank == owner) for rank in range(group.size))
     receive = tuple(counts[rank] * (group.rank == owner) for rank in range(group.size))
     rows = torch.frombuffer(data, dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
-    rows = exchange(group, rows.to(group.device), Pattern(group.rank, send, receive, True))
-    left = rows.cpu().numpy().data
+    rows = exchange(group, rows, Pattern(group.rank, send, receive, True))
+    left = rows.numpy().data
     with group.agreed(), open(descriptor, "r+b", closefd=False) as file:
         for rank, start, stop in pieces if group.rank == owner else ():
             if rank != owner:

@@ -216,7 +216,7 @@ class Url:
 
         def fetch(fs: Any, name: str) -> bytes:
             try:
-                data = fs.cat_file(name, start, start + n)
+                data = fs.cat_file(name, start=start, end=start + n)
             except OSError as error:
                 if error.errno != errno.EINVAL or fs.size(name) > start:
                     raise
@@ -236,7 +236,7 @@ class Url:
     def open(self, mode: str = "rb", buffering: int = -1) -> Any:
         """For reading bytes only. It always has a buffer, as each request takes a while."""
         assert mode == "rb"
-        return io.BufferedReader(_Reader(self), _READ_AHEAD_BYTES)
+        return io.BufferedReader(_Reader(self), max(buffering, _READ_AHEAD_BYTES))
 
     def write_bytes(self, data: bytes, is_new: bool = False) -> None:
         """The object appears whole or not at all. With `is_new`, the store refuses a second."""

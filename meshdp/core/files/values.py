@@ -38,6 +38,11 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def require_storable(x: torch.Tensor, what: str) -> None:
+    if dtype_name(x.dtype) not in NPY_TYPES or x.layout != torch.strided:
+        raise MeshTypeError(f"{what} can't be stored: it is {x.dtype}, {x.layout}")
+
+
 def json_value(value: Any, what: str) -> Any:
     value = value.tolist() if isinstance(value, np.ndarray) else value
     try:

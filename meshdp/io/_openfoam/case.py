@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from meshdp.core.files import Location, names_in
 from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
 from meshdp.io._openfoam.dictionaries import Parser
 from meshdp.io._openfoam.files import File
@@ -22,13 +22,6 @@ _PROCESSOR = re.compile(
 _NOT_A_FIELD = re.compile(r"\..*|.*(~|_0|\.(orig|org|bak|BAK|old|save|swp|template))")
 
 
-def _names(folder: Path, folders: bool) -> list[str]:
-    if not folder.is_dir():
-        return []
-    with os.scandir(folder) as entries:
-        return sorted(e.name for e in entries if (e.is_dir() if folders else e.is_file()))
-
-
 @dataclass
 class Copy:
     """One way in which the case is stored: whole, or on some number of processors.
@@ -36,12 +29,12 @@ class Copy:
     Each processor has a list of folders, and of its block's number in each one's collated files.
     """
 
-    places: list[list[tuple[Path, int]]]
+    places: list[list[tuple[Location, int]]]
     is_whole: bool = False
     _contents: dict[str, dict[float, str]] = field(default_factory=dict)
 
     def _listed(self, inside: str, folders: bool) -> list[str]:
-        return sorted({n for top, _ in self.places[0] for n in _names(top / inside, folders)})
+        return sorted({n for top, _ in self.places[0] for n in names_in(top / inside, folders)})
 
     def has(self, name: str) -> bool:
         return any(existing(top / name) for top, _ in self.places[0])
@@ -80,10 +73,10 @@ class Copy:
         return next((f for f in folders if self.has(f"{f}/{name}")), folders[-1])
 
 
-def _copies(root: Path) -> list[Copy]:
-    single: dict[int, Path] = {}
-    collated: dict[int, dict[int, tuple[Path, int]]] = {}
-    for found in filter(None, map(_PROCESSOR.fullmatch, _names(root, True))):
+def _copies(root: Location) -> list[Copy]:
+    single: dict[int, Location] = {}
+    collated: dict[int, dict[int, tuple[Location, int]]] = {}
+    for found in filter(None, map(_PROCESSOR.fullmatch, names_in(root, True))):
         if found[1]:
             single[int(found[1])] = root / found[0]
             continue
@@ -112,7 +105,9 @@ class Case:
         The number of processors, which is 1 if `is_whole`.
     """
 
-    def __init__(self, path: Path, time: float | None, region: str | None, strict: bool) -> None:
+    def __init__(
+        self, path: Location, time: float | None, region: str | None, strict: bool
+    ) -> None:
         """Unless `strict`, the first of several regions is taken where none is named."""
         self.root = path if path.is_dir() else path.parent
         if not (copies := _copies(self.root)):
@@ -140,7 +135,7 @@ class Case:
             for name in ("faces", "points", "boundary")
         }
         self._sources: list[Source] = []
-        self._collated: dict[Path, File] = {}
+        self._collated: dict[Location, File] = {}
 
     def _merit(self, copy: Copy) -> tuple:
         """The copy with the most fields at the time is read, and the whole one in a tie, unless the

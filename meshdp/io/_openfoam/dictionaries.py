@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._openfoam.files import File
 from meshdp.io._openfoam.sources import Source, existing
@@ -86,7 +86,7 @@ class Dictionary(dict):
 class Parser:
     """`case` and `folder` are where included files are looked for."""
 
-    def __init__(self, case: Path, folder: Path) -> None:
+    def __init__(self, case: Location, folder: Location) -> None:
         self._case, self._folder = case, folder
         self._n_tokens = self._n_includes = 0
 
@@ -211,7 +211,7 @@ class Parser:
         if self._n_includes > _MOST_INCLUDES:
             raise file.error(f"it includes over {_MOST_INCLUDES} files")
         if path is not None:
-            source = Source(path, os.path.relpath(path, self._case)).as_text()
+            source = Source(path, os.path.relpath(str(path), str(self._case))).as_text()
             self._entries(File(source), scope, "", depth + 1)
         elif directive not in _OPTIONAL:
             scope.unknown = Unknown(f'the missing file "{stated[:60]}"')

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 import torch
 
+from meshdp.core.files import Location
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshKeyError, MeshValueError
 from meshdp.io._openfoam.boundary import Boundary
@@ -20,7 +20,7 @@ from meshdp.io._times import TIME
 from meshdp.mesh import PolyMesh
 
 
-def start(path: Path, request: Request) -> Callable[[], PolyMesh]:
+def start(path: Location, request: Request) -> Callable[[], PolyMesh]:
     dim = request.manifold_dim
     if dim not in (None, 0, 2, 3):
         raise MeshValueError(f"no cells of dimension {dim}; there are cells of dimension 2 and 3")
@@ -85,7 +85,7 @@ def surface(whole: Whole, chosen: list[int]) -> PolyMesh:
     )
 
 
-def describe(path: Path, request: Request) -> FileInfo:
+def describe(path: Location, request: Request) -> FileInfo:
     """A decomposed case's points are counted once on each processor that has them."""
     case = Case(path, request.time, request.region, strict=False)
     parts = [Part(case, index) for index in range(case.n_parts)]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import gzip
 import zlib
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from meshdp.core import encoding_of, plain_bytes
+from meshdp.core.files import Location, read_range
 from meshdp.errors import MeshFileError
 
 _MOST_RATIO = 1032  # by which deflate can expand its input
@@ -17,15 +18,15 @@ _HELD_WHOLE = 1 << 25  # a gzipped file of up to this many bytes is unpacked onl
 _STEP = 1 << 24
 
 
-def existing(path: Path) -> Path | None:
+def existing(path: Location) -> Location | None:
     """The file, or its gzipped form."""
-    return next((file for file in (path, Path(f"{path}.gz")) if file.is_file()), None)
+    return next((file for file in (path, path.parent / f"{path.name}.gz") if file.is_file()), None)
 
 
 class Source:
     """Bytes `start:start + size` of a file. A gzipped one's size is only an upper bound."""
 
-    def __init__(self, path: Path, name: str) -> None:
+    def __init__(self, path: Location, name: str) -> None:
         self.path, self.name = path, name
         self.start, self.size = 0, path.stat().st_size
         self._held: bytes | None = None
@@ -56,9 +57,7 @@ class Source:
             return self._held[at : at + n]
         if self._is_packed:
             return self._unpacked(at, n)
-        with self.path.open("rb", buffering=0) as file:
-            file.seek(at)
-            return b"".join(iter(lambda: file.read(at + n - file.tell()), b""))
+        return read_range(self.path, at, n)
 
     def fill(self, out: np.ndarray, at: int) -> None:
         """Read into a contiguous array."""
@@ -94,9 +93,10 @@ class Source:
 class _Unpacker:
     """Keeps the latest bytes of a gzip stream, since going back means starting again."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Location) -> None:
         self._path = path
         self._file: Any = None
+        self._files = ExitStack()
         self._start, self._kept, self._is_done = 0, bytearray(), False
 
     def read(self, at: int, n: int) -> bytes:
@@ -104,7 +104,9 @@ class _Unpacker:
             self.close()
             self._start, self._kept, self._is_done = 0, bytearray(), False
         while not self._is_done and (missing := at + n - self._start - len(self._kept)) > 0:
-            self._file = self._file or gzip.open(self._path)  # noqa: SIM115
+            if self._file is None:
+                stored = self._files.enter_context(self._path.open("rb", 1 << 20))
+                self._file = self._files.enter_context(gzip.open(stored))  # noqa: SIM115
             more = self._file.read(min(max(missing, 1 << 14), _STEP))
             self._kept += more
             if not more:
@@ -116,8 +118,7 @@ class _Unpacker:
         return bytes(memoryview(self._kept)[at - self._start : at - self._start + n])
 
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._files.close()
+        self._file = None
 
     __del__ = close

@@ -60,7 +60,7 @@ def assemble(piece: Piece | None, request: Request) -> Any:
     point_rows, file_cells = (Layout.of_local(group, len(x)) for x in (piece.points, cells))
     with group.agreed():
         check_file_cells(cells, file_cells.start, point_rows.total)
-    if not (request.split or piece.has_types):
+    if not (request.splits_at_once or piece.has_types):
         cells = cells.with_simple_types()
     piece.connectivity = piece.sizes = piece.types = piece.faces = None
 
@@ -80,7 +80,7 @@ def assemble(piece: Piece | None, request: Request) -> Any:
         cell_data.setdefault(("source_cell",), unwrap(source))
     layout, names = layout_of(source), _patch_names(piece.patch_names, cell_data, group)
     is_simplicial = are_simplices(cells, dim, group)
-    has_chains = not request.split and group.any(
+    has_chains = not request.splits_at_once and group.any(
         bool({STRIP, QUADRATIC_POLYGON} & set(cells.kinds()))
     )
     if has_chains or (dim < 2 and not is_simplicial):
@@ -104,7 +104,7 @@ def assemble(piece: Piece | None, request: Request) -> Any:
         global_data=nested(piece.global_data),
         patch_names=names,
     )
-    return split(mesh) if request.split else mesh
+    return split(mesh) if request.splits_at_once else mesh
 
 
 def _unrolled(cells: Cells, dim: int, points: Tensor) -> tuple[Cells, Tensor]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +10,9 @@ import torch
 from meshdp.core.cells import POLYGON
 from meshdp.core.comm import Group
 from meshdp.core.fields import Key, as_path, short_key
+from meshdp.core.files import Location
 from meshdp.core.rows import Layout
+from meshdp.storage import WEIGHT, Subsample
 
 GHOSTS = "vtkGhostType"
 ALWAYS_READ = ((GHOSTS,), ("vtkGhostLevels",), ("patch_id",))
@@ -30,12 +31,20 @@ class Request:
     time: float | None = None
     region: str | None = None
     dtype: torch.dtype | None = None  # a hint: the result is cast anyway
+    subsample: Subsample = None
+    seed: int = 0
+    is_met: bool = False  # set by a module that has itself applied all of the above
     made: set[tuple[str, ...]] = field(default_factory=set)  # fields that the module adds itself
-    origin: Path | None = None  # of a file that arrives as an unpacked copy
+    origin: Location | None = None  # of a file that arrives as an unpacked copy
     series_time: float | None = None  # that which a series gives the file that is read
     # For `describe`, a module that has no header to go by adds what else the file holds.
     times: list[float] = field(default_factory=list)
     patch_names: list[str] = field(default_factory=list)
+
+    @property
+    def splits_at_once(self) -> bool:
+        """A subsample is taken of the file's own cells, and split afterwards."""
+        return self.split and self.subsample is None
 
     def wants(self, key: Key) -> bool:
         """Whether to read a point or cell field. Ask for each, so that errors can list them."""
@@ -43,6 +52,8 @@ class Request:
             return True
         self.offered.add(path)
         if self.fields is None or path in ALWAYS_READ:
+            return True
+        if self.subsample is not None and path == (WEIGHT,):
             return True
         return any(path[: len(asked)] == asked for asked in self.fields)
 
@@ -126,7 +137,9 @@ class FileInfo(_Contents):
     """What a file holds. The counts are the file's, before welding and splitting.
 
     It unpacks into six values. `times` and `regions` are attributes beside them, and list what
-    `read` takes for `time=` and `region=`.
+    `read` takes for `time=` and `region=`. A stored domain has the sizes and fields of its
+    interior, and its own global data. Its `patch_names` are the names of its boundaries, and the
+    attribute `boundaries` has a `FileInfo` for each.
     """
 
     @property
@@ -137,8 +150,13 @@ class FileInfo(_Contents):
     def regions(self) -> list[str]:
         return list(vars(self).get("regions", ()))
 
+    @property
+    def boundaries(self) -> "dict[str, FileInfo]":
+        return dict(vars(self).get("boundaries", {}))
+
     def _replace(self, /, **changes: Any) -> "FileInfo":  # type: ignore[override]
-        beside = {name: changes.pop(name) for name in ("times", "regions") if name in changes}
+        names = "times", "regions", "boundaries"
+        beside = {name: changes.pop(name) for name in names if name in changes}
         changed = super()._replace(**changes)
         vars(changed).update(vars(self) | beside)
         return changed
@@ -146,7 +164,7 @@ class FileInfo(_Contents):
     __replace__ = _replace
 
     def __repr__(self) -> str:
-        beside = "".join(f", {name}={list(x)}" for name, x in vars(self).items() if x)
+        beside = "".join(f", {name}={getattr(self, name)}" for name, x in vars(self).items() if x)
         return f"{super().__repr__()[:-1]}{beside})"
 
 

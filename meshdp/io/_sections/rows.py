@@ -1,7 +1,6 @@
 """Writing one file from all ranks' rows, with no gather."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, PolytopeMesh, ranks_of
 from meshdp.core.comm import Group
-from meshdp.core.files import SharedFile
+from meshdp.core.files import Location, SharedFile
 from meshdp.core.polytopes import plain_polygons
 from meshdp.core.rows import Ragged
 from meshdp.core.tensor import unwrap
@@ -26,7 +25,7 @@ class Rows(NamedTuple):
     n_bytes: int | None = None
 
 
-def write_sections(path: Path, group: Group, sections: Sequence[bytes | Rows]) -> None:
+def write_sections(path: Location, group: Group, sections: Sequence[bytes | Rows]) -> None:
     """Write the sections in order: `bytes` once, and `Rows` as each rank's part in rank order."""
     with SharedFile(path, group) as file:
         for section in sections:

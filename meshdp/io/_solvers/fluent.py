@@ -4,10 +4,10 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._solvers.fluent_mesh import CELLS, FACES, NODES, Contents, Values, Zone, piece_of
@@ -33,7 +33,7 @@ _VARIABLES = {
 }
 
 
-def read(path: Path, request: Request) -> Piece:
+def read(path: Location, request: Request) -> Piece:
     file = Contents()
     for section in sections(path.read_bytes()):
         _add(file, section)
@@ -83,10 +83,10 @@ def _faces(section: Section, count: int) -> tuple[np.ndarray, ...]:
     return sizes, values[spans(starts, sizes)] - 1, values[ends] - 1, values[ends + 1] - 1
 
 
-def _solution(case: Path, file: Contents) -> Iterator[Values]:
+def _solution(case: Location, file: Contents) -> Iterator[Values]:
     stem, suffix = case.name.removesuffix(".gz")[:-4], case.name.removesuffix(".gz")[-4:]
     paths = [case.with_name(stem + end) for end in (".dat", ".dat.gz") if suffix.lower() == ".cas"]
-    if not (path := next(filter(Path.is_file, paths), None)):
+    if not (path := next((path for path in paths if path.is_file()), None)):
         return
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._hdf import data_set, h5py, integers, members, opened, rows, text_of
 from meshdp.io._pieces import Piece, Request
@@ -20,7 +20,7 @@ def _number(item: Any, name: str) -> int:
     return int(values[0])
 
 
-def read(path: Path, request: Request) -> Piece:
+def read(path: Location, request: Request) -> Piece:
     with opened(path, "meshes/1") as mesh:
         file = Contents(_number(mesh, "dimension"))
         file.totals = {NODES: _number(mesh, "nodeCount"), FACES: _number(mesh, "faceCount")}

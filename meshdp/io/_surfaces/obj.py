@@ -1,12 +1,12 @@
 """Wavefront OBJ: points, lines and polygons, with groups as patches."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from meshdp.core.cells import POLY_LINE, POLY_VERTEX, POLYGON, MeshBase, ranks_of
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._sections import (
@@ -33,7 +33,7 @@ _NO_GROUP = "default"
 _COMMENT_AFTER_NAME = re.compile(r"(^|\s)#(\s.*)?$")  # but "Part #2" is a name
 
 
-def read(path: Path, request: Request) -> Piece:
+def read(path: Location, request: Request) -> Piece:
     parser = _Parser()
     for text in read_chunks(path, comment=b"#", continued=True):
         parser.add(text)
@@ -113,7 +113,7 @@ def _patches(runs: list[tuple[str, int]], n_cells: int) -> tuple[np.ndarray, lis
     return np.repeat([ids.get(name, 0) for name in names], sizes), list(ids)
 
 
-def write(mesh: MeshBase, path: Path) -> None:
+def write(mesh: MeshBase, path: Location) -> None:
     """Points, cells and patches, in the mesh's order."""
     if mesh.n_manifold_dims > 2:
         raise MeshValueError("OBJ holds no volume cells; write get_boundary_mesh()")

@@ -5,7 +5,6 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import torch
 from meshdp.core.cells import LINE, POLYGON, STRIP, TRIANGLE, MeshBase, ranks_of
 from meshdp.core.comm import SOLO, Group
 from meshdp.core.fields import key_name, leaves
-from meshdp.core.files import dtype_name
+from meshdp.core.files import Location, dtype_name
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import FieldInfo, FileInfo, Piece, Request
@@ -35,12 +34,12 @@ _INDEX_LISTS = "vertex_indices", "vertex_index"
 _ENDS = "vertex1", "vertex2"
 
 
-def start(path: Path, request: Request) -> Callable[[], Piece | None]:
+def start(path: Location, request: Request) -> Callable[[], Piece | None]:
     """Nothing is read ahead: the ranks have to agree on where the rows are."""
     return partial(read, path, request)
 
 
-def read(path: Path, request: Request) -> Piece | None:
+def read(path: Location, request: Request) -> Piece | None:
     with request.group.agreed():
         header = read_header(path)
         vertices, cells, axes, ids = _layout(header, request.manifold_dim)
@@ -72,7 +71,7 @@ def read(path: Path, request: Request) -> Piece | None:
     return piece
 
 
-def describe(path: Path) -> FileInfo | None:
+def describe(path: Location) -> FileInfo | None:
     header = read_header(path)
     vertices, cells, axes, ids = _layout(header, None)
     listed = []
@@ -159,7 +158,7 @@ def _add_cells(piece: Piece, element: Element, ids: list[Any]) -> None:
         piece.cell_data = {key: x[rows] for key, x in piece.cell_data.items()}
 
 
-def write(mesh: MeshBase, path: Path, *, binary: bool = True) -> None:
+def write(mesh: MeshBase, path: Location, *, binary: bool = True) -> None:
     """Comments keep the patch names, and the keys, shapes and dtypes of the fields."""
     dim, group = mesh.n_manifold_dims, ranks_of(mesh)
     if dim > 2 or (dim == 0 and mesh.n_cells):

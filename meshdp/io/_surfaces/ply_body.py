@@ -1,13 +1,13 @@
 """The rows of a PLY file's elements, as a column for each property."""
 
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import torch
 
 from meshdp.core.comm import Group
+from meshdp.core.files import Location
 from meshdp.core.kernels import launch, load
 from meshdp.core.rows import Layout
 from meshdp.errors import MeshFileError
@@ -72,7 +72,7 @@ def _columns(
     return columns, at
 
 
-def read_ascii(path: Path, header: Header, wanted: Wanted) -> list[Columns]:
+def read_ascii(path: Location, header: Header, wanted: Wanted) -> list[Columns]:
     """One line is one record."""
     parts: list[list[Columns]] = [[] for _ in header.elements]
     left = [element.count for element in header.elements]
@@ -119,10 +119,10 @@ def _truncated(element: Element, found: int) -> MeshFileError:
     )
 
 
-def read_binary(path: Path, header: Header, wanted: Wanted, group: Group) -> list[Columns]:
+def read_binary(path: Location, header: Header, wanted: Wanted, group: Group) -> list[Columns]:
     """Each rank's run of each element. A collective."""
     size, offset, found = path.stat().st_size, header.n_bytes, []
-    with open(path, "rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file:
         for index, (element, names) in enumerate(zip(header.elements, wanted)):
             later = header.elements[index + 1 :]
             end = size - sum(other.count * other.least_bytes for other in later)

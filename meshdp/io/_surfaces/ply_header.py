@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 from meshdp.core import decoded
 from meshdp.core.fields import as_path
-from meshdp.core.files import NPY_TYPES
+from meshdp.core.files import NPY_TYPES, Location
 from meshdp.errors import MeshFileError
 
 TYPE_NAMES = {
@@ -83,10 +82,10 @@ class Header:
     patch_names: list[str] = field(default_factory=list)
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Location) -> Header:
     """Also refuses counts that the file is too short for."""
     header, has_format = Header(), False
-    with open(path, "rb", buffering=512) as file:
+    with path.open("rb", buffering=512) as file:
         for number in range(1, _MOST_LINES):
             raw = file.readline(_LONGEST_LINE)
             line = decoded(raw).strip()

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
 from meshdp.core import encoding_of
 from meshdp.core.cells import TRIANGLE, corner_halo, ranks_of
+from meshdp.core.files import Location
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.io._pieces import FileInfo, Piece, Request
@@ -39,13 +39,13 @@ _MAY_FOLLOW = {
 _GRAMMAR = np.array([[after in _MAY_FOLLOW[word] for after in range(7)] for word in range(7)])
 
 
-def read(path: Path, request: Request) -> Piece | None:
+def read(path: Location, request: Request) -> Piece | None:
     count = _binary_count(path)
     if count is None:
         return _read_ascii(path) if request.group.rank == 0 else None
     start, stop = request.rows(count)
     corners = np.empty((stop - start, 3, 3), np.float32)
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         file.seek(_HEADER_BYTES + start * _RECORD.itemsize)
         for rows in batches(stop - start):
             data = file.read((rows.stop - rows.start) * _RECORD.itemsize)
@@ -53,7 +53,7 @@ def read(path: Path, request: Request) -> Piece | None:
     return _soup(corners.reshape(-1, 3), 3 * start)
 
 
-def describe(path: Path) -> FileInfo | None:
+def describe(path: Location) -> FileInfo | None:
     count = _binary_count(path)
     return None if count is None else FileInfo(3 * count, count, {}, {}, {}, [])
 
@@ -63,10 +63,10 @@ def _soup(corners: np.ndarray, first_id: int) -> Piece:
     return Piece(corners, ids, TRIANGLE, weld=True)
 
 
-def _binary_count(path: Path) -> int | None:
+def _binary_count(path: Location) -> int | None:
     """The number of triangles, or None for ASCII. A binary header may start with "solid" too."""
     size = path.stat().st_size
-    with open(path, "rb", buffering=0) as file:
+    with path.open("rb", buffering=0) as file:
         head = file.read(_HEADER_BYTES + _RECORD.itemsize)
     count = int.from_bytes(head[80:_HEADER_BYTES], "little")
     extra = size - _HEADER_BYTES - count * _RECORD.itemsize
@@ -84,7 +84,7 @@ def _binary_count(path: Path) -> int | None:
     return count
 
 
-def _read_ascii(path: Path) -> Piece:
+def _read_ascii(path: Location) -> Piece:
     corners, names, starts = [], [], []
     last, n_corners, n_facets = _END_SOLID, 0, 0
     for text in read_chunks(path, comment=b"# //"):
@@ -129,7 +129,7 @@ def _line_kinds(text: Text) -> np.ndarray:
     return kinds
 
 
-def write(mesh: Mesh, path: Path, *, binary: bool = True) -> None:
+def write(mesh: Mesh, path: Location, *, binary: bool = True) -> None:
     """Binary STL is float32. ASCII keeps the precision, and groups the cells into named solids."""
     if mesh.n_manifold_dims != 2:
         raise MeshValueError(

@@ -5,12 +5,12 @@ from __future__ import annotations
 import io
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from meshdp.core import decoded, encoding_of
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._text.scanning import scan_numbers, scan_tokens, scan_words
 
@@ -26,7 +26,7 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 def read_chunks(
-    path: Path,
+    path: Location,
     comment: bytes = b"",
     continued: bool = False,
     separators: bytes = b"",
@@ -34,7 +34,7 @@ def read_chunks(
     line: int = 1,
 ) -> Iterator[Text]:
     """A text file from byte `start`, in runs of whole lines. Any line ends, and any BOM."""
-    with open(path, "rb") as binary:
+    with path.open("rb") as binary:
         binary.seek(start)
         with io.TextIOWrapper(binary, encoding_of(binary.peek(4)[:4]), "surrogateescape") as file:
             while parts := [part for part in (file.read(_CHUNK), file.readline()) if part]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 
 from meshdp.core.cells import POLYHEDRON, as_tensor
 from meshdp.core.fields import as_path
+from meshdp.core.files import Location
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError
 from meshdp.io._hdf import data_set, integers, members, opened, rows, text_of
@@ -177,7 +177,7 @@ def _overlaps(counts: np.ndarray, low: int, high: int) -> Iterator[tuple[int, in
             yield part, column, max(low - first, 0), min(high - first, count)
 
 
-def read(path: Path, request: Request) -> Piece | None:
+def read(path: Location, request: Request) -> Piece | None:
     with opened(path, "VTKHDF") as root:
         if _is_ranged(root):
             step = _Step(root, request)
@@ -192,7 +192,7 @@ def read(path: Path, request: Request) -> Piece | None:
     return None if request.group.rank else read_parts([((), path)], request)
 
 
-def describe(path: Path, request: Request) -> FileInfo | None:
+def describe(path: Location, request: Request) -> FileInfo | None:
     with opened(path, "VTKHDF") as root:
         if not _is_ranged(root):
             return None

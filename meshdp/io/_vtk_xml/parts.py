@@ -1,6 +1,5 @@
 """The <Piece> elements of a VTK XML file, or of the files that a .pvtu or .pvtp lists."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from meshdp.core.cells import (
     STRIP,
 )
 from meshdp.core.fields import KeyPath
-from meshdp.core.files import naming
+from meshdp.core.files import Location, naming
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.io._pieces import Faces
@@ -163,7 +162,7 @@ class Dataset(NamedTuple):
     note: dict[str, Any]
 
 
-def piece_files(path: Path, dataset: Element) -> list[Path]:
+def piece_files(path: Location, dataset: Element) -> list[Location]:
     names = [piece.get("Source") for piece in dataset.all("Piece") if piece.get("Source")]
     files = [path.resolve().parent / name for name in names]
     return [
@@ -180,7 +179,7 @@ def dataset_of(document: Document, kinds: tuple[str, ...]) -> Element:
     return found[0]
 
 
-def open_dataset(path: Path, kinds: tuple[str, ...] = KINDS + INDEX_KINDS) -> Dataset:
+def open_dataset(path: Location, kinds: tuple[str, ...] = KINDS + INDEX_KINDS) -> Dataset:
     document = scan(path)
     element = dataset_of(document, kinds)
     global_data = keyed(document, element.arrays("FieldData"))

@@ -11,11 +11,11 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
+from meshdp.core.files import Location, Url, concurrently, read_range
 from meshdp.core.kernels import in_threads
 from meshdp.errors import MeshFileError
 
@@ -66,7 +66,7 @@ class Encoding(NamedTuple):
 class Raw:
     """The bytes `start:stop` of a file, or of a buffer."""
 
-    def __init__(self, source: Path | bytes, start: int, stop: int) -> None:
+    def __init__(self, source: Location | bytes, start: int, stop: int) -> None:
         self.source, self.start, self.stop = source, start, stop
 
     @property
@@ -84,8 +84,9 @@ class Raw:
     def _fetch(self, at: int, n: int) -> bytes:
         if isinstance(self.source, bytes):
             return self.source[self.start + at : self.start + at + n]
-        with self.source.open("rb", buffering=0) as file:
-            return read_at(file, self.start + at, n)
+        if len(data := read_range(self.source, self.start + at, n)) < n:
+            raise truncated()
+        return data
 
     def read(self, at: int, n: int) -> bytes:
         if at + n > self.size:
@@ -93,9 +94,11 @@ class Raw:
         return self._fetch(at, n)
 
     def fill(self, out: np.ndarray, at: int) -> None:
-        for i in range(0, len(out), _STEP):
+        def fill_step(i: int) -> None:
             part = out[i : i + _STEP]
             part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
+
+        concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
 
 
 class Text(Raw):
@@ -186,7 +189,9 @@ class Blocks(Plain):
             first, stop = at // self._block, (at + len(out) - 1) // self._block + 1
             step = max(_STEP // self._block, 1)
             runs = [(i, min(i + step, stop)) for i in range(first, stop, step)]
-            in_threads([partial(self._fill_run, out, at, *run) for run in runs])
+            jobs = [partial(self._fill_run, out, at, *run) for run in runs]
+            source = self._data.source
+            concurrently(source, jobs) if isinstance(source, Url) else in_threads(jobs)
 
     def _fill_run(self, out: np.ndarray, at: int, first: int, stop: int) -> None:
         ends = (self._ends[first : stop + 1] - self._ends[first]).tolist()

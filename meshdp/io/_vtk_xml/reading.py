@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from meshdp.core.cells import SIMPLEX_TYPES
 from meshdp.core.fields import KeyPath, key_name, short_key
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
 from meshdp.io._vtk_xml.arrays import Array
@@ -39,7 +39,7 @@ def _overlaps(counts: Sequence[int], request: Request) -> Iterator[tuple[int, in
             yield run, start, stop
 
 
-def read(path: Path, request: Request) -> Piece:
+def read(path: Location, request: Request) -> Piece:
     dataset = open_dataset(path)
     parts, note = dataset.parts, dataset.note
     counts = [part.n_points for part in parts]
@@ -72,7 +72,7 @@ def read(path: Path, request: Request) -> Piece:
     return piece
 
 
-def describe(path: Path) -> FileInfo:
+def describe(path: Location) -> FileInfo:
     dataset = open_dataset(path)
     parts, (names, arrays) = dataset.parts, _patch_names(dataset)
     for part in parts:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, BinaryIO
 from xml.parsers import expat
 
 from meshdp.core import decoded
+from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._sections import parsed_note
 from meshdp.io._vtk_xml.payload import Encoding, Text, open_payload, read_at
@@ -53,7 +53,7 @@ class Element:
 
 @dataclass
 class Document:
-    path: Path
+    path: Location
     size: int
     root: Element
     encoding: Encoding
@@ -66,7 +66,7 @@ class Document:
 class _Scanner:
     """Gives the tags to expat, and steps over the text between them."""
 
-    def __init__(self, file: BinaryIO, path: Path) -> None:
+    def __init__(self, file: BinaryIO, path: Location) -> None:
         self.file, self.path, self.size = file, path, path.stat().st_size
         self.buffer, self.buffer_start = b"", 0
         self.top = Element("", {})
@@ -182,6 +182,6 @@ class _Scanner:
         )
 
 
-def scan(path: Path) -> Document:
+def scan(path: Location) -> Document:
     with path.open("rb", buffering=0) as file:
         return _Scanner(file, path).scan()

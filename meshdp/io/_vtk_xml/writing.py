@@ -6,7 +6,6 @@ import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
@@ -25,7 +24,7 @@ from meshdp.core.cells import (
 )
 from meshdp.core.comm import SOLO, Group
 from meshdp.core.fields import KeyPath, entries, key_name, leaves
-from meshdp.core.files import OutputKind, SharedFile, dtype_name
+from meshdp.core.files import Location, OutputKind, SharedFile, dtype_name
 from meshdp.core.polytopes import plain_polygons
 from meshdp.core.rows import Halo, Layout, Ragged
 from meshdp.core.tensor import unwrap
@@ -87,7 +86,7 @@ class Document:
     def _head(self) -> bytes:
         return self.text().removesuffix(b"</VTKFile>\n")
 
-    def save(self, path: Path, writers: Group, everyone: Group) -> None:
+    def save(self, path: Location, writers: Group, everyone: Group) -> None:
         """`writers` share the file. `everyone` is writing some file, and agrees on errors."""
         for element, _, _ in self.arrays:
             element.set("offset", _MOST_OFFSET)
@@ -111,7 +110,7 @@ def _add_note(element: Element, **entries: Any) -> None:
 
 
 def write(
-    mesh: MeshBase, path: Path, *, compress: bool = False, ghost_cells: bool | None = None
+    mesh: MeshBase, path: Location, *, compress: bool = False, ghost_cells: bool | None = None
 ) -> None:
     suffix, d = path.suffix.lower(), mesh.n_manifold_dims
     kind = "PolyData" if suffix.endswith("p") else "UnstructuredGrid"
@@ -144,11 +143,11 @@ def write(
         path.write_bytes(_index(kind, note, piece, names).text())
 
 
-def _folder_prefix(path: Path) -> str:
+def _folder_prefix(path: Location) -> str:
     return _NOT_XML.sub("_", path.stem)[:56] + "_pieces_"
 
 
-def _piece_folders(path: Path) -> list[str]:
+def _piece_folders(path: Location) -> list[str]:
     """The folder of pieces that meshdp wrote for an index. A damaged one names none."""
     ours = re.escape(_folder_prefix(path)) + "[0-9a-f]{8}"
     with suppress(MeshError):

@@ -60,7 +60,7 @@ def bytes_read():
             return real_open(path, mode, buffering, *args, **kwargs)
         return io.BufferedReader(Counted(path), 512) if buffering else Counted(path)
 
-    with mock.patch("builtins.open", counted_open):
+    with mock.patch("builtins.open", counted_open), mock.patch("io.open", counted_open):
         yield sizes
 
 

@@ -1,1 +1,0 @@
-"""Folders that hold a mesh as it is: `.mdp` and `.pmsh`."""

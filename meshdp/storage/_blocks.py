@@ -1,0 +1,165 @@
+"""Which blocks of rows a subsample keeps, and what each row then weighs."""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from meshdp.core import checked_count
+from meshdp.core.cells import (
+    DomainBase,
+    PolytopeMesh,
+    as_poly_mesh,
+    cell_layout,
+    cell_rows,
+    cells_of,
+    keep_cells,
+    keep_used_points,
+    map_parts,
+    parts_of,
+    point_layout,
+    ranks_of,
+)
+from meshdp.core.fields import Transfer, find, with_source_ids
+from meshdp.core.polytopes import are_simplices
+from meshdp.core.rows import Layout, Subset, random_bits
+from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.storage._runs import Runs
+from meshdp.transformations import rebalance, select_patches, split as split_cells
+
+WEIGHT = "weight"
+N_BLOCKS = 256
+
+Subsample = int | Mapping[str, int | None] | None
+
+
+def checked_subsample(subsample: Any) -> Subsample:
+    if not isinstance(subsample, Mapping):
+        return None if subsample is None else checked_count(subsample, "subsample", 1)
+    if not all(isinstance(name, str) for name in subsample):
+        raise MeshTypeError(f"subsample's keys must be names of parts, got {list(subsample)}")
+    counts = ((name, n) for name, n in sorted(subsample.items()) if n is not None)
+    return {name: checked_count(n, f"subsample[{name!r}]", 1) for name, n in counts}
+
+
+def counts_by_part(subsample: Subsample, names: Iterable[str]) -> dict[str, int | None]:
+    """How many rows each part keeps, or None if it stays as it is. A lone mesh has no name."""
+    if not isinstance(subsample, Mapping):
+        return dict.fromkeys(names, subsample)
+    counts = {name: subsample.get(name) for name in names}
+    if "" in counts:
+        raise MeshValueError("this is one mesh and no domain, so subsample must be a number")
+    for name in sorted(subsample.keys() - counts.keys()):
+        known = ", ".join(map(repr, counts))
+        raise MeshKeyError(f"subsample names the part {name!r}, but the domain has {known}")
+    return counts
+
+
+def chosen_runs(total: int, n: int, seed: int, part: str) -> Runs:
+    """n of `total` rows, of which each has the chance n / total exactly.
+
+    The rows are cut into equal stretches, and a block is placed at random in each. All blocks are
+    then shifted round the end by one random amount, which is what makes the chances equal.
+    """
+    if n >= total:
+        return Runs.of(0, total)
+    k, stream = min(n, N_BLOCKS), zlib.crc32(part.encode(errors="surrogatepass"))
+    shift, *draws = random_bits(seed, torch.arange(k + 1, device="cpu"), stream).tolist()
+    blocks = []
+    for draw, (a, b) in zip(draws, pairwise(n * i // k for i in range(k + 1))):
+        low, high = a * total // n, b * total // n
+        start = (low + draw % (high - low - (b - a) + 1) + shift) % total
+        blocks += [(start, start + b - a), (start - total, start + b - a - total)]
+    return Runs.of(*zip(*sorted(blocks))).within(0, total)
+
+
+def as_kind(mesh: Any, split: bool | None) -> Any:
+    """As `read` gives it for this `split`. None leaves it as it is."""
+    return mesh if split is None else split_cells(mesh) if split else as_poly_mesh(mesh)
+
+
+def is_measure(field: Any) -> bool:
+    """Whether a tensor or a stored array has one float for each row."""
+    return len(getattr(field, "shape", ())) == 1 and bool(
+        getattr(getattr(field, "dtype", None), "is_floating_point", False)
+    )
+
+
+def split_with_weights(mesh: Any) -> Any:
+    """`split`, where the simplices share their cell's weight by their measures."""
+    weight = find(mesh.cell_data, WEIGHT)
+    if not (isinstance(mesh, PolytopeMesh) and is_measure(weight)) or are_simplices(
+        cells_of(mesh).own, mesh.n_manifold_dims, ranks_of(mesh)
+    ):
+        return split_cells(mesh)
+    areas = mesh.cell_areas
+    density = (weight / areas).masked_fill(areas == 0, 0)
+    pieces = split_cells(mesh.with_data(cell_data=mesh.cell_data.copy().set(WEIGHT, density)))
+    pieces.cell_data[WEIGHT] = (pieces.cell_data[WEIGHT] * pieces.cell_areas).to(weight.dtype)
+    return pieces
+
+
+def _is_cloud(mesh: Any) -> bool:
+    return mesh.n_manifold_dims == 0 and mesh.n_cells == 0
+
+
+def weighed(mesh: Any, total: int, split: bool | None, dtype: torch.dtype | None) -> Any:
+    """A sample of `total` rows with its weights, which have all the digits of `dtype`."""
+    is_cloud = _is_cloud(mesh)
+    factor = total / max(mesh.n_points if is_cloud else mesh.n_cells, 1)
+    mesh = mesh.to(dtype) if dtype == torch.float64 else mesh
+    mesh = split_with_weights(mesh) if split else as_kind(mesh, split)
+    data = mesh.point_data if is_cloud else mesh.cell_data
+    if (measure := find(data, WEIGHT)) is None:
+        measure = torch.ones_like(mesh.points[:, 0]) if is_cloud else mesh.cell_areas
+    elif not is_measure(measure):
+        raise MeshValueError(
+            f"a subsample takes the field {WEIGHT!r} for each row's measure, but it is not one "
+            "float for each row. Rename it, or use SubsampleMesh with another weight_key"
+        )
+    data[WEIGHT] = measure * factor
+    return mesh
+
+
+def _mask(layout: Layout, runs: Runs, device: torch.device) -> Tensor:
+    own = runs.within(layout.start, layout.stop).ids().to(device) - layout.start
+    return torch.zeros(layout.n_local, dtype=torch.bool, device=device).index_fill_(0, own, True)
+
+
+def subsampled(
+    mesh: Any,
+    subsample: Subsample,
+    seed: int,
+    *,
+    split: bool | None = None,
+    patches: Iterable[str] | None = None,
+    dtype: torch.dtype | None = None,
+) -> Any:
+    """What `read` gives with these arguments, from a mesh or domain that was read whole.
+
+    `patches` applies to a lone mesh. `dtype` only sets the precision of the weights.
+    """
+    counts = counts_by_part(checked_subsample(subsample), parts_of(mesh))
+
+    def sample(name: str, part: Any) -> Any:
+        if (n := counts[name]) is None:
+            part = as_kind(part, split)
+            return part if patches is None or name else select_patches(part, patches)
+        part = part.with_data(with_source_ids(part.point_data, "source_point", part.points))
+        if not _is_cloud(part):
+            ids = with_source_ids(part.cell_data, "source_cell", cell_rows(part))
+            part = part.with_data(cell_data=ids)
+        part = part if patches is None or name else select_patches(part, patches)
+        rows = point_layout(part) if _is_cloud(part) else cell_layout(part)
+        keep = _mask(rows, chosen_runs(rows.total, n, seed, name), part.device)
+        if _is_cloud(part):
+            move = Transfer.of_subset(Subset(keep, rows))
+            part = part.replace(points=move.copy(part.points), point_data=move(part.point_data))
+        else:
+            part = keep_used_points(keep_cells(part, keep)[0])[0]
+        return weighed(rebalance(part), rows.total, split, dtype)
+
+    return map_parts(mesh, sample) if isinstance(mesh, DomainBase) else sample("", mesh)

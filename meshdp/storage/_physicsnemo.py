@@ -1,0 +1,137 @@
+"""PhysicsNeMo's meshes and domains as trees of names, which its memmap and Zarr stores share."""
+
+from typing import Any, NamedTuple
+
+import torch
+from tensordict import NonTensorData, is_non_tensor
+from torch import Tensor
+
+from meshdp.core import warn
+from meshdp.core.cells import INTERIOR, DomainBase, first_part, parts_of, ranks_of
+from meshdp.core.fields import GROUPS, key_name
+from meshdp.core.files import json_value, located, require_storable
+from meshdp.errors import MeshFileError
+from meshdp.storage._blocks import WEIGHT, is_measure, split_with_weights
+from meshdp.storage._stored import RawArray, Stored, StoredMesh, Value
+from meshdp.transformations import split
+
+MEASURE = "_effective_measure"  # their name for our weight
+DEEPEST = 32
+_PATCH_NAMES, _BOUNDARIES = "patch_names", "boundaries"
+_MEMBERS = "points", "cells", *GROUPS
+
+
+class Node(NamedTuple):
+    """A level that is to be written. Its entries are Nodes, tensors and Values."""
+
+    entries: dict[str, Any]
+    batch_size: list[int]
+    kind: str = "TensorDict"  # or "Mesh" or "DomainMesh"
+
+
+def is_needed(path: tuple[str, ...]) -> bool:
+    """Whether a key may hold part of a mesh, unlike a cache."""
+    inner = path[1:] if path[0] == INTERIOR else path[2:] if path[0] == _BOUNDARIES else path
+    return not inner or inner[0] in _MEMBERS
+
+
+def tree_of(mesh: Any, renames: bool = True) -> Node:
+    """With the cells split. If `renames`, weights go under their name. A collective."""
+    parts = {n: (split_with_weights if renames else split)(x) for n, x in parts_of(mesh).items()}
+    with ranks_of(first_part(mesh)).agreed():
+        nodes = {name: _mesh_node(part, renames) for name, part in parts.items()}
+        if not isinstance(mesh, DomainBase):
+            return nodes[""]
+        entries = {INTERIOR: nodes.pop(INTERIOR)} if INTERIOR in nodes else {}
+        entries[_BOUNDARIES] = Node(nodes, [])
+        return Node(entries | {"global_data": _node(mesh.global_data)}, [], "DomainMesh")
+
+
+def _node(x: Any, path: tuple[str, ...] = ()) -> Any:
+    if isinstance(x, Tensor):
+        require_storable(x, key_name(path))
+        return x
+    if is_non_tensor(x):
+        return Value(json_value(x.tolist(), key_name(path)))
+    return Node({key: _node(x.get(key), (*path, key)) for key in sorted(x.keys())}, [*x.batch_size])
+
+
+def _mesh_node(mesh: Any, renames: bool) -> Node:
+    """Patch names go in `global_data["patch_names"]`."""
+    groups = {name: _node(getattr(mesh, name)) for name in GROUPS}
+    for name in GROUPS[:2] if renames else ():
+        _rename(groups[name].entries, WEIGHT, MEASURE)
+    if mesh.patch_names:
+        groups["global_data"].entries[_PATCH_NAMES] = _node(NonTensorData(mesh.patch_names))
+    sizes = {"cell": [mesh.n_cells], "point": [mesh.n_points], "topology": []}
+    cache = Node({name: Node({}, size) for name, size in sizes.items()}, [])
+    return Node({"points": mesh.points, "cells": mesh.cells, **groups, "_cache": cache}, [], "Mesh")
+
+
+def _rename(fields: dict, old: str, new: str) -> None:
+    if new not in fields and is_measure(fields.get(old)):
+        fields[new] = fields.pop(old)
+
+
+def with_our_weights(mesh: StoredMesh) -> None:
+    for name in GROUPS[:2]:
+        _rename(mesh.data[name], MEASURE, WEIGHT)
+
+
+def stored_of(tree: dict, renames: bool = True) -> Stored:
+    """From a nested dict of arrays and Values."""
+    if "points" in tree or not {INTERIOR, _BOUNDARIES} & tree.keys():
+        stored = Stored({"": _stored_mesh(tree, "not a mesh: it")}, {})
+    else:
+        boundaries = _group(tree, _BOUNDARIES)
+        if {"", INTERIOR} & boundaries.keys():
+            raise MeshFileError(f"a boundary can't be named {INTERIOR!r}, or have no name")
+        trees = {INTERIOR: tree[INTERIOR]} if isinstance(tree.get(INTERIOR), dict) else {}
+        trees |= {name: _group(boundaries, name) for name in sorted(boundaries)}
+        if not trees:
+            raise MeshFileError("the domain has no interior and no boundaries")
+        parts = {name: _stored_mesh(x, f"{name!r} is no mesh: it") for name, x in trees.items()}
+        stored = Stored(parts, _group(tree, "global_data"))
+    for part in stored.parts.values() if renames else ():
+        with_our_weights(part)
+    return stored
+
+
+def _group(tree: dict, name: str) -> dict:
+    found = tree.get(name, {})
+    if isinstance(found, Value) and found.value is None:
+        return {}
+    if not isinstance(found, dict):
+        raise MeshFileError(f"{name!r} is not a group")
+    return found
+
+
+def _stored_mesh(tree: dict, fault: str) -> StoredMesh:
+    points = tree.get("points")
+    cells = tree.get("cells", RawArray(located("cells"), torch.int64, (0, 1)))
+    if points is None or not all(len(getattr(x, "shape", ())) == 2 for x in (points, cells)):
+        raise MeshFileError(f"{fault} needs 2-D 'points', and 'cells' or none")
+    if not points.shape[1] or not cells.shape[1]:
+        raise MeshFileError("the points and the cells need at least one column")
+    is_integer = not (cells.dtype.is_floating_point or cells.dtype.is_complex)
+    if cells.shape[0] and (cells.dtype == torch.bool or not is_integer):
+        raise MeshFileError(f"the cells must be integers, got {cells.dtype}")
+    data = {name: _group(tree, name) for name in GROUPS}
+    for name, rows in zip(GROUPS, (points, cells)):
+        _check_fields(data[name], rows.shape[0], name)
+    names = getattr(data["global_data"].get(_PATCH_NAMES), "value", None)
+    if not isinstance(names, list):
+        return StoredMesh(points, cells, data, [])
+    del data["global_data"][_PATCH_NAMES]
+    return StoredMesh(points, cells, data, [str(name) for name in names])
+
+
+def _check_fields(fields: dict, n_rows: int, where: str) -> None:
+    for key, x in list(fields.items()):
+        if isinstance(x, dict):
+            _check_fields(x, n_rows, f"{where}/{key}")
+        elif isinstance(x, Value):
+            warn(f"{where}/{key} is no tensor, so it isn't read")
+            del fields[key]
+        elif x.shape[:1] != (n_rows,):
+            raise MeshFileError(f"{f'{where}/{key}'!r} has shape {x.shape}, not {n_rows} rows")

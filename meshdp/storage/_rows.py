@@ -1,0 +1,132 @@
+"""Reading this rank's rows of one stored mesh: an even share of it all, or of a subsample.
+
+The functions here don't communicate. Each returns one that does, and that builds the mesh.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from tensordict import NonTensorData
+from torch import Tensor
+
+from meshdp.core.cells import KINDS, QUADRATIC_POLYGON, STRIP, Cells, Polytopes, check_file_cells
+from meshdp.core.comm import Group
+from meshdp.core.files import Location, concurrently
+from meshdp.core.rows import Layout, Route, moved, own_range, sorted_ids, take_rows
+from meshdp.core.tensor import wrap
+from meshdp.errors import MeshFileError, MeshIndexError, MeshTypeError, MeshValueError
+from meshdp.storage._cells import own_part
+from meshdp.storage._runs import Runs
+from meshdp.storage._stored import StoredMesh, Value, arrays_in
+
+
+def mapped(node: Any, fn: Callable[[Any], Any]) -> Any:
+    """A nested dict with `fn` of each leaf."""
+    if isinstance(node, dict):
+        return {key: mapped(child, fn) for key, child in node.items()}
+    return fn(node)
+
+
+class RowReader:
+    """`dtype` casts each float array as soon as it is read, which saves memory."""
+
+    def __init__(self, place: Location, group: Group, dtype: torch.dtype | None) -> None:
+        self._place, self._group, self._dtype = place, group, dtype
+
+    def tree(self, tree: dict, runs: Runs | None) -> dict:
+        def read(array: Any) -> Tensor:
+            x = array.read(runs)
+            return x.to(self._dtype) if self._dtype and x.is_floating_point() else x
+
+        tensors = iter(concurrently(self._place, (partial(read, x) for x in arrays_in(tree))))
+        return mapped(
+            tree, lambda x: NonTensorData(x.value) if isinstance(x, Value) else next(tensors)
+        )
+
+    def _share(self, runs: Runs) -> tuple[Runs, Layout]:
+        layout = Layout.even(self._group, runs.n_rows)
+        return runs.window(layout.start, layout.stop), layout
+
+    def _points(self, mesh: StoredMesh, runs: Runs, with_ids: bool) -> dict:
+        rows = self.tree({"points": mesh.points, "data": mesh.data["point_data"]}, runs)
+        if with_ids:
+            rows["data"].setdefault("source_point", runs.ids())
+        return rows
+
+    def _cells(self, mesh: StoredMesh, runs: Runs) -> Any:
+        if not mesh.lists:
+            return mesh.cells.read(runs).long()
+        arrays = mesh.lists | {"types": mesh.cells}
+        lengths = {name: x.shape[0] for name, x in arrays.items()}
+        cells = own_part(lambda name, rows: arrays[name].read(rows), lengths, runs)
+        check_file_cells(cells, int(runs.starts[:1].sum()), mesh.points.shape[0])
+        if (cells.dims() != mesh.dim).any() or {STRIP, QUADRATIC_POLYGON} & set(cells.kinds()):
+            raise MeshFileError(f"not all cells are polygons or polyhedra of dimension {mesh.dim}")
+        return cells
+
+    def _cells_with_data(self, mesh: StoredMesh, runs: Runs) -> list[Any]:
+        calls = partial(self._cells, mesh, runs), partial(self.tree, mesh.data["cell_data"], runs)
+        return concurrently(self._place, calls)
+
+    def whole(self, mesh: StoredMesh, points: Runs | None = None) -> Callable[[], Any]:
+        """With `points`, just those of a cloud."""
+        own, point_rows = self._share(points or Runs.of(0, mesh.points.shape[0]))
+        rows = self._points(mesh, own, points is not None)
+        own, cell_rows = self._share(Runs.of(0, mesh.cells.shape[0]))
+        cells, cell_data = self._cells_with_data(mesh, own)
+        others = self.tree(mesh.data["global_data"], None)
+        placed = mapped(rows, lambda x: wrap(x, point_rows))
+        return partial(_built, mesh, placed, cells, cell_data, cell_rows, others)
+
+    def sample(self, mesh: StoredMesh, runs: Runs) -> Callable[[], Any]:
+        """These cells, and the points that they use."""
+        own, cell_rows = self._share(runs)
+        cells, cell_data = self._cells_with_data(mesh, own)
+        cell_data.setdefault("source_cell", own.ids())
+        corners, n_points = cells.ids() if mesh.lists else cells.view(-1), mesh.points.shape[0]
+        for end in own_range(corners) if len(corners) else ():
+            if not 0 <= end < n_points:
+                raise MeshFileError(f"point id {end} is out of range for {n_points} points")
+        used, index = sorted_ids(corners.long())
+        rows = self._points(mesh, Runs.of(used.numpy(), used.numpy() + 1), True)
+        others = self.tree(mesh.data["global_data"], None)
+
+        def finish() -> Any:
+            new_ids, move = _one_of_each(used, Layout.even(self._group, n_points))
+            ids = take_rows(new_ids, index)
+            shape = cells.with_ids(ids) if mesh.lists else ids.view(cells.shape)
+            return _built(mesh, mapped(rows, move), shape, cell_data, cell_rows, others)
+
+        return finish
+
+
+def _one_of_each(used: Tensor, points: Layout) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    """Join the points that several ranks have read, in the file's order and in even shards.
+
+    Gives the new id of each that this rank read, and the map from its rows to a global tensor.
+    """
+    route = Route.to_owners(used, points)
+    distinct, index = sorted_ids(route.send(used))
+    kept = torch.empty_like(distinct).scatter_(0, index.long(), torch.arange(len(index)))
+    held = Layout.of_local(points.group, len(distinct))
+
+    def move(rows: Tensor) -> Tensor:
+        return wrap(moved(take_rows(route.send(rows), kept), held, held.evened()), held.evened())
+
+    return route.reply(index.long() + held.start), move
+
+
+def _built(
+    mesh: StoredMesh, points: dict, cells: Any, cell_data: dict, layout: Layout, others: dict
+) -> Any:
+    if isinstance(cells, Cells):
+        shape: Any = Polytopes.of(cells, layout, mesh.dim, len(points["points"]))
+    else:
+        shape = wrap(cells, layout)
+    data = points["data"], mapped(cell_data, lambda x: wrap(x, layout)), others
+    try:
+        return KINDS[bool(mesh.lists)](points["points"], shape, *data, patch_names=mesh.patch_names)
+    except (MeshIndexError, MeshTypeError, MeshValueError) as error:
+        raise MeshFileError(str(error)) from None

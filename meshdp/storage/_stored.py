@@ -1,0 +1,106 @@
+"""What a store holds, as told by its metadata. Every format is read through this."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+from meshdp.core.fields import KeyPath
+from meshdp.core.files import Location
+from meshdp.errors import MeshFileError
+from meshdp.storage._runs import Runs, read_rows
+
+
+class StoredArray(Protocol):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    def check(self) -> None:
+        """Raise if it is clear without reading it that the array is not whole."""
+
+    def read(self, runs: Runs | None) -> Tensor:
+        """Some rows, or with None the whole array, on the CPU."""
+
+
+@dataclass
+class RawArray:
+    """A file of nothing but an array's little-endian bytes. An empty array needs no file."""
+
+    file: Location
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+    def check(self) -> None:
+        expected = math.prod(self.shape) * self.dtype.itemsize
+        try:
+            size = self.file.stat().st_size if expected else 0
+        except (FileNotFoundError, NotADirectoryError):
+            raise MeshFileError(f"{self.file.name} is missing") from None
+        if size != expected:
+            raise MeshFileError(
+                f"{self.file.name} is truncated or damaged: {size} bytes, not {expected}"
+            )
+
+    def read(self, runs: Runs | None) -> Tensor:
+        out = read_rows(self.file, self, runs)
+        return out.view(torch.uint8) != 0 if self.dtype == torch.bool else out
+
+
+@dataclass
+class Value:
+    """Text, or other JSON data, in `global_data`."""
+
+    value: Any
+
+
+@dataclass
+class StoredMesh:
+    """`data` maps each of `GROUPS` to a nested dict, whose leaves are arrays and Values.
+
+    Polygons and polyhedra have their types in `cells`, and their other arrays in `lists`.
+    """
+
+    points: Any
+    cells: Any
+    data: dict[str, dict]
+    patch_names: list[str]
+    lists: dict[str, Any] = field(default_factory=dict)
+    dim: int = 0
+
+    @property
+    def n_manifold_dims(self) -> int:
+        return self.dim if self.lists else self.cells.shape[1] - 1
+
+    def arrays(self) -> list[Any]:
+        return [self.points, self.cells, *self.lists.values(), *arrays_in(self.data)]
+
+
+class Stored(NamedTuple):
+    """A domain's parts by name, with its own global data; or one mesh, whose name is empty."""
+
+    parts: dict[str, StoredMesh]
+    global_data: dict
+    checksum: int = 0
+
+    @property
+    def is_domain(self) -> bool:
+        return "" not in self.parts
+
+    def arrays(self) -> list[Any]:
+        inner = [array for part in self.parts.values() for array in part.arrays()]
+        return inner + arrays_in(self.global_data)
+
+
+def walk(tree: dict, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every node below a nested dict, parents first, with its path."""
+    for key, node in tree.items():
+        yield (*path, key), node
+        if isinstance(node, dict):
+            yield from walk(node, (*path, key))
+
+
+def arrays_in(tree: dict) -> list[Any]:
+    return [node for _, node in walk(tree) if not isinstance(node, (dict, Value))]
