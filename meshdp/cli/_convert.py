@@ -16,5 +16,5 @@ def convert(
     **reading: Any,
 ) -> dict[str, Any]:
     """Write a mesh in another format, in the same order."""
-    mesh = read_to_rewrite(source, target, dm, overwrite, **reading)
+    mesh = read_to_rewrite(source, target, dm, overwrite, takes_domain=True, **reading)
     return write(mesh, target, overwrite) | sizes(mesh)

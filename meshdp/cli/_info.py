@@ -69,14 +69,33 @@ def info(
     choice = {name: reading.get(name) for name in ("time", "region")}
     if header:
         described = io.describe(source, dm, **choice)
-        return {"n_points": described.n_points, "n_cells": described.n_cells} | _contents(described)
+        parts = {name: _header(part) for name, part in described.parts.items()}
+        return _of_domain(parts, described) if parts else _header(described)
     listed = None if ranges else group_of(dm).once(lambda: io.header_of(source, **choice))
-    mesh = read(source, dm, None if listed is None else [], **reading)
+    mesh = read(source, dm, None if listed is None else [], takes_domain=True, **reading)
     listed = listed or io.describe_mesh(mesh)
+    if not listed.parts:
+        return _checked(mesh, listed, ranges, self_intersections)
+    parts = {
+        name: _checked(part, listed.parts[name], ranges, self_intersections)
+        for name, part in mesh.all_meshes()
+    }
+    return _of_domain(parts, listed)
+
+
+def _header(listed: io.FileInfo) -> dict[str, Any]:
+    return {"n_points": listed.n_points, "n_cells": listed.n_cells} | _contents(listed)
+
+
+def _of_domain(parts: dict[str, Any], listed: io.FileInfo) -> dict[str, Any]:
+    return {"parts": parts, "global_data": _contents(listed)["global_data"]}
+
+
+def _checked(mesh: Any, listed: io.FileInfo, ranges: bool, crossings: bool) -> dict[str, Any]:
     contents = _contents(listed._replace(patch_names=mesh.patch_names))
     for name in GROUPS[:2] if ranges else ():
         for key in getattr(listed, name):
             contents[name][name_of(key)] |= _range(find(getattr(mesh, name), key), ranks_of(mesh))
     mesh = mesh.with_data({}, {})
-    progress(dm, f"checking {mesh.n_cells:,} cells")
-    return _geometry(mesh, self_intersections) | contents
+    progress(mesh.device_mesh, f"checking {mesh.n_cells:,} cells")
+    return _geometry(mesh, crossings) | contents

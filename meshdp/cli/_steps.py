@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
-from meshdp.core.cells import cells_of, own_cells, ranks_of, resolve_field
+from meshdp.core.cells import DomainBase, cells_of, own_cells, ranks_of, resolve_field
 from meshdp.core.comm import group_of
 from meshdp.core.fields import Key, as_path, find
 from meshdp.core.polytopes import are_simplices
+from meshdp.errors import MeshTypeError
 
 READING = ("manifold_dim", "split", "patches", "time", "region")
 FileName = str | os.PathLike
@@ -34,7 +35,8 @@ def keys_in(source: FileName, dm: DeviceMesh | None, names: Sequence[str]) -> li
     if not any("/" in name for name in names):
         return list(names)
     listed = io.describe(source, dm)
-    paths = [as_path(key) for key in (*listed.cell_data, *listed.point_data)]
+    parts = listed, *listed.parts.values()
+    paths = [as_path(key) for part in parts for key in (*part.cell_data, *part.point_data)]
     known = {name_of(path[:n]): path[:n] for path in paths for n in range(1, len(path) + 1)}
     return [known.get(name, name) for name in names]
 
@@ -50,12 +52,16 @@ def read(
     dm: DeviceMesh | None,
     fields: Iterable[Key] | None,
     dtype: str | None = None,
+    takes_domain: bool = False,
     **choices: Any,
 ) -> Any:
     """`choices` are the options of every command that go to `io.read`."""
     progress(dm, f"reading {source}")
     precision = None if dtype is None else getattr(torch, dtype)
-    return io.read(source, dm, fields=fields, dtype=precision, **choices)
+    mesh = io.read(source, dm, fields=fields, dtype=precision, **choices)
+    if isinstance(mesh, DomainBase) and not takes_domain:
+        raise MeshTypeError(f"{source} holds a domain, and this command takes one mesh")
+    return mesh
 
 
 def own_cells_of(mesh: Any) -> Any:
@@ -84,6 +90,8 @@ def read_to_rewrite(
 
 
 def sizes(mesh: Any) -> dict[str, Any]:
+    if isinstance(mesh, DomainBase):
+        return {"parts": {name: sizes(part) for name, part in mesh.all_meshes()}}
     measure = float(mesh.cell_areas.sum(dtype=torch.float64)) if mesh.n_cells else 0.0
     return {"n_points": mesh.n_points, "n_cells": mesh.n_cells, "measure": measure}
 

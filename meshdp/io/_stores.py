@@ -28,8 +28,7 @@ def describe(path: Location) -> FileInfo:
 
 def domain_info(parts: dict[str, FileInfo], global_data: dict) -> FileInfo:
     """The interior's sizes and fields, with the domain's own global data and its boundaries."""
-    boundaries = {name: info for name, info in parts.items() if name != INTERIOR}
-    whole = file_info((0, 0), ({}, {}, global_data), list(boundaries))
+    whole = file_info((0, 0), ({}, {}, global_data), [name for name in parts if name != INTERIOR])
     return parts.get(INTERIOR, whole)._replace(
-        global_data=whole.global_data, patch_names=whole.patch_names, boundaries=boundaries
+        global_data=whole.global_data, patch_names=whole.patch_names, parts=parts
     )

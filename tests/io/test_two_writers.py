@@ -12,15 +12,18 @@ from meshdp import MeshError, primitives
 from meshdp.errors import MeshFileExistsError
 
 TRIALS = int(os.environ.get("MESHDP_TRIALS", 10))
-FORMATS = ["mdp", "pmsh", "vtp", "vtu", "pvtp", "pvtu", "stl", "ply", "obj", "vtk", "vtp.gz"]
+STORES = ["mdp", "pmsh", "pdmsh", "zarr"]
+FORMATS = [*STORES, "vtp", "vtu", "pvtp", "pvtu", "stl", "ply", "obj", "vtk", "vtp.gz"]
 
 
-def version(k):
-    return primitives.box_surface(k + 1, size=k + 1.0)
+def version(k, suffix=""):
+    mesh = primitives.box_surface(k + 1, size=k + 1.0)
+    return meshdp.DomainMesh(mesh) if suffix == "pdmsh" else mesh
 
 
 def version_at(path):
     mesh = meshdp.read(path)
+    mesh = getattr(mesh, "interior", mesh)
     k = round((mesh.n_cells / 12) ** 0.5) - 1
     assert mesh.cell_areas.sum() == pytest.approx(6 * (k + 1) ** 2) and torch.equal(
         mesh.bounds.float(), version(k).bounds
@@ -33,7 +36,7 @@ def version_at(path):
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_two_jobs_write_one_path(mode, tmp_path, suffix, overwrite):
     """Each rank is a job of its own, with a dense mesh."""
-    mesh, chance = version(mode.rank), random.Random(mode.rank)
+    mesh, chance = version(mode.rank, suffix), random.Random(mode.rank)
     for trial in range(TRIALS):
         path = tmp_path / f"{trial // 2 if overwrite else trial}.{suffix}"
         mode.group.barrier()
@@ -53,17 +56,17 @@ def test_two_jobs_write_one_path(mode, tmp_path, suffix, overwrite):
 
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_a_damaged_output_can_be_overwritten(tmp_path, suffix):
-    meshdp.write(version(0), path := tmp_path / f"a.{suffix}")
+    meshdp.write(version(0, suffix), path := tmp_path / f"a.{suffix}")
     for file in [file for file in tmp_path.rglob("*") if file.is_file()]:
         file.write_bytes(file.read_bytes()[:20])
-    meshdp.write(version(1), path, overwrite=True)
+    meshdp.write(version(1, suffix), path, overwrite=True)
     assert version_at(path) == 1
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("suffix", ["mdp", "pmsh", "pvtu", "stl"])
+@pytest.mark.parametrize("suffix", [*STORES, "pvtu", "stl"])
 def test_a_kill_at_any_rename_leaves_nothing_for_good(tmp_path, suffix):
-    path, meshes = tmp_path / f"a.{suffix}", [version(0), version(1)]
+    path, meshes = tmp_path / f"a.{suffix}", [version(0, suffix), version(1, suffix)]
     for fatal in range(100):
         meshdp.write(meshes[0], path, overwrite=True)
         assert len(os.listdir(tmp_path)) == 1 + suffix.startswith("pv")

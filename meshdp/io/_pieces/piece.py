@@ -139,7 +139,7 @@ class FileInfo(_Contents):
     It unpacks into six values. `times` and `regions` are attributes beside them, and list what
     `read` takes for `time=` and `region=`. A stored domain has the sizes and fields of its
     interior, and its own global data. Its `patch_names` are the names of its boundaries, and the
-    attribute `boundaries` has a `FileInfo` for each.
+    attribute `parts` has a `FileInfo` for "interior" and for each boundary.
     """
 
     @property
@@ -151,11 +151,11 @@ class FileInfo(_Contents):
         return list(vars(self).get("regions", ()))
 
     @property
-    def boundaries(self) -> "dict[str, FileInfo]":
-        return dict(vars(self).get("boundaries", {}))
+    def parts(self) -> "dict[str, FileInfo]":
+        return dict(vars(self).get("parts", {}))
 
     def _replace(self, /, **changes: Any) -> "FileInfo":  # type: ignore[override]
-        names = "times", "regions", "boundaries"
+        names = "times", "regions", "parts"
         beside = {name: changes.pop(name) for name in names if name in changes}
         changed = super()._replace(**changes)
         vars(changed).update(vars(self) | beside)

@@ -3,12 +3,15 @@
 import os
 import random
 import re
+import shutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import pyvista
 
 import meshdp
+from meshdp.core.cells import first_part
 from tests.io.formats import samples, solver_samples
 
 ROUNDS = int(os.environ.get("MESHDP_MUTATIONS", "1"))  # raise it for a longer search
@@ -18,6 +21,14 @@ QUAD_AND_TRIANGLE = [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 0)], [(0, 1, 2, 3),
 
 def written(path):
     meshdp.write(samples.rich_mesh(), path)
+
+
+def domain(path):
+    meshdp.write(meshdp.DomainMesh(None, {"wall": samples.rich_mesh()}, {"name": "a"}), path)
+
+
+def their_zarr(path):
+    shutil.copytree(Path(__file__).parents[2] / "storage/physicsnemo/wall.zarr", path)
 
 
 def series(path):
@@ -53,6 +64,10 @@ FILES = {
     "a.pvd": (series, False),
     "a.series": (series, False),
     "a.pmsh": (written, False),
+    "a.pdmsh": (domain, False),
+    "a.zarr": (domain, False),
+    "their.zarr": (their_zarr, False),
+    "domain.mdp": (domain, False),
     "ascii.vtk": (samples.VTK, False),
     "binary.vtk": (written, False),
     "a.vts": (grid, False),
@@ -77,16 +92,20 @@ def test_mutations(tmp_path, capfd, name):
         content(path)
     else:
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-    assert meshdp.read(path).n_cells
+    assert first_part(meshdp.read(path)).n_cells
     capfd.readouterr()  # kernels may have been compiled
     files = sorted(file for file in tmp_path.rglob("*") if file.is_file())
-    refused = 0
-    for _ in range(ROUNDS * (20 if ".vt" in name else 60)):
+    refused, is_store = 0, path.is_dir()
+    if name.endswith("zarr"):  # the root's copy of the other metadata is the one that is read
+        files = [file for file in files if file.suffix != ".json"] + [path / "zarr.json"] * 9
+    for _ in range(ROUNDS * (20 if ".vt" in name or "zarr" in name else 60)):
         file = rng.choice(files)
         data = file.read_bytes()
         file.write_bytes(mutated(data, rng))
         try:
-            mesh = meshdp.read(path)
+            mesh = first_part(
+                meshdp.read(path, subsample=rng.choice([None, 3]) if is_store else None)
+            )
             assert all(0 <= i < mesh.n_points for i in mesh.cells.flatten().tolist())
         except meshdp.MeshError as error:
             assert "\n" not in str(error)
