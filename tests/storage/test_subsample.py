@@ -152,7 +152,7 @@ def test_a_domain_by_part(mode, tmp_path):
 
 
 def test_little_is_read_and_all_of_it_is_checked(mode, tmp_path):
-    dense, path = with_fields(primitives.plane(100)), tmp_path / "a.mdp"
+    dense, path = with_fields(primitives.plane(100, 100)), tmp_path / "a.mdp"
     written(mode, dense, path)
     with few_blocks(), bytes_read() as sizes:
         mesh = meshdp.read(path, mode.dm, subsample=200, seed=0)

@@ -133,7 +133,7 @@ def test_ranks_upload_their_own_parts_of_one_array(mode, bucket):
 @THREE_RANKS
 def test_reads_are_ranged_and_concurrent(mode, bucket, tmp_path):
     with small_blocks():
-        mode.once(lambda: primitives.plane(150).save(tmp_path / "a.mdp"))
+        mode.once(lambda: primitives.plane(200, 200).save(tmp_path / "a.mdp"))
     url = mode.once(lambda: bucket.upload(tmp_path / "a.mdp", "a.mdp"))
     size = sum(file.stat().st_size for file in tmp_path.rglob("*.npy"))
 
