@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from meshdp.core.files import Location, Url
+from meshdp.core.files import Location, Url, on_disk
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.io._formats import Format, format_of
-
-_COPY_BYTES = 1 << 26  # enough for several requests at once
 
 
 def existing_format(path: Location) -> Format:
@@ -38,15 +36,16 @@ def readable_copy(path: Location, kind: Format) -> Iterator[Location]:
             "this format is several files that are read only from a disk. "
             "Copy them to one, or convert the mesh to .mdp"
         )
+    with on_disk(path) as local, _unpacked(local) if kind.gzipped else nullcontext(local) as plain:
+        yield plain
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
-        plain = Path(folder, path.stem if kind.gzipped else path.name)
-        buffer = _COPY_BYTES if isinstance(path, Url) else -1
+        plain = Path(folder, path.stem)
         try:
-            with (
-                path.open("rb", buffer) as stored,
-                gzip.open(stored) if kind.gzipped else nullcontext(stored) as source,
-                plain.open("wb") as target,
-            ):
+            with gzip.open(path) as source, plain.open("wb") as target:
                 shutil.copyfileobj(source, target, 1 << 20)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise MeshFileError(f"the gzip stream is truncated or damaged: {error}") from None

@@ -54,7 +54,7 @@ def write(
         return kind.module.write(mesh, file, overwrite=overwrite, **options)
     with torch.no_grad():
         mesh = mesh.detach()  # also lays out fields that were assigned as plain tensors
-        mesh = split(mesh) if kind.only_simplices else mesh
+        mesh = split(first_part(mesh)) if kind.only_simplices else mesh
     output = getattr(kind.module, "OUTPUT", OutputKind())
     with staged(file, group, overwrite, output, kind.gzipped or not kind.writes_urls) as draft:
         plain = draft.with_name(draft.stem) if kind.gzipped else draft

@@ -27,6 +27,7 @@ from meshdp.core.fields import Transfer, find, with_source_ids
 from meshdp.core.polytopes import are_simplices
 from meshdp.core.rows import Layout, Subset, random_bits
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
+from meshdp.geometry import cell_areas
 from meshdp.storage._runs import Runs
 from meshdp.transformations import rebalance, select_patches, split as split_cells
 
@@ -95,7 +96,7 @@ def split_with_weights(mesh: Any) -> Any:
         cells_of(mesh).own, mesh.n_manifold_dims, ranks_of(mesh)
     ):
         return split_cells(mesh)
-    areas = mesh.cell_areas
+    areas = cell_areas(mesh)
     density = (weight / areas).masked_fill(areas == 0, 0)
     pieces = split_cells(mesh.with_data(cell_data=mesh.cell_data.copy().set(WEIGHT, density)))
     pieces.cell_data[WEIGHT] = (pieces.cell_data[WEIGHT] * pieces.cell_areas).to(weight.dtype)

@@ -118,7 +118,7 @@ def prepared(mesh: Any, path: Location) -> Callable[[Location], None]:
     def add(folder: PurePath, node: Node) -> None:
         if node.kind != "TensorDict":
             metas[folder], folder = {"_type": _TYPES[node.kind]}, folder / _INNER
-        meta = {"shape": node.batch_size, "device": "cpu", "_type": _TYPES["TensorDict"]}
+        meta: dict = {"shape": node.batch_size, "device": "cpu", "_type": _TYPES["TensorDict"]}
         metas[folder] = meta
         for key, x in node.entries.items():
             if key in _RESERVED:

@@ -30,7 +30,7 @@ class Source(Store):
             if part is None:
                 return file.read_bytes()
             size = file.stat().st_size
-            start = max(size - part.suffix, 0) if hasattr(part, "suffix") else None
+            start = max(size - getattr(part, "suffix", size), 0)
             start = getattr(part, "start", getattr(part, "offset", start))
             return read_range(file, start, min(getattr(part, "end", size), size) - start)
         except (FileNotFoundError, NotADirectoryError):
@@ -56,4 +56,4 @@ class Source(Store):
     def _unused(self, *_: Any) -> NoReturn:
         raise NotImplementedError("this store only reads groups and arrays")
 
-    set = delete = list = list_prefix = _unused
+    set = delete = list = list_prefix = _unused  # type: ignore[assignment]

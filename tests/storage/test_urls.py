@@ -85,7 +85,7 @@ def test_a_url_gives_what_a_disk_does(mode, bucket, tmp_path, suffix):
         meshdp.write(mode.shard(dense), path)
     mode.check_mesh(meshdp.read(bucket / name, mode.dm), meshdp.read(tmp_path / name), tolerance=0)
     assert describe(bucket / name, mode.dm) == describe(tmp_path / name)
-    assert not mode.once(lambda: [key for key in bucket.keys() if ".meshdp" in key])
+    assert ".meshdp" not in str(mode.once(bucket.keys))
 
 
 @THREE_RANKS

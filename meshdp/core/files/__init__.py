@@ -8,6 +8,7 @@ from meshdp.core.files.locations import (
     located,
     matching,
     names_in,
+    on_disk,
     read_range,
     read_ranges,
 )

@@ -3,7 +3,10 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -53,6 +56,19 @@ def names_in(folder: Location, folders: bool) -> list[str]:
 def concurrently(place: object, calls: Iterable[Callable[[], T]]) -> list[T]:
     """The results of calls that wait for `place`: side by side for a URL, and else in turn."""
     return side_by_side(calls) if isinstance(place, Url) else [call() for call in calls]
+
+
+@contextmanager
+def on_disk(file: Location) -> Iterator[Path]:
+    """A local file itself, or a temporary copy of one at a URL, with the same name."""
+    if isinstance(file, Path):
+        yield file
+        return
+    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
+        step = urls.REQUESTS_AT_ONCE * urls.REQUEST_BYTES
+        with file.open() as source, open(copy := Path(folder, file.name), "wb") as target:
+            shutil.copyfileobj(source, target, step)
+        yield copy
 
 
 def read_range(file: Location, start: int, n: int) -> bytes:

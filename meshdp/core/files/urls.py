@@ -30,7 +30,7 @@ FIRST_PAUSE_SECONDS = 0.2  # it doubles with each attempt
 REQUESTS_AT_ONCE = 16  # in one process
 REQUEST_BYTES = 1 << 22  # a longer read is cut into requests that run side by side
 _READ_AHEAD_BYTES = 1 << 14
-_LASTING = {
+_LASTING: dict[type, int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
     PermissionError: errno.EACCES,

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from meshdp.core.files import Location, names_in
 from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
@@ -109,7 +110,7 @@ class Case:
         self, path: Location, time: float | None, region: str | None, strict: bool
     ) -> None:
         """Unless `strict`, the first of several regions is taken where none is named."""
-        self.root = path if path.is_dir() else path.parent
+        self.root: Any = path if path.is_dir() else path.parent
         if not (copies := _copies(self.root)):
             raise MeshFileError(
                 "not an OpenFOAM case: there is no constant/polyMesh/faces in it or in processor0"

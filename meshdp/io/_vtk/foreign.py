@@ -9,10 +9,11 @@ import sys
 import tempfile
 import threading
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from meshdp.core import decoded
+from meshdp.core.files import Location, on_disk
 from meshdp.errors import MeshFileError, MeshOSError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._vtk.block import Job
@@ -87,10 +88,11 @@ def read(path: Path, request: Request) -> Piece:
     return read_parts([((), path)], request)
 
 
-def read_parts(parts: list[tuple[tuple[str, ...], Path]], request: Request) -> Piece:
+def read_parts(parts: list[tuple[tuple[str, ...], Location]], request: Request) -> Piece:
     """Files as the named blocks of one data set."""
-    job = Job([(names, path.absolute()) for names, path in parts], request.time)
-    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
+    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder, ExitStack() as copies:
+        local = [(names, copies.enter_context(on_disk(path)).absolute()) for names, path in parts]
+        job = Job(local, request.time)
         scratch = Path(folder).absolute()
         (scratch / "job").write_bytes(pickle.dumps(job))
         status = _helper.run(scratch)

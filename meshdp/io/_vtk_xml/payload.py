@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any, BinaryIO, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -32,13 +32,9 @@ def truncated() -> MeshFileError:
     return MeshFileError("its header claims more than the file holds: it is truncated or damaged")
 
 
-def read_at(file: BinaryIO, start: int, n: int) -> bytes:
-    file.seek(start)
-    data = file.read(n)
-    while len(data) < n:
-        if not (more := file.read(n - len(data))):
-            raise truncated()
-        data += more
+def read_at(file: Location, start: int, n: int) -> bytes:
+    if len(data := read_range(file, start, n)) < n:
+        raise truncated()
     return data
 
 
@@ -84,9 +80,7 @@ class Raw:
     def _fetch(self, at: int, n: int) -> bytes:
         if isinstance(self.source, bytes):
             return self.source[self.start + at : self.start + at + n]
-        if len(data := read_range(self.source, self.start + at, n)) < n:
-            raise truncated()
-        return data
+        return read_at(self.source, self.start + at, n)
 
     def read(self, at: int, n: int) -> bytes:
         if at + n > self.size:

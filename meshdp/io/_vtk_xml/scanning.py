@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO
+from typing import Any
 from xml.parsers import expat
 
 from meshdp.core import decoded
@@ -66,8 +66,8 @@ class Document:
 class _Scanner:
     """Gives the tags to expat, and steps over the text between them."""
 
-    def __init__(self, file: BinaryIO, path: Location) -> None:
-        self.file, self.path, self.size = file, path, path.stat().st_size
+    def __init__(self, path: Location) -> None:
+        self.path, self.size = path, path.stat().st_size
         self.buffer, self.buffer_start = b"", 0
         self.top = Element("", {})
         self.stack, self.offsets = [self.top], list[int]()
@@ -88,7 +88,7 @@ class _Scanner:
         """Up to n bytes."""
         n, skip = max(min(n, self.size - start), 0), start - self.buffer_start
         if skip < 0 or skip + n > len(self.buffer):
-            self.buffer = read_at(self.file, start, max(min(max(n, 2048), self.size - start), 0))
+            self.buffer = read_at(self.path, start, max(min(max(n, 2048), self.size - start), 0))
             self.buffer_start, skip = start, 0
         return self.buffer[skip : skip + n]
 
@@ -183,5 +183,4 @@ class _Scanner:
 
 
 def scan(path: Location) -> Document:
-    with path.open("rb", buffering=0) as file:
-        return _Scanner(file, path).scan()
+    return _Scanner(path).scan()
