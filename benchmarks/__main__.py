@@ -9,7 +9,7 @@ from benchmarks import halos, peers, pipeline, scaling
 from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
-MODULES = ("solver_cells", "backward", "two_ranks")
+MODULES = ("backward", "solver_cells", "openfoam", "prep", "cutting", "solvers", "two_ranks")
 PARTS = (
     "grid",
     "shuffled",

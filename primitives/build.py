@@ -83,12 +83,16 @@ CATALOGUE = {
     "polygon_sphere": shape({"subdivisions": 3}, 1280, 642, 2, 0, None, SPHERE),
     "hexahedral_box": shape({"n": 4}, 125, 64, 1, 96, {"measure": 1}),
     "polyhedral_box": shape({"n": 4}, 225, 72, 1, 160, {"measure": 1}),
+    "wing": shape({"n": 48, "n_span": 4}, 240, 192, 0, 96),
+    "wing_flow": shape({"n": 36, "n_span": 2}, 1404, 864, 0, 1008),
 }
 # fmt: on
 
 LOOKS = {
     "ahmed_body": {"color_by": "patches", "view": (1, -1.5, 0.8)},
     "stokes_sphere": {"field": "pressure", "cmap": "coolwarm", "view": (-0.5, -1.5, 0.6)},
+    "wing": {"field": "p", "cmap": "coolwarm"},
+    "wing_flow": {"field": "p", "cmap": "coolwarm"},
     "tetrahedral_ball": {"cut": "-y"},
 }
 
@@ -100,8 +104,8 @@ def generate(name):
 def draw_gallery(path):
     from matplotlib.figure import Figure
 
-    figure = Figure((12, 9), dpi=100, layout="constrained")
-    axes = figure.subplots(4, 5, subplot_kw={"frame_on": False, "xticks": [], "yticks": []})
+    figure = Figure((14, 6.5), dpi=100, layout="constrained")
+    axes = figure.subplots(3, 7, subplot_kw={"frame_on": False, "xticks": [], "yticks": []})
     for name, ax in zip(CATALOGUE, axes.flat):
         edges = name not in ("ahmed_body", "stokes_sphere")
         picture = generate(name).draw(size=400, show_edges=edges, **LOOKS.get(name, {}))

@@ -18,6 +18,7 @@ from meshdp.primitives._planar import disk, plane, rectangle
 from meshdp.primitives._revolved import cylinder, mobius_strip, torus, uv_sphere
 from meshdp.primitives._spheres import icosphere, polygon_sphere, stokes_sphere
 from meshdp.primitives._volumes import tetrahedral_ball, tetrahedral_box
+from meshdp.primitives._wing import wing, wing_flow
 
 __all__ = [
     "ahmed_body",
@@ -39,4 +40,6 @@ __all__ = [
     "tetrahedral_box",
     "torus",
     "uv_sphere",
+    "wing",
+    "wing_flow",
 ]

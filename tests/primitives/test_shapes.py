@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from meshdp import MeshError, primitives
+from meshdp.calculus import surface_forces
 from meshdp.primitives import _build
 
 F64 = {"dtype": torch.float64}
@@ -170,3 +171,22 @@ def test_bad_arguments(mode):
             build(mode, *call)
     with pytest.raises(MeshError, match="floating-point"):
         primitives.torus(dtype=torch.int64)
+
+
+def test_the_wing_has_the_lift_of_kutta_and_joukowski(mode):
+    given = {"angle": 0.2, "thickness": 0.13, "speed": 3, "span": 2}
+    given |= {"dtype": torch.float64, "device_mesh": mode.dm}
+    wall, air = primitives.wing(512, 2, **given), primitives.wing_flow(96, 2, **given)
+    chord = 2 + 1.2 + 1 / 1.2  # for a circle of radius 1.1
+    lift = 8 * math.pi * 1.1 * math.sin(0.2) / chord * 3**2 / 2 * 2
+    mode.check(surface_forces(wall, "p").force, [0, 0, lift], 1e-3)
+    mode.check(
+        wall.select_patches("upper").cell_areas.sum(), wall.integrate(1 + 0 * wall.cell_areas) / 2
+    )
+
+    assert air.validate().is_valid
+    velocity, slopes = mode.full(air.cell_data["U"]), mode.full(air.gradient("U"))
+    mode.check(air.cell_data["p"], (3**2 - velocity.square().sum(1)) / 2)
+    size = slopes.norm(dim=(1, 2))
+    assert ((slopes[:, 0, 0] + slopes[:, 2, 2]).abs() / size).median() < 0.02
+    assert ((slopes[:, 0, 2] - slopes[:, 2, 0]).abs() / size).median() < 0.02
