@@ -20,8 +20,9 @@ from meshdp.core.kernels.dialect import (
     kernel,
     larger,
     precision,
+    scratch,
 )
-from meshdp.core.simplices.dialect import point, put_matrix, put_vector, scratch, vector_in
+from meshdp.core.simplices.dialect import point, put_matrix, put_vector, vector_in
 
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)

@@ -17,6 +17,7 @@ from meshdp.core.kernels.dialect import (
     double,
     kernel,
     precision,
+    scratch,
 )
 from meshdp.core.simplices.dialect import (
     Spans,
@@ -28,7 +29,6 @@ from meshdp.core.simplices.dialect import (
     is_flat_triangle,
     put_vector,
     reciprocal,
-    scratch,
 )
 
 real, vec3 = precision(__name__)

@@ -15,6 +15,7 @@ from meshdp.core.kernels.dialect import (
     block_size,
     kernel,
     precision,
+    scratch,
 )
 from meshdp.core.simplices.dialect import (
     Spans,
@@ -32,7 +33,6 @@ from meshdp.core.simplices.dialect import (
     put_matrix,
     put_vector,
     reciprocal,
-    scratch,
     unit_scale,
     vector_in,
 )

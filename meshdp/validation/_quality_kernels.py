@@ -18,6 +18,7 @@ from meshdp.core.kernels.dialect import (
     kernel,
     larger,
     precision,
+    scratch,
     smaller,
 )
 from meshdp.core.simplices import ROUNDING
@@ -28,7 +29,6 @@ from meshdp.core.simplices.dialect import (
     corner_dots,
     corner_in,
     reciprocal,
-    scratch,
 )
 
 real, vec3 = precision(__name__)

@@ -216,3 +216,23 @@ def test_random_boxes_fill_their_space(mode):
         assert pieces.get_boundary_mesh().n_cells == 2 * skin.n_cells
 
     check()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_results_that_share_their_measures_have_their_own_backward_passes(mode, dtype):
+    box = primitives.polyhedral_box(2, 2.0, dtype=dtype)
+    mesh = mode.shard(box)
+    points = mesh.points.requires_grad_()
+    volume, height = (
+        mesh.integrate(1 + 0 * mesh.cell_areas.detach()),
+        mesh.integrate(mesh.cell_centroids[:, 2]),
+    )
+    for value, degree, expected in ((volume, 3, 8), (height, 4, 8), (mesh.cell_areas.sum(), 3, 8)):
+        (gradient,) = torch.autograd.grad(value, points)
+        mode.check((mode.full(gradient) * box.points).sum(), float(degree * expected))
+    with torch.no_grad():
+        points.mul_(2)
+        assert not mesh.cell_areas.requires_grad
+    (gradient,) = torch.autograd.grad(mesh.cell_areas.sum(), points)
+    mode.check((mode.full(gradient) * 2 * box.points).sum(), 3 * 64.0)
+    assert not mesh.replace(points=points.requires_grad_(False)).cell_areas.requires_grad

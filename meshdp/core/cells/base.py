@@ -330,8 +330,11 @@ def cached_topology(build: F) -> F:
     return cast(F, cached)
 
 
-def cached_geometry(build: F) -> F:
-    """Keep `build(mesh, *options)` while points and cells are unchanged and need no gradient."""
+def cached_geometry(build: F, keeps_graph: bool = False) -> F:
+    """Keep `build(mesh, *options)` while points and cells are unchanged and need no gradient.
+
+    With `keeps_graph` they may need one. The graph must then allow any number of backward passes.
+    """
 
     @wraps(build)
     def cached(mesh: MeshBase, *options: Hashable) -> Any:
@@ -340,7 +343,9 @@ def cached_geometry(build: F) -> F:
         mesh._geometry_cache = mesh._geometry_cache or Cache(
             mesh._points, cell_rows(mesh), watched=mesh._points
         )
-        return mesh._geometry_cache.get((build, *options), lambda: build(mesh, *options))
+        return mesh._geometry_cache.get(
+            (build, *options), lambda: build(mesh, *options), keeps_graph
+        )
 
     return cast(F, cached)
 

@@ -26,7 +26,7 @@ def _stamps(value: Any) -> list:
 
 
 class Cache:
-    """Meshes that share the source tensors share one cache. It holds no autograd graph.
+    """Meshes that share the source tensors share one cache.
 
     Every rank makes the same calls, so a look-up hits on all ranks or on none. torch doesn't count
     writes through `.data` or by a fused optimiser, so a digest of `watched` is compared too.
@@ -45,11 +45,15 @@ class Cache:
         before, self._digest = self._digest, digest(unwrap(self.watched))
         return before is not None and before != self._digest
 
-    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+    def get(self, key: Hashable, build: Callable[[], T], keeps_graph: bool = False) -> T:
+        """While a source needs a gradient, only a value that `keeps_graph` is kept."""
         state: list = [stamp(x) for x in self.sources]
-        if None in state or any(x.requires_grad for x in self.sources):
-            self.entries = {}
+        has_graph = any(x.requires_grad for x in self.sources)
+        if None in state or (has_graph and not (keeps_graph and torch.is_grad_enabled())):
+            if self.state != [*state, True]:
+                self.entries = {}
             return build()
+        state.append(has_graph)
         if self.watched is None:  # cells that NumPy has just been given must be copied for kernels
             state += [not is_sharded(x) and is_exposed(x) for x in self.sources]
         has_changed = self._has_changed()
@@ -65,7 +69,7 @@ class Cache:
         if entry is None or entry[1] != _stamps(entry[0]):
             self._n_building += 1
             try:
-                with torch.inference_mode(False), torch.no_grad():
+                with torch.inference_mode(False), torch.set_grad_enabled(has_graph):
                     value = build()
             finally:
                 self._n_building -= 1

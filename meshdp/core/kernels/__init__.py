@@ -5,10 +5,12 @@ from meshdp.core.kernels.digests import digest, is_exposed
 from meshdp.core.kernels.fused import Fused
 from meshdp.core.kernels.launching import (
     KERNEL_DTYPES,
+    ROW_BLOCK,
     Kernels,
     block_on,
     chunk_on,
     launch,
+    launch_on_rows,
     launch_scatter,
     load,
 )
@@ -25,4 +27,5 @@ from meshdp.core.kernels.memory import (
     zeros,
 )
 from meshdp.core.kernels.room import free_bytes
+from meshdp.core.kernels.spans import CELL_BLOCK, CellBlocks
 from meshdp.core.kernels.threads import in_threads

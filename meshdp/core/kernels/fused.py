@@ -42,6 +42,9 @@ class Fused:
     reads, writes
         An `Access`, or None, for each of the first inputs and outputs. The formula sees
         `take(input)`, with floats in float64, and the function returns `put(output)`.
+    is_lasting
+        Whether the node keeps its inputs after a backward pass, and so allows more. Nothing may
+        write to them.
     """
 
     formula: Callable[..., Any]
@@ -49,6 +52,7 @@ class Fused:
     adjoint: Callable[..., Any] | None = None
     reads: Sequence[Access | None] = ()
     writes: Sequence[Access | None] = ()
+    is_lasting: bool = False
 
     def __call__(self, *inputs: Tensor) -> Any:
         return (
@@ -113,15 +117,16 @@ def _floats(result: Any) -> list[Tensor]:
 class _Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, fused: Fused, *inputs: Tensor) -> Any:
-        ctx.fused = fused
-        ctx.save_for_backward(*inputs)
+        ctx.fused, ctx.inputs = fused, inputs if fused.is_lasting else ()
+        if not fused.is_lasting:
+            ctx.save_for_backward(*inputs)
         result = fused.evaluate(*inputs)
         ctx.are_floats = [is_float(y) for y in _as_tuple(result)]
         return result
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs = ctx.saved_tensors
+        inputs = ctx.inputs or ctx.saved_tensors
         given = [g.contiguous() for g, wanted in zip(gradients, ctx.are_floats) if wanted]
         found = iter(_floats(ctx.fused.derivative(inputs, ctx.are_floats)(*inputs, *given)))
         return None, *(next(found) if is_float(x) else None for x in inputs)

@@ -19,6 +19,7 @@ from meshdp.core.kernels.threads import in_threads
 from meshdp.errors import MeshValueError
 
 KERNEL_DTYPES = (torch.float32, torch.float64)
+ROW_BLOCK = 32  # short rows that a CPU thread sorts side by side
 
 _GRAIN = 16384  # the fewest cheap items that pay for waking a thread
 _MOST_SCATTER_THREADS = 8  # each of them scans every item
@@ -72,7 +73,7 @@ def chunk_on(device: torch.device, size: int) -> int:
 
 
 def launch(
-    kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 4
+    kernel: Any, n: int, *args: Any, grain: int = _GRAIN, chunks_per_thread: int = 2
 ) -> None:
     """Run `kernel(start, *args)` for n items; the kernel's item is `start + wp.tid()`.
 
@@ -85,6 +86,12 @@ def launch(
     threads = torch.get_num_threads() if device.type == "cpu" else 1
     chunks = min(threads * chunks_per_thread, n // max(grain, 1)) if threads > 1 else 1
     _run(kernel, device, [(b - a, (a,)) for a, b in _ranges(n, chunks)], args)
+
+
+def launch_on_rows(kernel: Any, n: int, *args: Any) -> None:
+    """Run `kernel(start, size, *args)`, whose item is a block of `size` of the n rows."""
+    size = block_on(_device(args), ROW_BLOCK)
+    launch(kernel, -(-n // size), size, *args, grain=_GRAIN // size)
 
 
 def launch_scatter(
@@ -103,7 +110,7 @@ def launch_scatter(
     threads = torch.get_num_threads() if device.type == "cpu" else 1
     chunks = min(threads, _MOST_SCATTER_THREADS)
     if reach is not None:
-        chunks = max(chunks, threads * min(int(n_targets / (reach + 1)) // threads, 4))
+        chunks = max(chunks, threads * min(int(n_targets / (reach + 1)) // threads, 2))
     chunks = min(chunks, n // grain)
     _run(kernel, device, [(n, bounds) for bounds in _ranges(n_targets, chunks) if n], args)
 

@@ -8,6 +8,8 @@ The formulas take corners `(n, 3 + C)`. Columns after the third are fields, whic
 the coordinates are, so a linear field gives its value at the centroid.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -77,9 +79,12 @@ def wide_points(mesh: PolytopeMesh) -> Tensor:
     return in_3d(unwrap(mesh.points).double())
 
 
-@cached_geometry
+@partial(cached_geometry, keeps_graph=True)
 def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
-    """`cell_measures` of the own cells, in float64 and 3D."""
+    """`cell_measures` of the own cells, in float64 and 3D.
+
+    Sizes, normals and centroids share this node of the graph, so a backward pass runs it once.
+    """
     sides = sides_of(mesh)
 
     def kernel(points: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +119,10 @@ def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
         )
         return terms
 
-    return sides.evaluate(cell_measures, kernel, wide_points(mesh), adjoint=adjoint)
+    points = wide_points(mesh)
+    if points.requires_grad and mesh.points.dtype == points.dtype:
+        points = points.clone()
+    return sides.evaluate(cell_measures, kernel, points, adjoint=adjoint, is_lasting=True)
 
 
 def at_centroids(mesh: PolytopeMesh, values: Tensor) -> Tensor:

@@ -177,7 +177,13 @@ class Sides:
         return self._whole[1].put(terms)
 
     def evaluate(
-        self, formula: Callable, kernel: Any, points: Tensor, *rows: Tensor, adjoint: Any = None
+        self,
+        formula: Callable,
+        kernel: Any,
+        points: Tensor,
+        *rows: Tensor,
+        adjoint: Any = None,
+        is_lasting: bool = False,
     ) -> Any:
         """`formula(block, corners, *rows)`, differentiably, in float64.
 
@@ -205,6 +211,7 @@ class Sides:
                 lambda own, *gradients: self.corners.put(adjoint(self.halo.gather(own), *gradients))
             ),
             reads=[self],
+            is_lasting=is_lasting,
         )(points, *rows)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import exchange
-from meshdp.core.kernels import Kernels, empty, launch, lazy, longs
+from meshdp.core.kernels import Kernels, empty, launch, launch_on_rows, lazy, longs
 from meshdp.core.rows.checks import require_room
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
@@ -84,10 +84,9 @@ class Ragged:
 
     def fronts(self, sizes: Tensor, ids: Tensor | None = None) -> Ragged:
         """The first `sizes[i]` ids of each row. A halo's `id_table` makes int32 ids global."""
-        shape = Ragged(sizes, self.values)
-        if ids is None and int(shape.offsets[-1]) == len(self.values):
-            return shape
-        return self._copy(self.offsets, shape, ids)
+        if ids is None and int(sizes.sum()) == len(self.values):
+            return Ragged(sizes, self.values, self.offsets.long())
+        return self._copy(self.offsets, Ragged(sizes, self.values), ids)
 
     def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
         """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
@@ -103,7 +102,7 @@ class Ragged:
         It overwrites the values. `ids` is as for `fronts`.
         """
         kernel, sizes = _KERNELS[self.values.dtype].sort_rows, longs(len(self), self.values)
-        launch(kernel, len(self), self.offsets, self.values, first, sizes)
+        launch_on_rows(kernel, len(self), self.offsets, self.values, first, sizes)
         return self.fronts(sizes, ids)
 
     def moved(self, source: Layout, target: Layout) -> Ragged:

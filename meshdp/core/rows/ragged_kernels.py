@@ -4,18 +4,73 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Longs, array, global_id, kernel, precision, sort_distinct
+from meshdp.core.kernels import ROW_BLOCK
+from meshdp.core.kernels.dialect import (
+    Longs,
+    array,
+    global_id,
+    kernel,
+    precision,
+    scratch,
+    short_sort,
+    sort_distinct,
+)
 
 integer, _ = precision(__name__)
 Ids: Any = array(integer)
 
 
+LARGEST = wp.constant(integer((1 << (63 if integer is wp.int64 else 31)) - 1))
+SHORT, HEIGHT = wp.constant(16), wp.constant(17)  # a column ends with its length
+Row: Any = wp.types.vector(SHORT, integer)
+sorted_row = short_sort(SHORT, integer)
+
+
 @kernel
-def sort_rows(start: int, offsets: Longs, values: Ids, first: wp.int64, counts: Longs) -> None:
-    """Row i drops the value `first + i`."""
-    row = start + wp.tid()
-    own = integer(first + wp.int64(row))
-    counts[row] = wp.int64(sort_distinct(values, int(offsets[row]), int(offsets[row + 1]), own))
+def sort_rows(
+    start: int, size: int, offsets: Longs, values: Ids, first: wp.int64, counts: Longs
+) -> None:
+    """Row i drops the value `first + i`. Short rows become columns, which are sorted together."""
+    base = (start + wp.tid()) * size
+    n, table = (
+        wp.min(size, counts.shape[0] - base),
+        scratch(wp.empty((HEIGHT, ROW_BLOCK), dtype=integer)),
+    )
+    for j in range(n):
+        begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        table[SHORT, j] = integer(end - begin)
+        if begin + SHORT <= values.shape[0]:  # what lies past the row's end is masked below
+            for i in range(SHORT):
+                table[i, j] = values[begin + i]
+        else:
+            for k in range(wp.min(end - begin, SHORT)):
+                table[k, j] = values[begin + k]
+    for j in range(n):
+        row, own, kept = Row(), integer(first + wp.int64(base + j)), integer(0)
+        for i in range(SHORT):
+            row[i] = wp.where(
+                integer(i) < table[SHORT, j] and table[i, j] != own, table[i, j], LARGEST
+            )
+        row = sorted_row(row)
+        for i in range(SHORT - 1):
+            row[i] = wp.where(row[i] == row[i + 1], LARGEST, row[i])
+        row = sorted_row(row)
+        for i in range(SHORT):
+            table[i, j] = row[i]
+            kept += integer(row[i] != LARGEST)
+        table[SHORT, j] = kept
+    for j in range(n):
+        begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        if end - begin > SHORT:
+            counts[base + j] = wp.int64(
+                sort_distinct(values, begin, end, integer(first + wp.int64(base + j)))
+            )
+        else:
+            count = int(table[SHORT, j])
+            counts[base + j] = wp.int64(count)
+            for i in range(SHORT):
+                if i < count:
+                    values[begin + i] = table[i, j]
 
 
 @kernel

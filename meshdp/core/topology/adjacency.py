@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, longs, zeros
+from meshdp.core.kernels import CellBlocks, Kernels, empty, launch, longs, zeros
 from meshdp.core.rows import Ragged, Route, narrowed, offsets_of, require_room, runs
 from meshdp.core.topology.faces import Faces
 from meshdp.core.topology.star import Star
@@ -18,11 +18,12 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
     cells, points = star.vertices, star.points
     require_room(max(cells.numel() * each, points.n_rows), points.layout.group, "the adjacency")
     sizes = zeros((points.layout.n_local,), torch.int64, cells.device)
-    shared = len(sizes), cells.view(-1), points.own.start
-    launch_scatter(_KERNELS.count_corners, cells.numel(), *shared, each, sizes)
+    blocks = CellBlocks(cells)
+    shared = len(sizes), blocks.size, cells.view(-1), cells.shape[1], points.own.start
+    blocks.scatter(_KERNELS.count_corners, *shared, each, sizes)
     offsets = offsets_of(sizes)
     values = empty((int(offsets[-1]),), torch.int32, cells.device)
-    launch_scatter(fill, len(cells), *shared, cells.shape[1], sizes.copy_(offsets[:-1]), values)
+    blocks.scatter(fill, *shared, sizes.copy_(offsets[:-1]), values)
     return Ragged(None, values, offsets)
 
 

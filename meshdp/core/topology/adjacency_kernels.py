@@ -5,13 +5,23 @@ import warp as wp
 from meshdp.core.kernels.dialect import (
     Ints,
     Longs,
+    Spans,
+    cells_in_reach,
     claim,
     count_if_within,
     global_id,
     kernel,
     sort_distinct,
 )
-from meshdp.core.topology.face_kernels import cell_of, is_proper, ordered, run_end, side_of
+from meshdp.core.topology.face_kernels import (
+    cell_of,
+    is_proper,
+    key_of,
+    ordered,
+    run_end,
+    side_of,
+    three_from,
+)
 
 ALONE = wp.constant(-1)
 
@@ -27,8 +37,11 @@ def side_partners(
     bucket = start + wp.tid()
     begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
     while begin < end:
-        stop = run_end(records, begin, end)
-        a = records[begin]
+        a, stop = records[begin], begin + 2
+        if stop > end or key_of(records[stop - 1]) != key_of(a):
+            stop = begin + 1
+        elif stop < end and key_of(records[stop]) == key_of(a):
+            stop = run_end(records, begin, end)
         if stop - begin == 2 and is_proper(a):
             b = records[begin + 1]
             partners[side_of(a)] = cell_of(b, per_cell)
@@ -106,34 +119,70 @@ def fill_partners(
 
 @kernel
 def count_corners(
-    low: int, high: int, corners: Longs, first: int, each: int, counts: Longs
+    low: int,
+    high: int,
+    spans: Spans,
+    size: int,
+    corners: Longs,
+    n: int,
+    first: int,
+    each: int,
+    counts: Longs,
 ) -> None:
-    """`corners` is the cells, flattened."""
-    count_if_within(counts, int(corners[wp.tid()]) - first, low, high, each)
+    """`corners` is the cells, flattened, and each has n."""
+    run = cells_in_reach(wp.tid(), size, corners.shape[0] // n, spans, first + low, first + high)
+    for at in range(run[0] * n, run[1] * n):
+        count_if_within(counts, int(corners[at]) - first, low, high, each)
 
 
 @kernel
 def fill_cells(
-    low: int, high: int, corners: Longs, first: int, n: int, cursors: Longs, out: Ints
+    low: int,
+    high: int,
+    spans: Spans,
+    size: int,
+    corners: Longs,
+    n: int,
+    first: int,
+    cursors: Longs,
+    out: Ints,
 ) -> None:
-    cell = wp.tid()
-    for i in range(n):
-        row = int(corners[cell * n + i]) - first
-        if row >= low and row < high:
-            out[claim(cursors, row, 1)] = cell
+    run = cells_in_reach(wp.tid(), size, corners.shape[0] // n, spans, first + low, first + high)
+    for cell in range(run[0], run[1]):
+        for i in range(n):
+            row = int(corners[cell * n + i]) - first
+            if row >= low and row < high:
+                out[claim(cursors, row, 1)] = cell
 
 
 @kernel
 def fill_points(
-    low: int, high: int, corners: Longs, first: int, n: int, cursors: Longs, out: Ints
+    low: int,
+    high: int,
+    spans: Spans,
+    size: int,
+    corners: Longs,
+    n: int,
+    first: int,
+    cursors: Longs,
+    out: Ints,
 ) -> None:
-    begin = wp.tid() * n
-    for i in range(n):
-        row = int(corners[begin + i]) - first
-        if row >= low and row < high:
-            at = claim(cursors, row, n - 1)
-            for j in range(3):  # a loop of known length is unrolled, and covers tetrahedra
-                if j < n - 1:
-                    out[at + j] = int(corners[begin + wp.where(j < i, j, j + 1)])
-            for k in range(3, n - 1):
-                out[at + k] = int(corners[begin + wp.where(k < i, k, k + 1)])
+    run = cells_in_reach(wp.tid(), size, corners.shape[0] // n, spans, first + low, first + high)
+    for cell in range(run[0], wp.where(n == 3, run[1], 0)):  # loops of known length are unrolled
+        v = three_from(corners, 3 * cell)
+        for i in range(3):
+            if v[i] - first >= low and v[i] - first < high:
+                at = claim(cursors, v[i] - first, 2)
+                out[at] = v[(i + 1) % 3]
+                out[at + 1] = v[(i + 2) % 3]
+    for cell in range(run[0], wp.where(n == 3, 0, run[1])):
+        begin = cell * n
+        for c in range(n):
+            row = int(corners[begin + c]) - first
+            if row >= low and row < high:
+                to = claim(cursors, row, n - 1)
+                for j in range(3):
+                    if j < n - 1:
+                        out[to + j] = int(corners[begin + wp.where(j < c, j, j + 1)])
+                for k in range(3, n - 1):
+                    out[to + k] = int(corners[begin + wp.where(k < c, k, k + 1)])

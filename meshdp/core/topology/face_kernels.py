@@ -3,24 +3,35 @@
 An edge's key is twice its higher vertex, and a triangle's twice its rank in the bucket.
 """
 
+from typing import Any
+
 import warp as wp
 
+from meshdp.core.kernels import ROW_BLOCK
 from meshdp.core.kernels.dialect import (
     Ints,
     Ints2,
     Longs,
     Longs2,
+    Spans,
+    cells_in_reach,
     claim,
     count_if_within,
     insertion_pass,
     kernel,
     next_gap,
+    scratch,
+    short_sort,
     unite,
 )
 
 LOW_BIT = wp.constant(wp.int64(1))
 KEY_SHIFT = wp.constant(wp.int64(32))
 LONG_BUCKET = wp.constant(48)
+SHORT_BUCKET = wp.constant(10)
+Bucket: Any = wp.types.vector(SHORT_BUCKET, wp.int64)
+sorted_bucket = short_sort(SHORT_BUCKET, wp.int64)
+NO_RECORD = wp.constant(wp.int64((1 << 63) - 1))
 
 
 @wp.func
@@ -80,38 +91,57 @@ def three_from(flat: Longs, at: int) -> wp.vec3i:
 
 
 @kernel
-def count_facets(low: int, high: int, flat: Longs, d: int, first: int, counts: Longs) -> None:
-    """For triangles and tetrahedra, flattened. All facets but one have the lowest vertex."""
-    at = wp.tid() * (d + 1)
-    v = three_from(flat, at)
-    v = ordered(v[0], v[1], v[2])
-    if d == 3:
-        v = ordered(v[0], v[1], int(flat[at + 3]))
-    count_if_within(counts, v[0] - first, low, high, d)
-    count_if_within(counts, v[1] - first, low, high, 1)
+def count_facets(
+    low: int, high: int, spans: Spans, size: int, cells: Longs2, first: int, counts: Longs
+) -> None:
+    """For triangles and tetrahedra. All facets but one have the lowest vertex."""
+    run = cells_in_reach(wp.tid(), size, cells.shape[0], spans, first + low, first + high)
+    for cell in range(run[0], run[1]):
+        v = ordered(int(cells[cell, 0]), int(cells[cell, 1]), int(cells[cell, 2]))
+        if cells.shape[1] == 4:
+            v = ordered(v[0], v[1], int(cells[cell, 3]))
+        count_if_within(counts, v[0] - first, low, high, cells.shape[1] - 1)
+        count_if_within(counts, v[1] - first, low, high, 1)
 
 
 @kernel
 def fill_triangle_facets(
-    low: int, high: int, flat: Longs, first: int, cursors: Longs, records: Longs
+    low: int,
+    high: int,
+    spans: Spans,
+    size: int,
+    flat: Longs,
+    first: int,
+    cursors: Longs,
+    records: Longs,
 ) -> None:
-    at = 3 * wp.tid()
-    v, span = three_from(flat, at), wp.vec3i(first, low, high)
-    put_edge(v[0], v[1], at, span, cursors, records)
-    put_edge(v[0], v[2], at + 1, span, cursors, records)
-    put_edge(v[1], v[2], at + 2, span, cursors, records)
+    run = cells_in_reach(wp.tid(), size, flat.shape[0] // 3, spans, first + low, first + high)
+    for at in range(3 * run[0], 3 * run[1], 3):
+        v, span = three_from(flat, at), wp.vec3i(first, low, high)
+        put_edge(v[0], v[1], at, span, cursors, records)
+        put_edge(v[0], v[2], at + 1, span, cursors, records)
+        put_edge(v[1], v[2], at + 2, span, cursors, records)
 
 
 @kernel
 def fill_tetrahedron_facets(
-    low: int, high: int, flat: Longs, first: int, cursors: Longs, records: Longs, sides: Ints
+    low: int,
+    high: int,
+    spans: Spans,
+    size: int,
+    flat: Longs,
+    first: int,
+    cursors: Longs,
+    records: Longs,
+    sides: Ints,
 ) -> None:
-    at = 4 * wp.tid()
-    v, last, span = three_from(flat, at), int(flat[at + 3]), wp.vec3i(first, low, high)
-    put_triangle(ordered(v[0], v[1], v[2]), at, span, cursors, records, sides)
-    put_triangle(ordered(v[0], v[1], last), at + 1, span, cursors, records, sides)
-    put_triangle(ordered(v[0], v[2], last), at + 2, span, cursors, records, sides)
-    put_triangle(ordered(v[1], v[2], last), at + 3, span, cursors, records, sides)
+    run = cells_in_reach(wp.tid(), size, flat.shape[0] // 4, spans, first + low, first + high)
+    for at in range(4 * run[0], 4 * run[1], 4):
+        v, last, span = three_from(flat, at), int(flat[at + 3]), wp.vec3i(first, low, high)
+        put_triangle(ordered(v[0], v[1], v[2]), at, span, cursors, records, sides)
+        put_triangle(ordered(v[0], v[1], last), at + 1, span, cursors, records, sides)
+        put_triangle(ordered(v[0], v[2], last), at + 2, span, cursors, records, sides)
+        put_triangle(ordered(v[1], v[2], last), at + 3, span, cursors, records, sides)
 
 
 @wp.func
@@ -181,21 +211,59 @@ def tally(records: Longs, begin: int, end: int) -> wp.vec2i:
     return wp.vec2i(faces, unpaired)
 
 
-@kernel
-def sort_records(
-    start: int, offsets: Longs, records: Longs, n_faces: Longs, n_unpaired: Ints
-) -> None:
-    """A Shell sort: plain insertion in a short bucket, and quick at the hub of a fan too."""
-    bucket = start + wp.tid()
-    begin, end = int(offsets[bucket]), int(offsets[bucket + 1])
+@wp.func
+def sort_long(records: Longs, begin: int, end: int) -> wp.vec2i:
+    """A Shell sort, which is quick at the hub of a fan too. Gives the `tally`."""
     gap = next_gap(end - begin, end - begin > LONG_BUCKET)
     while gap > 1:
         insertion_pass(records, begin, end, gap)
         gap = next_gap(gap, True)
     insertion_pass(records, begin, end, 1)
-    found = tally(records, begin, end)
-    n_faces[bucket] = wp.int64(found[0])
-    n_unpaired[bucket] = found[1]
+    return tally(records, begin, end)
+
+
+@kernel
+def sort_records(
+    start: int, size: int, offsets: Longs, records: Longs, n_faces: Longs, n_unpaired: Ints
+) -> None:
+    """Short buckets become columns, which are sorted and tallied together."""
+    base = (start + wp.tid()) * size
+    n, table = (
+        wp.min(size, n_faces.shape[0] - base),
+        scratch(wp.empty((SHORT_BUCKET, ROW_BLOCK), dtype=wp.int64)),
+    )
+    for j in range(n):
+        begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        for i in range(SHORT_BUCKET):
+            table[i, j] = NO_RECORD
+            if begin + i < end:
+                table[i, j] = records[begin + i]
+    for j in range(n):
+        row, faces, unpaired, sides = Bucket(), int(0), int(0), int(0)
+        for i in range(SHORT_BUCKET):
+            row[i] = table[i, j]
+        row = sorted_bucket(row)
+        for i in range(SHORT_BUCKET):
+            table[i, j] = row[i]
+            following = NO_RECORD
+            if wp.static(i + 1 < SHORT_BUCKET):
+                following = row[i + 1]
+            is_last = int(key_of(row[i]) != key_of(following))
+            faces += is_last
+            unpaired += is_last & int(sides != 1) & int(is_proper(row[i]))
+            sides = wp.where(is_last == 1, 0, sides + 1)
+        n_faces[base + j] = wp.int64(faces)
+        n_unpaired[base + j] = unpaired
+    for j in range(n):
+        begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        if end - begin > SHORT_BUCKET:
+            found = sort_long(records, begin, end)
+            n_faces[base + j] = wp.int64(found[0])
+            n_unpaired[base + j] = found[1]
+        else:
+            for i in range(SHORT_BUCKET):
+                if begin + i < end:
+                    records[begin + i] = table[i, j]
 
 
 @kernel

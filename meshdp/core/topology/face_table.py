@@ -14,7 +14,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, longs, zeros
+from meshdp.core.kernels import (
+    CellBlocks,
+    Kernels,
+    empty,
+    launch,
+    launch_on_rows,
+    launch_scatter,
+    longs,
+    zeros,
+)
 from meshdp.core.rows import Ragged, lexsort, offsets_of, positions
 from meshdp.core.simplices import has_repeat
 from meshdp.core.topology.star import Star
@@ -32,15 +41,16 @@ def face_table(star: Star, corners: Tensor) -> FaceTable:
     """`corners` is `(S, k)` int32: the positions in a cell of each side's vertices."""
     width, kernels = corners.shape[1], FACE_KERNELS
     if width > 3:
-        records, sort = _file_wide_sides(star, corners), kernels.sort_records
-        tables = [records.values]
+        records = _file_wide_sides(star, corners)
     else:
         records, sides = _file_sides(star, corners)
-        sort = kernels.sort_triangles if width == 3 else kernels.sort_records
-        tables = [records.values, sides] if width == 3 else [records.values]
     n_faces = longs(len(records), corners)
     n_unpaired = empty((len(records),), torch.int32, corners.device)
-    launch(sort, len(records), records.offsets, *tables, n_faces, n_unpaired)
+    buckets = len(records), records.offsets, records.values
+    if width == 3:
+        launch(kernels.sort_triangles, *buckets, sides, n_faces, n_unpaired)
+    else:
+        launch_on_rows(kernels.sort_records, *buckets, n_faces, n_unpaired)
     return FaceTable(records, n_faces, int(n_unpaired.sum(dtype=torch.int32)))
 
 
@@ -55,7 +65,8 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
 
     sizes = zeros((n_buckets,), torch.int64, cells.device)
     if width == d > 1:
-        launch_scatter(kernels.count_facets, len(cells), n_buckets, cells.view(-1), d, first, sizes)
+        blocks = CellBlocks(cells)
+        blocks.scatter(kernels.count_facets, n_buckets, blocks.size, cells, first, sizes)
     else:
         launch_scatter(kernels.count_faces, len(cells), n_buckets, cells, corners, first, sizes)
 
@@ -63,14 +74,13 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     cursors = sizes.copy_(offsets[:-1])  # where each bucket's next record goes
     records = longs(int(offsets[-1]), cells)
     sides = empty((len(records) if width == 3 else 0,), torch.int32, cells.device)
-    if width == d == 2:
-        fill, arguments = kernels.fill_triangle_facets, [cells.view(-1), first, cursors, records]
-    elif width == d == 3:
-        fill = kernels.fill_tetrahedron_facets
-        arguments = [cells.view(-1), first, cursors, records, sides]
+    if width == d > 1:
+        fill = kernels.fill_triangle_facets if d == 2 else kernels.fill_tetrahedron_facets
+        tables = [cursors, records, sides][:d]
+        blocks.scatter(fill, n_buckets, blocks.size, cells.view(-1), first, *tables)
     else:
-        fill, arguments = kernels.fill_faces, [cells, corners, first, cursors, records, sides]
-    launch_scatter(fill, len(cells), n_buckets, *arguments)
+        tables = [cells, corners, first, cursors, records, sides]
+        launch_scatter(kernels.fill_faces, len(cells), n_buckets, *tables)
     return Ragged(None, records, offsets), sides
 
 

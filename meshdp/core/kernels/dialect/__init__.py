@@ -16,6 +16,7 @@ from meshdp.core.kernels.dialect.basics import (
     Ints2,
     Longs,
     Longs2,
+    Spans,
     array,
     block_size,
     double,
@@ -26,11 +27,14 @@ from meshdp.core.kernels.dialect.basics import (
 )
 from meshdp.core.kernels.dialect.forest import find_root, unite
 from meshdp.core.kernels.dialect.hashing import edge_hash, mixed_bits
+from meshdp.core.kernels.dialect.scratch import scratch
 from meshdp.core.kernels.dialect.sorting import (
+    cells_in_reach,
     claim,
     count_if_within,
     global_id,
     insertion_pass,
     next_gap,
+    short_sort,
     sort_distinct,
 )

@@ -19,6 +19,7 @@ Ints2: Any = wp.array2d(dtype=wp.int32)
 Doubles: Any = wp.array(dtype=wp.float64)
 Doubles2: Any = wp.array2d(dtype=wp.float64)
 DoubleVectors: Any = wp.array(dtype=wp.vec3d)
+Spans: Any = wp.array(dtype=wp.vec2i)
 Flags: Any = wp.array(dtype=wp.bool)
 
 

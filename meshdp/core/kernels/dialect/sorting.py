@@ -1,10 +1,11 @@
 """Counting sorts, and sorting a short row in place."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect.basics import Longs, array
+from meshdp.core.kernels.dialect.basics import Longs, Spans, array
 
 Values: Any = array(Any)
 
@@ -19,6 +20,15 @@ def claim(cursors: Longs, i: int, n: int) -> int:
 def count_if_within(counts: Longs, row: int, low: int, high: int, n: int) -> None:
     if row >= low and row < high:
         claim(counts, row, n)
+
+
+@wp.func
+def cells_in_reach(block: int, size: int, n: int, spans: Spans, low: int, high: int) -> wp.vec2i:
+    """The range of a block of `CellBlocks`, which is empty if it has no point from low to high."""
+    if spans.shape[0] > 0:
+        if spans[block][1] < low or spans[block][0] >= high:
+            return wp.vec2i()
+    return wp.vec2i(block * size, wp.min(block * size + size, n))
 
 
 @wp.func
@@ -75,3 +85,30 @@ def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
             values[at] = value
             stop += 1
     return stop - begin
+
+
+def _exchanges(n: int) -> Iterator[tuple[int, int]]:
+    """The pairs that Batcher's merge exchange compares, to sort n values."""
+    top = 1 << (n - 1).bit_length() - 1
+    for p in (top >> k for k in range(top.bit_length())):
+        q, r, d = top, 0, p
+        while d:
+            yield from ((i, i + d) for i in range(n - d) if i & p == r)
+            q, r, d = q >> 1, p, q - p
+
+
+def short_sort(n: int, integer: Any) -> Any:
+    """A function that sorts a vector of n integers. A loop over such vectors compiles to SIMD."""
+    Row, pairs = wp.types.vector(n, integer), list(_exchanges(n))
+    n_pairs = len(pairs)
+
+    @wp.func
+    def sorted_row(given: Row) -> Row:  # type: ignore[valid-type]
+        row = Row(given)
+        for k in range(wp.static(n_pairs)):
+            a, b = row[wp.static(pairs[k][0])], row[wp.static(pairs[k][1])]
+            row[wp.static(pairs[k][0])] = wp.min(a, b)
+            row[wp.static(pairs[k][1])] = wp.max(a, b)
+        return row
+
+    return sorted_row

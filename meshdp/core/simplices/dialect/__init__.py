@@ -15,7 +15,6 @@ from meshdp.core.simplices.dialect.blocks import (
     corner_in,
     fill_block,
     put_vector,
-    scratch,
 )
 from meshdp.core.simplices.dialect.corners import (
     add_at,

@@ -4,31 +4,10 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Doubles2, Longs2, array
+from meshdp.core.kernels.dialect import Doubles2, Longs2, Spans, array, cells_in_reach
 from meshdp.core.simplices.dialect.corners import is_within, misses, triangle
 
-Singles2: Any = array(wp.float32, 2)
-Spans: Any = array(wp.vec2i)
 Triangles: Any = array(wp.vec3i)
-
-
-@wp.func
-def scratch(local: Doubles2) -> Doubles2:
-    """A copy of a local array's header, which the compiler knows that no store can change.
-
-    It also drops the size from the type. Warp would build a generic function for one size only.
-    """
-    return local
-
-
-@wp.func  # type: ignore[no-redef]
-def scratch(local: Singles2) -> Singles2:  # noqa: F811
-    return local
-
-
-@wp.func  # type: ignore[no-redef]
-def scratch(local: Triangles) -> Triangles:  # noqa: F811
-    return local
 
 
 @wp.func
@@ -60,12 +39,8 @@ def fill_block(
     corners: Any,
 ) -> int:
     """`copy_block`, for the triangles that have a vertex in the range. `kept` gets their ids."""
-    if spans.shape[0] > 0:
-        if spans[block][1] < low or spans[block][0] >= high:
-            return 0
-    size = kept.shape[0]
-    n = int(0)
-    for cell in range(block * size, wp.min(block * size + size, cells.shape[0])):
+    n, run = int(0), cells_in_reach(block, kept.shape[0], cells.shape[0], spans, low, high)
+    for cell in range(run[0], run[1]):
         ids = triangle(cells, cell)
         if not misses(ids, low, high):
             kept[n] = ids

@@ -2,8 +2,7 @@
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Longs, kernel
-from meshdp.core.simplices.dialect import Spans
+from meshdp.core.kernels.dialect import Longs, Spans, kernel
 
 
 @kernel
