@@ -14,7 +14,7 @@ from meshdp.core.background import is_compiling
 
 T = TypeVar("T")
 
-_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 22, 1 << 27
+_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 22, 1 << 26
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if _madvise else None
 

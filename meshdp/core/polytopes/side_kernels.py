@@ -239,6 +239,23 @@ def side_keys(
     base = table.offsets[cell]
     for i in range(n_sides(table, cell)):
         run, side = side_run(table, table.firsts[cell] + i), table.starts[cell] + i
+        if run[1] - run[0] == 4:  # the commonest face, with no loops
+            p, q = row_at(table, base, run[0]), row_at(table, base, run[0] + 1)
+            r, s = row_at(table, base, run[0] + 2), row_at(table, base, run[0] + 3)
+            if p != q and q != r and r != s and s != p and p != r and q != s:
+                is_even = wp.min(p, r) < wp.min(q, s)
+                turn = wp.where(
+                    is_even, wp.where(p < r, s - q, q - s), wp.where(q < s, p - r, r - p)
+                )
+                lows[side] = wp.min(wp.min(p, r), wp.min(q, s))
+                hashes[side] = wp.int64(
+                    wp.uint64(marks[p])
+                    + wp.uint64(marks[q])
+                    + wp.uint64(marks[r])
+                    + wp.uint64(marks[s])
+                )
+                senses[side] = wp.int8(wp.where(turn > 0, 1, -1))
+                continue
         before, total, n = row_at(table, base, run[1] - 1), wp.uint64(0), int(0)
         lowest, behind, ahead = int(before), int(-1), int(-1)
         for k in range(run[0], run[1]):

@@ -45,7 +45,7 @@ class Route:
     @classmethod
     def to_owners(cls, ids: Tensor, layout: Layout) -> Route:
         """Send each row to the owner of a global id."""
-        return cls(layout.owner(ids), layout.group)
+        return cls(layout.owner(ids) if layout.group.size > 1 else ids, layout.group)
 
     def _connect(self, order: Tensor | None, counts: Tensor, group: Group) -> None:
         self.group, self.before = group, order

@@ -166,7 +166,6 @@ class Boundary:
             read = [run.part.faces(*run.faces) for run in self.runs]
         ids = self._final("point", [faces.values for faces in read])
         faces = Ragged(joined([faces.sizes for faces in read]), ids)
-        assert self.order.sources is not None
         faces = faces.fetched(self.order.sources, self.order.read)
         rows = self.whole.numbering("point").layout
         halo = Halo(faces.values, rows)

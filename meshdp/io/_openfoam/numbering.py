@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from meshdp.core.cells import HEXAHEDRON, Cells
 from meshdp.core.comm import Group
-from meshdp.core.kernels import empty, full
+from meshdp.core.kernels import empty, full, zeros
 from meshdp.core.rows import (
     Halo,
     Layout,
@@ -23,6 +24,7 @@ from meshdp.core.rows import (
     moved,
     narrowed,
     number_components,
+    put_rows_,
 )
 from meshdp.errors import MeshFileError
 from meshdp.io._openfoam.parts import Part
@@ -40,7 +42,7 @@ def joined(rows: Sequence[Tensor], *shape: int, dtype: torch.dtype = torch.int64
     return out
 
 
-def joined_cells(runs: list[Cells], point_ids: Sequence[Any], dtype: torch.dtype) -> Cells:
+def _joined_cells(runs: list[Cells], point_ids: Sequence[Any], dtype: torch.dtype) -> Cells:
     """End to end, with each run's points given their final ids."""
 
     def lists(name: str) -> Ragged:
@@ -71,13 +73,11 @@ class Numbering:
     ----------
     read, layout : Layout
         That of the rows as they are read, and the even one of the result.
-    sources : tensor or None
-        For each own row of the result, its id in `read`.
     """
 
     def __init__(self, group: Group, n_read: int, ids: Tensor | None, what: str) -> None:
         self.read, self.ids = Layout.of_local(group, n_read), ids
-        self.layout, self.sources = self.read.evened(), None
+        self.layout = self.read.evened()
         if ids is None:
             return
         low, high = map(int, torch.aminmax(ids)) if len(ids) else (0, -1)
@@ -91,30 +91,50 @@ class Numbering:
         ):
             raise fault
         self.layout = Layout.even(group, total)
-        route = Route.to_owners(ids, self.layout)
-        rows, arrived = route.send(ids), route.send(self.read.ids(CPU))
-        rows = rows - self.layout.start if self.layout.start else rows
-        sources = full((self.layout.n_local,), self.read.total, torch.int64, CPU)
-        self.sources = sources.scatter_reduce_(0, rows, arrived, "amin")
-        if group.any((sources == self.read.total).any()):
+        self._route = Route.to_owners(ids, self.layout)
+        rows = self._route.send(ids)
+        self._rows = rows - self.layout.start if self.layout.start else rows
+        is_named = zeros((self.layout.n_local,), torch.bool, CPU).index_fill_(0, self._rows, True)
+        if group.any(not is_named.all()):
             raise fault
-        self._halo = Halo(sources, self.read)
+
+    @cached_property
+    def sources(self) -> Tensor:
+        """For each own row of the result, its id in `read`, if the order changes. A collective."""
+        sources = full((self.layout.n_local,), self.read.total, torch.int64, CPU)
+        return sources.scatter_reduce_(0, self._rows, self._route.send(self.read.ids(CPU)), "amin")
+
+    @cached_property
+    def _halo(self) -> Halo:
+        return Halo(self.sources, self.read)
 
     def __call__(self, rows: Tensor) -> Tensor:
         """This rank's even share of the result. A collective."""
-        if self.sources is None:
-            return moved(rows, self.read, self.layout)
-        return self._halo.take(rows)
+        return moved(rows, self.read, self.layout) if self.ids is None else self._halo.take(rows)
 
-    def of_cells(self, cells: Cells) -> Cells:
-        """The same for cells. If all are hexahedra they move as a table, which is quicker."""
-        if self.sources is None:
-            return cells.moved(self.read, self.layout)
-        if self.read.group.any((cells.types != HEXAHEDRON).any()):
-            return cells.fetched(self.sources, self.read)
-        table = self(cells.corners.values.view(-1, 8))
-        sizes = self.sources.new_full((1,), 8).expand(len(table))
-        types = cells.types.new_full((len(table),), HEXAHEDRON)
+    def of_runs(self, runs: Sequence[Tensor], width: int, dtype: torch.dtype) -> Tensor:
+        """The same for rows that come in runs. A lone rank puts them straight into their places."""
+        if self.ids is None or self.read.group.size > 1:
+            return self(joined(runs, width, dtype=dtype))
+        out = empty((self.layout.total, width), dtype, CPU)
+        for run, ids in reversed(list(zip(runs, self.ids.split([len(run) for run in runs])))):
+            put_rows_(out, ids, run.to(dtype))
+        return out
+
+    def of_cells(self, runs: list[Cells], point_ids: Sequence[Any], dtype: torch.dtype) -> Cells:
+        """The same for cells, whose points get their final ids. Hexahedra move as a table."""
+        is_mixed = any((run.types != HEXAHEDRON).any() for run in runs)
+        if self.ids is None:
+            return _joined_cells(runs, point_ids, dtype).moved(self.read, self.layout)
+        if self.read.group.any(is_mixed):
+            return _joined_cells(runs, point_ids, dtype).fetched(self.sources, self.read)
+        tables = [run.corners.values for run in runs]
+        for i, ids in enumerate(point_ids):
+            final = ids.index_select(0, tables[i])
+            tables[i] = tables[i].copy_(final) if tables[i].dtype == dtype else final
+        table = self.of_runs([x.view(-1, 8) for x in tables], 8, dtype)
+        sizes = self.ids.new_full((1,), 8).expand(len(table))
+        types = torch.full_like(sizes, HEXAHEDRON, dtype=torch.uint8)
         return Cells.without_faces(types, Ragged(sizes, table.view(-1)))
 
     def of_parts(self, counts: Sequence[int]) -> tuple[Tensor, ...]:

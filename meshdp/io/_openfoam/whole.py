@@ -23,7 +23,7 @@ from meshdp.io._openfoam.fields import (
     NotEvaluatedError,
     listed_fields,
 )
-from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams, joined_cells
+from meshdp.io._openfoam.numbering import CPU, Numbering, joined, joined_at_seams
 from meshdp.io._openfoam.parts import Part, patches_of
 from meshdp.io._pieces import Request, cells_of_faces
 from meshdp.io._times import time_value
@@ -138,8 +138,9 @@ class Whole:
                 warnings.warn(f"{fault}, so it is left out", stacklevel=2)
             else:
                 kind = self.kinds[name]
-                own = joined(rows, kind.width, dtype=self.dtype)
-                self._insides[name] = self.numbering(kind.rows)(own)
+                self._insides[name] = self.numbering(kind.rows).of_runs(
+                    rows, kind.width, self.dtype
+                )
         return self._insides[name]
 
     @cached_property
@@ -177,7 +178,7 @@ class Whole:
 
     @cached_property
     def points(self) -> Tensor:
-        return self.numbering("point")(joined(self._taken("points"), 3, dtype=self.dtype))
+        return self.numbering("point").of_runs(self._taken("points"), 3, self.dtype)
 
     @cached_property
     def shape(self) -> PolyMesh:
@@ -196,9 +197,8 @@ class Whole:
     def _processors_cells(self) -> Cells:
         point_ids, numbering = self.final_ids("point"), self.numbering("cell")
         is_small = self.numbering("point").layout.total < 1 << 31
-        runs = self._taken("faces")
-        cells = joined_cells(runs, point_ids, torch.int32 if is_small else torch.int64)
-        return numbering.of_cells(cells)
+        dtype = torch.int32 if is_small else torch.int64
+        return numbering.of_cells(self._taken("faces"), point_ids, dtype)
 
     def global_data(self) -> dict[str, Any]:
         return {} if self.case.time is None else time_value(self.case.time)
