@@ -66,7 +66,8 @@ def test_blocks_of_one_item(mode):
     surface = jittered(primitives.torus(1, 0.4, 13, 7, **F64), 0.02)
     expected = checked_results(mode, surface)
     with ExitStack() as stack:
-        for module in ("core.operators.blocks", "calculus._fit", "core.rows.unique"):
+        users = "operators.blocks", "kernels.spans", "kernels.launching", "rows.unique"
+        for module in ("calculus._fit", *(f"core.{name}" for name in users)):
             stack.enter_context(mock.patch(f"meshdp.{module}.block_on", return_value=1))
         for found, wanted in zip(checked_results(mode, surface), expected):
             mode.check(found, wanted)

@@ -221,7 +221,7 @@ def test_random_boxes_fill_their_space(mode):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_results_that_share_their_measures_have_their_own_backward_passes(mode, dtype):
     box = primitives.polyhedral_box(2, 2.0, dtype=dtype)
-    mesh = mode.shard(box)
+    mesh = mode.shard(box.replace(points=box.points.clone()))
     points = mesh.points.requires_grad_()
     volume, height = (
         mesh.integrate(1 + 0 * mesh.cell_areas.detach()),

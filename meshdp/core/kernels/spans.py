@@ -27,5 +27,6 @@ class CellBlocks:
 
     def scatter(self, kernel: Any, n_targets: int, *args: Any) -> None:
         """`launch_scatter` with a block for an item. The kernel takes `spans` before `args`."""
-        arguments = n_targets, self.spans, *args
-        launch_scatter(kernel, self.count, *arguments, grain=256, reach=self._reach)
+        launch_scatter(
+            kernel, self.count, n_targets, self.spans, *args, grain=256, reach=self._reach
+        )

@@ -29,9 +29,9 @@ _WORTH_A_KERNEL = 1 << 16
 def _is_taken_by_kernel(x: Tensor, index: Tensor, out: Tensor) -> bool:
     """torch calls `memcpy` for each row, which on short rows takes three times as long."""
     width, words = math.prod(x.shape[1:]), {4: torch.int32, 8: torch.int64}.get(x.itemsize)
-    if is_compiling() or not (type(x) is Tensor is type(index) and x.is_cpu):
+    if is_compiling() or not (words and type(x) is Tensor is type(index) and x.is_cpu):
         return False
-    is_plain = words and x.is_contiguous() and not (x.is_conj() or x.is_neg())
+    is_plain = x.is_contiguous() and not (x.is_conj() or x.is_neg())
     fits = index.numel() >= _WORTH_A_KERNEL and max(x.numel(), out.numel()) < 1 << 31
     if not (is_plain and fits and 1 < width <= 16 and index.dtype == torch.int64):
         return False

@@ -79,8 +79,8 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
         tables = [cursors, records, sides][:d]
         blocks.scatter(fill, n_buckets, blocks.size, cells.view(-1), first, *tables)
     else:
-        tables = [cells, corners, first, cursors, records, sides]
-        launch_scatter(kernels.fill_faces, len(cells), n_buckets, *tables)
+        arguments = cells, corners, first, cursors, records, sides
+        launch_scatter(kernels.fill_faces, len(cells), n_buckets, *arguments)
     return Ragged(None, records, offsets), sides
 
 
