@@ -4,7 +4,16 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import INF, Doubles2, Ints, Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import (
+    INF,
+    Doubles2,
+    Ints,
+    Longs,
+    array,
+    kernel,
+    local_array,
+    precision,
+)
 from meshdp.spatial import _cloud
 from meshdp.spatial._shape_kernels import (
     INNER,
@@ -131,7 +140,7 @@ def nearest(
     found = int(0)
     stack = NodeStack()
     gaps = GapStack()
-    in_leaf = wp.empty(LEAF_SIZE, dtype=wp.float64)
+    in_leaf = local_array(LEAF_SIZE, dtype=wp.float64)
     top = int(wp.where(is_finite(q), 1, 0))
     while top > 0:
         top -= 1

@@ -2,7 +2,15 @@
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import HALF, ONE, ZERO, Doubles2, DoubleVectors, kernel
+from meshdp.core.kernels.dialect import (
+    HALF,
+    ONE,
+    ZERO,
+    Doubles2,
+    DoubleVectors,
+    kernel,
+    local_array,
+)
 from meshdp.core.polytopes.side_kernels import (
     FLAT,
     THIRD,
@@ -186,7 +194,7 @@ def solids_adjoint(
     base, first, n = table.offsets[cell], table.firsts[cell], n_sides(table, cell)
     origin, kept = (
         points[row_at(table, base, table.pool_offsets[first])],
-        wp.empty(16, dtype=wp.vec3d),
+        local_array(16, dtype=wp.vec3d),
     )
     apex, closure, moment, mixed = wp.vec3d(), wp.vec3d(), wp.vec3d(), wp.mat33d()
     surface = wp.float64(0)

@@ -10,6 +10,7 @@ from meshdp.core.kernels.dialect import (
     array,
     global_id,
     kernel,
+    local_array,
     precision,
     scratch,
     short_sort,
@@ -34,7 +35,7 @@ def sort_rows(
     base = (start + wp.tid()) * size
     n, table = (
         wp.min(size, counts.shape[0] - base),
-        scratch(wp.empty((HEIGHT, ROW_BLOCK), dtype=integer)),
+        scratch(local_array((HEIGHT, ROW_BLOCK), dtype=integer)),
     )
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])

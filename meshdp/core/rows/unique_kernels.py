@@ -17,6 +17,7 @@ from meshdp.core.kernels.dialect import (
     block_size,
     kernel,
     larger,
+    local_array,
     precision,
     smaller,
 )
@@ -55,6 +56,14 @@ def mixed(state: wp.uint64, x: real) -> wp.uint64:
 
 
 @wp.func
+def is_nan(x: real) -> int:
+    if wp.static(real is wp.int64):
+        return 0
+    else:
+        return int(x != x)
+
+
+@wp.func
 def hash_of(rows: Reals, width: int, i: int, seed: int) -> int:
     """Positive, or 0 for a row with a NaN, which equals nothing."""
     state = wp.uint64(seed)
@@ -62,12 +71,12 @@ def hash_of(rows: Reals, width: int, i: int, seed: int) -> int:
     if width == 3:
         for k in range(3):
             x = rows[3 * i + k]
-            n_lost += int(x != x)
+            n_lost += is_nan(x)
             state = mixed(state, x)
     else:
         for at in range(width * i, width * (i + 1)):
             y = rows[at]
-            n_lost += int(y != y)
+            n_lost += is_nan(y)
             state = mixed(state, y)
     return wp.where(n_lost == 0, wp.max(int((state * MIXER) >> wp.uint64(33)), 1), 0)
 
@@ -125,7 +134,7 @@ def insert(
 
     A later copy's twin becomes the chained row, and the chained row's twin the lowest copy.
     """
-    first, found = wp.tid() * BLOCK, wp.empty(BLOCK, dtype=wp.vec2i)
+    first, found = wp.tid() * BLOCK, local_array(BLOCK, dtype=wp.vec2i)
     n = int(0)
     for row in range(first, wp.min(first + BLOCK, hashes.shape[0])):
         bucket = int((wp.int64(hashes[row]) * wp.int64(heads.shape[0])) >> wp.int64(31))

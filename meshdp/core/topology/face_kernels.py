@@ -19,6 +19,7 @@ from meshdp.core.kernels.dialect import (
     count_if_within,
     insertion_pass,
     kernel,
+    local_array,
     next_gap,
     scratch,
     short_sort,
@@ -230,7 +231,7 @@ def sort_records(
     base = (start + wp.tid()) * size
     n, table = (
         wp.min(size, n_faces.shape[0] - base),
-        scratch(wp.empty((SHORT_BUCKET, ROW_BLOCK), dtype=wp.int64)),
+        scratch(local_array((SHORT_BUCKET, ROW_BLOCK), dtype=wp.int64)),
     )
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
