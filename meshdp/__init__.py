@@ -11,7 +11,7 @@ from meshdp.errors import MeshError
 
 if TYPE_CHECKING:
     from meshdp.comm import init, launch, traffic
-    from meshdp.io import read, write
+    from meshdp.io import read, read_domain, write
     from meshdp.mesh import DomainMesh, Mesh, PolyMesh
     from meshdp.sharded import Halo, ShardTensor, reshard_by_destination, shard_tensor
 
@@ -27,6 +27,7 @@ __all__ = [
     "init",
     "launch",
     "read",
+    "read_domain",
     "reshard_by_destination",
     "shard_tensor",
     "traffic",
@@ -35,7 +36,7 @@ __all__ = [
 
 _HOMES = {
     "comm": ("init", "launch", "traffic"),
-    "io": ("read", "write"),
+    "io": ("read", "read_domain", "write"),
     "mesh": ("DomainMesh", "Mesh", "PolyMesh"),
     "sharded": ("Halo", "ShardTensor", "reshard_by_destination", "shard_tensor"),
 }

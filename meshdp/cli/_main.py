@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import meshdp
 from meshdp.cli._parser import UsageError, build_parser
-from meshdp.cli._report import as_json, as_text
+from meshdp.cli._report import as_json, as_text, one_line
 from meshdp.core import this_task
 from meshdp.errors import MeshError, RankError, is_out_of_memory
 
@@ -27,15 +27,6 @@ if TYPE_CHECKING:
 _FAILED, _BAD_USAGE, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 _PATIENCE_SECONDS = 2
 _RUN_OPTIONS = ("command", "ranks", "device", "timeout", "json", "traceback")
-# How the library's advice reads on the command line.
-_AS_FLAGS = {
-    "overwrite=True": "--overwrite",
-    "split=False": "--no-split",
-    "nested=False": "--no-nested",
-    "manifold_dim=": "--manifold-dim ",
-    "region=": "--region",
-    "time=": "--time",
-}
 
 
 def execute(dm: DeviceMesh | None, options: Namespace) -> dict[str, Any]:
@@ -46,22 +37,15 @@ def execute(dm: DeviceMesh | None, options: Namespace) -> dict[str, Any]:
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if is_first:
-            print(f"meshdp: warning: {_one_line(message)}", file=sys.stderr)
+            print(f"meshdp: warning: {one_line(message)}", file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.showwarning = show  # type: ignore[assignment]
         return command(dm=dm, **keywords)
 
 
-def _one_line(message: object) -> str:
-    text = " ".join(line.strip() for line in str(message).splitlines())
-    for advice, flag in _AS_FLAGS.items():
-        text = text.replace(advice, flag)
-    return text
-
-
 def _complain(error: Exception, with_traceback: bool = False) -> None:
-    text = _one_line(error)
+    text = one_line(error)
     if with_traceback:
         traceback.print_exception(error)
     elif not isinstance(error, (MeshError, OSError, UsageError)):
@@ -126,7 +110,7 @@ def _run(argv: Sequence[str] | None) -> int:
         text = as_json(result) if options.json else as_text(result)
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    return 0
+    return _FAILED if is_first and result.get("failed") else 0  # a command skipped some inputs
 
 
 def main(argv: Sequence[str] | None = None) -> int:

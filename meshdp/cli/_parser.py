@@ -5,6 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from meshdp import __version__
+from meshdp.cli._curate_flags import add_curate_command
 from meshdp.cli._cutting_flags import add_cutting_commands
 from meshdp.cli._values import Default, count, direction, number
 
@@ -23,9 +24,16 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see '{self.prog} --help')")
 
 
-def _command(commands: Any, name: str, summary: str, output: str | None = None) -> Any:
+def _command(
+    commands: Any,
+    name: str,
+    summary: str,
+    output: str | None = None,
+    source: tuple[str, str] | None = None,
+) -> Any:
     parser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
-    parser.add_argument("source", metavar="IN" if output else "FILE", help="a mesh file")
+    shown, what = source or ("IN" if output else "FILE", "a mesh file")
+    parser.add_argument("source", metavar=shown, help=what)
     common = parser.add_argument_group("options of every command")
     if output:
         parser.add_argument("target", metavar="OUT", help=output)
@@ -69,8 +77,14 @@ def _add_running(common: Any) -> None:
     common.add_argument("--traceback", action="store_true", help="show where an error arose")
 
 
-def _mesh_writer(commands: Any, name: str, summary: str) -> Any:
-    parser = _command(commands, name, summary, "the mesh to write; its extension gives the format")
+def _mesh_writer(
+    commands: Any,
+    name: str,
+    summary: str,
+    source: tuple[str, str] | None = None,
+    output: str = "the mesh to write; its extension gives the format",
+) -> Any:
+    parser = _command(commands, name, summary, output, source)
     parser.add_argument("--fields", nargs="*", metavar="KEY", help="keep only these fields")
     parser.add_argument("--dtype", choices=["float32", "float64"], help="default: the file's")
     return parser
@@ -178,6 +192,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     _add_info(commands)
     _add_prep(commands)
+    add_curate_command(commands, _mesh_writer)
     _mesh_writer(commands, "convert", "write a mesh in another format")
     _add_forces(commands)
     _add_repair(commands)

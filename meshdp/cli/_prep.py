@@ -1,6 +1,7 @@
 """`meshdp prep`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tensordict import TensorDict
@@ -51,6 +52,38 @@ def _names(data: TensorDict) -> list[str]:
     return [name_of(path) for path, _ in leaves(data)]
 
 
+def prepared(
+    take: Callable[[], Any],
+    say: Callable[[str], None],
+    labels: Sequence[Key],
+    split: bool,
+    point_fields: bool = True,
+) -> tuple[Any, dict[str, Any]]:
+    """The mesh that `take` gives, as `prep` writes it, and its sizes.
+
+    Each stage's input and cache are freed before the next, so nothing else may refer to the mesh.
+    """
+    mesh = own_cells_of(take())
+    expand_keys(mesh.cell_data, labels, "cell_data")  # a misspelt one fails before the work
+    if split and isinstance(mesh, PolyMesh):
+        say("converting cell fields to points, and splitting")
+        if point_fields:
+            _add_point_fields(mesh, labels)
+        mesh = mesh.split()
+    say(f"repartitioning {mesh.n_points:,} points and {mesh.n_cells:,} cells")
+    mesh = _without_cache(mesh)
+    mesh = mesh.repartition()
+    result = sizes(mesh)
+    if mesh.n_manifold_dims:
+        say("adding areas and normals")
+        _add_geometry(mesh)
+    if point_fields:
+        say("converting cell fields to points")
+        mesh = _without_cache(mesh)
+        _add_point_fields(mesh, labels)
+    return _without_cache(mesh), result
+
+
 def prep(
     source: FileName,
     target: FileName,
@@ -64,26 +97,10 @@ def prep(
     """Read, repartition, add "areas" and "normals", convert cell fields to points, and write.
 
     Fields are converted on the file's own cells, before those are split. No field of the file is
-    replaced. Each stage's input and cache are freed before the next, so nothing else may refer to
-    the mesh.
+    replaced.
     """
     label_keys = keys_in(source, dm, labels)
-    mesh = own_cells_of(read_to_rewrite(source, target, dm, overwrite, split=False, **reading))
-    expand_keys(mesh.cell_data, label_keys, "cell_data")  # a misspelt one fails before the work
-    if split and isinstance(mesh, PolyMesh):
-        progress(dm, "converting cell fields to points, and splitting")
-        _add_point_fields(mesh, label_keys)
-        mesh = mesh.split()
-    progress(dm, f"repartitioning {mesh.n_points:,} points and {mesh.n_cells:,} cells")
-    mesh = _without_cache(mesh)
-    mesh = mesh.repartition()
-    result = sizes(mesh)
-    if mesh.n_manifold_dims:
-        progress(dm, "adding areas and normals")
-        _add_geometry(mesh)
-    progress(dm, "converting cell fields to points")
-    mesh = _without_cache(mesh)
-    _add_point_fields(mesh, label_keys)
-    mesh = _without_cache(mesh)
+    take = partial(read_to_rewrite, source, target, dm, overwrite, split=False, **reading)
+    mesh, result = prepared(take, partial(progress, dm), label_keys, split)
     result |= {"point_data": _names(mesh.point_data), "cell_data": _names(mesh.cell_data)}
     return write(mesh, target, overwrite) | result

@@ -6,6 +6,24 @@ from collections.abc import Iterator
 from typing import Any
 
 _INLINE_WIDTH = 76
+# How the library's advice reads on the command line.
+_AS_FLAGS = {
+    "overwrite=True": "--overwrite",
+    "split=False": "--no-split",
+    "nested=False": "--no-nested",
+    "manifold_dim=": "--manifold-dim ",
+    "region=": "--region",
+    "layout=": "--layout",
+    "interior=False": "--no-interior",
+    "time=": "--time",
+}
+
+
+def one_line(message: object) -> str:
+    text = " ".join(line.strip() for line in str(message).splitlines())
+    for advice, flag in _AS_FLAGS.items():
+        text = text.replace(advice, flag)
+    return text
 
 
 def _plain(value: Any, finite: bool = False) -> Any:

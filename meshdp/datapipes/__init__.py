@@ -11,7 +11,7 @@ from meshdp.datapipes._coarse import (
     VoxelDownsample,
 )
 from meshdp.datapipes._collate import MeshToTensorDict, collate_meshes
-from meshdp.datapipes._dataset import MeshDataset
+from meshdp.datapipes._dataset import MeshDataset, listed_runs as listed_runs
 from meshdp.datapipes._fields import (
     ComputeCellCentroids,
     ComputeSDF,
@@ -30,6 +30,7 @@ from meshdp.datapipes._geometric import (
     TranslateMesh,
 )
 from meshdp.datapipes._loader import MeshLoader
+from meshdp.datapipes._moments import Moments as Moments, add_moments as add_moments
 from meshdp.datapipes._normalize import NormalizeMeshFields
 from meshdp.datapipes._scales import NonDimensionalize
 from meshdp.datapipes._subsample import SubsampleMesh

@@ -1,33 +1,34 @@
 """A list of mesh files, read and transformed one at a time."""
 
-import glob
 import html
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
-from meshdp.core import checked_count, checked_path
+from meshdp.core import checked_count
 from meshdp.core.comm import group_of
 from meshdp.core.fields import Key
-from meshdp.core.files import naming
-from meshdp.datapipes._transform import Compose, Sample
+from meshdp.core.files import Location, concurrently, located, matching, names_in, naming
+from meshdp.datapipes._transform import Compose, Sample, mixed_seed
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
-from meshdp.io import is_readable, start_read
+from meshdp.io import checked_layout, is_readable, start_domain, start_read
+from meshdp.storage import Subsample, checked_subsample
+
+_AUTO = "auto"
 
 
-def _natural_order(path: Path) -> tuple[list, str]:
+def _natural_order(path: Location) -> tuple[list, str]:
     parts = re.split(r"(\d+)", str(path))
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
 
 
-def _pieces_of(path: Path) -> list[Path]:
+def _pieces_of(path: Location) -> list[Location]:
     """The files that a VTK index file names, which are no samples of their own."""
     if not (re.fullmatch(r"\.(pvt[uprsi]|vtm)", path.suffix.lower()) and path.is_file()):
         return []
@@ -36,26 +37,31 @@ def _pieces_of(path: Path) -> list[Path]:
     return [(path.parent / html.unescape(name)).resolve() for _, name in names]
 
 
-def _listed(paths: Any) -> list[Path]:
-    if isinstance(paths, (str, os.PathLike)) or not isinstance(paths, Iterable):
-        place = checked_path(paths)
-        if place.is_dir() and not is_readable(place):
-            found = [p for p in place.iterdir() if not p.name.startswith(".") and is_readable(p)]
-        elif place.exists():
-            found = [place]
-        else:
-            found = [Path(name) for name in glob.glob(str(place), recursive=True)]
+def listed_runs(paths: Any, are_folders: bool = False) -> list[Any]:
+    """The samples in a folder, of a pattern or in a list: meshes, or else the folders of runs."""
+    if isinstance(paths, Iterable) and not isinstance(paths, (str, os.PathLike)):
+        found = [located(path) for path in paths]
         if not found:
-            raise MeshFileNotFoundError(f"{place}: no mesh files there")
-        pieces = {piece for path in found for piece in _pieces_of(path)}
-        return sorted((p for p in found if p.resolve() not in pieces), key=_natural_order)
-    found = [checked_path(path) for path in paths]
+            raise MeshValueError("a data set needs at least one path")
+        for path, exists in zip(found, concurrently(found[0], (x.exists for x in found))):
+            if not exists:
+                raise MeshFileNotFoundError(f"{path}: no such file")
+        return found
+    with naming(place := located(paths)):
+        if not place.exists():
+            found = [path for path in matching(place) if not are_folders or path.is_dir()]
+        elif are_folders:
+            found = [place / name for name in names_in(place, True) if not name.startswith(".")]
+        elif place.is_dir() and not is_readable(place):
+            found = [p for p in place.iterdir() if not p.name.startswith(".") and is_readable(p)]
+        else:
+            found = [place]
     if not found:
-        raise MeshValueError("a data set needs at least one path")
-    for path in found:
-        if not path.exists():
-            raise MeshFileNotFoundError(f"{path}: no such file")
-    return found
+        raise MeshFileNotFoundError(
+            f"{place}: no {'folders of runs' if are_folders else 'mesh files'} there"
+        )
+    pieces = {piece for path in found for piece in _pieces_of(path)}
+    return sorted((p for p in found if p.resolve() not in pieces), key=_natural_order)
 
 
 def _dimensions(device_mesh: DeviceMesh | None) -> tuple[DeviceMesh | None, DeviceMesh | None]:
@@ -78,22 +84,33 @@ class MeshDataset(Dataset):
     Parameters
     ----------
     paths : folder, glob pattern, or list of paths
-        In any formats that `read` takes. A folder or pattern is listed in natural order, so that
-        "run_2" comes before "run_10", and without the pieces of any ".pvtu" or the like in it.
+        Paths or URLs, in any formats that `read` takes. A folder or pattern is listed in natural
+        order, so that "run_2" comes before "run_10", and without the pieces of any ".pvtu"
     transforms : callable or list of them
     device_mesh : DeviceMesh, optional
         Each sample is sharded over these ranks, which must all ask for the same index. Of a 2-D
         DeviceMesh the second dimension shards, and a `MeshLoader` deals samples along the first.
     seed : int
         Random transforms depend on (seed, epoch, index) alone.
-    fields, dtype, manifold_dim
+    layout : dict, path of a JSON file, or "auto"
+        Makes each sample a `DomainMesh`. With a layout, as in `read_domain`, the samples are
+        folders. With "auto" each is a source that has parts, such as an OpenFOAM case. A stored
+        domain needs neither.
+    subsample : int, or dict of them by part
+        Read only this many cells of each sample or part, with weights, as `read` does. They
+        depend on (seed, epoch, index) alone.
+    fields, dtype, manifold_dim, split, patches, time, region
         As in `read`.
+    interior : bool
+        False gives domains of the boundaries alone.
 
     Notes
     -----
     With a DeviceMesh, construction and indexing are collectives, so a `DataLoader` can't use
     worker processes. `MeshLoader` reads ahead in a thread instead.
     """
+
+    layout: Any = None
 
     def __init__(
         self,
@@ -104,19 +121,32 @@ class MeshDataset(Dataset):
         seed: int = 0,
         fields: Key | Iterable[Key] | None = None,
         dtype: torch.dtype | None = None,
-        manifold_dim: int | None = None,
+        manifold_dim: int | str | None = None,
+        split: bool = True,
+        layout: Mapping[str, Any] | str | os.PathLike | None = None,
+        subsample: Subsample = None,
+        interior: bool = True,
+        patches: str | Iterable[str] | None = None,
+        time: float | None = None,
+        region: str | None = None,
     ) -> None:
         self.data_parallel, self.device_mesh = _dimensions(device_mesh)
         group = group_of(self.device_mesh)
         with group_of(self.data_parallel).agreed():
             with group.agreed():
-                self.paths = _listed(paths)
+                self.layout = layout if layout in (None, _AUTO) else checked_layout(layout)
+                self.paths = listed_runs(paths, isinstance(self.layout, dict))
+                subsample = checked_subsample(subsample)
                 self.transforms = Compose(() if transforms is None else transforms)
                 self.seed = checked_count(seed, "seed")
             group.require_same(len(self.paths), "the number of files")
         if isinstance(fields, Iterable) and not isinstance(fields, str):
             fields = list(fields)
+        if isinstance(patches, Iterable) and not isinstance(patches, str):
+            patches = list(patches)
         self._options: Any = {"fields": fields, "dtype": dtype, "manifold_dim": manifold_dim}
+        self._options |= {"split": split, "subsample": subsample, "interior": interior}
+        self._options |= {"patches": patches, "time": time, "region": region}
         # Shared, so that a DataLoader's persistent workers see each new epoch.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
 
@@ -154,7 +184,11 @@ def sample_of(dataset: MeshDataset, index: int, epoch: int, seed: int) -> Sample
 
 def start_reading(dataset: MeshDataset, sample: Sample) -> Callable[[], Any]:
     """Read this rank's rows, in any thread. Calling the result does all that communicates."""
-    return start_read(sample.path, dataset.device_mesh, **dataset._options)  # noqa: SLF001
+    options = dataset._options | {"seed": mixed_seed(*sample[:3])}  # noqa: SLF001
+    if dataset.layout is None and options.get("interior", True):
+        return start_read(sample.path, dataset.device_mesh, **options)
+    layout = None if dataset.layout == _AUTO else dataset.layout
+    return start_domain(sample.path, dataset.device_mesh, layout, **options)
 
 
 def transformed(transforms: Callable[[Any, Sample], Any], mesh: Any, sample: Sample) -> Any:

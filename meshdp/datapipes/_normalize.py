@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core import checked_path, require_choice
+from meshdp.core import require_choice
 from meshdp.core.cells import DomainBase, MeshBase, parts_of
 from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import (
@@ -26,7 +26,7 @@ from meshdp.core.fields import (
     missing_key,
     short_key,
 )
-from meshdp.core.files import naming, write_whole
+from meshdp.core.files import located, naming, write_whole
 from meshdp.datapipes._dataset import MeshDataset
 from meshdp.datapipes._loader import MeshLoader, source_of
 from meshdp.datapipes._moments import Moments, add_moments
@@ -266,13 +266,13 @@ class NormalizeMeshFields(MeshTransform):
         """
         if not self.statistics:
             raise MeshValueError("NormalizeMeshFields has no statistics to save: call fit")
-        file, text = checked_path(path), json.dumps(self.state_dict(), indent=1).encode()
+        file, text = located(path), json.dumps(self.state_dict(), indent=1).encode()
         write_whole(file, text, overwrite, if_same=True)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> NormalizeMeshFields:
         """The transform that `save` wrote."""
-        file, transform = checked_path(path), cls(())
+        file, transform = located(path), cls(())
         with naming(file):
             try:
                 transform.load_state_dict(json.loads(file.read_bytes()))

@@ -1,6 +1,12 @@
 """Reading and writing mesh files, and converting to and from other libraries."""
 
 from meshdp.core import released_as
+from meshdp.io._domains import (
+    checked_layout as checked_layout,
+    has_parts as has_parts,
+    read_domain,
+    start_domain as start_domain,
+)
 from meshdp.io._pieces import FieldInfo, FileInfo
 from meshdp.io._read import (
     describe,
@@ -21,6 +27,7 @@ __all__ = [
     "from_pyvista",
     "from_trimesh",
     "read",
+    "read_domain",
     "to_pyvista",
     "to_trimesh",
     "write",

@@ -11,6 +11,8 @@ raises; one that does must put whatever may fail before a collective in `group.a
     It must not communicate, as a loader may run it in a thread.
 `start(path, request) -> finish`, optional
     In place of `read`, for a ranged format that has to communicate: only `finish()` does.
+`start_parts(path, request) -> finish`, for a format with regions
+    As `start`, for `read_domain`: the result is the volume, the boundary, and its chosen patches.
 `describe(path) -> FileInfo | None`, optional
     From the header alone, on one rank. Without an answer, the file is read. That of a `timed`
     format also takes the request.

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_count
 from meshdp.core.cells import DomainBase, MeshBase, as_poly_mesh, parts_of
-from meshdp.core.comm import SOLO, group_of, on_device
+from meshdp.core.comm import SOLO, Group, group_of, on_device
 from meshdp.core.fields import GROUPS, Key, as_paths, entries, find, key_name, leaves
 from meshdp.core.files import Location, agreed_on, located, naming
 from meshdp.core.rows import shared_seed
@@ -109,9 +110,8 @@ def read(
     )()
 
 
-def start_read(
-    path: str | os.PathLike,
-    device_mesh: DeviceMesh | None = None,
+def checked_request(
+    group: Group,
     *,
     fields: Key | Iterable[Key] | None = None,
     dtype: torch.dtype | None = None,
@@ -122,29 +122,44 @@ def start_read(
     region: str | None = None,
     subsample: Subsample = None,
     seed: int | None = 0,
+    interior: bool = True,
+) -> Request:
+    """From the arguments of `read` or `read_domain`."""
+    if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
+        raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
+    is_auto = manifold_dim is None or (isinstance(manifold_dim, str) and manifold_dim == "auto")
+    return Request(
+        group,
+        _checked_keys(fields),
+        None if is_auto else checked_count(manifold_dim, "manifold_dim"),
+        split=bool(split),
+        patches=_checked_names(patches),
+        dtype=dtype,
+        subsample=checked_subsample(subsample),
+        seed=0 if seed is None else checked_count(seed, "seed"),
+        interior=bool(interior),
+        **_checked_choice(time, region),
+    )
+
+
+def start_read(
+    path: str | os.PathLike, device_mesh: DeviceMesh | None = None, **options: Any
 ) -> Callable[[], Any]:
     """The half of `read` that waits for the disk. It never communicates, so a thread may run it.
 
     The function that it returns does the rest, once, and raises any error on all ranks.
     """
-    group, failure = group_of(device_mesh), None
+    group = group_of(device_mesh)
     try:
-        file = located(path)
-        is_auto = manifold_dim is None or (isinstance(manifold_dim, str) and manifold_dim == "auto")
-        dim = None if is_auto else checked_count(manifold_dim, "manifold_dim")
-        request = Request(
-            group,
-            _checked_keys(fields),
-            dim,
-            split=bool(split),
-            patches=_checked_names(patches),
-            dtype=dtype,
-            subsample=checked_subsample(subsample),
-            seed=0 if seed is None else checked_count(seed, "seed"),
-            **_checked_choice(time, region),
-        )
-        if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
-            raise MeshTypeError(f"dtype must be a floating torch.dtype, got {dtype!r}")
+        return start_request(located(path), checked_request(group, **options))
+    except Exception as error:
+        return partial(group.raise_any, error)
+
+
+def start_request(file: Location, request: Request) -> Callable[[], Any]:
+    """`start_read`, with arguments that are checked."""
+    group, failure, arguments = request.group, None, request.arguments
+    try:
         with naming(file):
             held = [_read_own_part(file, request)]
     except Exception as error:
@@ -152,26 +167,15 @@ def start_read(
 
     def finish() -> Any:
         group.raise_any(failure)
-        arguments = {
-            "fields": request.fields,
-            "dtype": dtype,
-            "manifold_dim": request.manifold_dim,
-            "split": request.split,
-            "patches": request.patches,
-            "time": None if time is None else float(time),
-            "region": request.region,
-            "subsample": request.subsample,
-            "seed": None if subsample is None else request.seed,
-        }
         group.require_same_entries({"path": str(file), **arguments})
         mesh = _finished(file, held, request)
-        mesh = mesh if dtype is None else mesh.to(dtype)
+        mesh = mesh if request.dtype is None else mesh.to(request.dtype)
         return on_device(mesh, group)
 
     return finish
 
 
-def is_readable(path: str | os.PathLike) -> bool:
+def is_readable(path: Any) -> bool:
     """Whether the name is that of a mesh, among the other things in a folder."""
     try:
         return format_of(located(path)).listed
@@ -179,7 +183,7 @@ def is_readable(path: str | os.PathLike) -> bool:
         return False
 
 
-def is_openfoam(path: str | os.PathLike) -> bool:
+def is_openfoam(path: Any) -> bool:
     return is_readable(path) and format_of(located(path)).has_regions
 
 
@@ -279,7 +283,7 @@ def _timed(mesh: Any, request: Request) -> Any:
     return mesh
 
 
-def _resolved(path: Location, request: Request) -> tuple[Location, Format]:
+def resolved(path: Location, request: Request) -> tuple[Location, Format]:
     """The file to read, which for a series is the one at the chosen time."""
     kind = existing_format(path)
     if hasattr(kind.module, "member") and (member := kind.module.member(path, request)):
@@ -294,7 +298,7 @@ def _resolved(path: Location, request: Request) -> tuple[Location, Format]:
 
 
 def _read_own_part(path: Location, request: Request) -> Any:
-    path, kind = _resolved(path, request)
+    path, kind = resolved(path, request)
     if kind.ranged and not kind.gzipped:
         return (getattr(kind.module, "start", None) or kind.module.read)(path, request)
     if request.group.rank:
@@ -325,7 +329,7 @@ def _filtered(mesh: MeshBase, request: Request) -> Any:
 
 
 def _check_found(mesh: MeshBase, request: Request) -> None:
-    if not request.fields:
+    if not request.fields or request.may_lack:
         return
     offered = set().union(*request.group.all_gather_objects(request.offered))
     for key in request.fields:
@@ -347,7 +351,7 @@ def header_of(path: Any, time: float | None = None, region: str | None = None) -
     """The file's contents, if they can be told without reading it."""
     path, request = located(path), Request(SOLO, time=time, region=region)
     with naming(path):
-        path, kind = _resolved(path, request)
+        path, kind = resolved(path, request)
         if not hasattr(kind.module, "describe"):
             return None
         with readable_copy(path, kind) as plain:

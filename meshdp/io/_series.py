@@ -10,7 +10,7 @@ from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._times import chosen_time
-from meshdp.io._vtk import read_parts
+from meshdp.io._vtk import read_blocks, read_parts
 
 
 class _Entry(NamedTuple):
@@ -69,3 +69,8 @@ def member(path: Location, request: Request) -> Location | None:
 def read(path: Location, request: Request) -> Piece:
     """Several parts, as the blocks of a `.vtm`."""
     return read_parts([((entry.name,), entry.path) for entry in _chosen(path, request)], request)
+
+
+def blocks(path: Location, request: Request) -> list:
+    """The same parts, each alone."""
+    return read_blocks([((entry.name,), entry.path) for entry in _chosen(path, request)], request)

@@ -4,6 +4,7 @@ from meshdp.storage._blocks import (
     WEIGHT as WEIGHT,
     Subsample as Subsample,
     checked_subsample as checked_subsample,
+    counts_by_part as counts_by_part,
     subsampled as subsampled,
 )
 from meshdp.storage._load import (

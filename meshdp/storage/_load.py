@@ -43,6 +43,8 @@ class Choices(NamedTuple):
     split: bool | None = None
     patches: tuple[str, ...] | None = None
     manifold_dim: int | None = None
+    interior: bool = True
+    may_lack: bool = False
 
 
 def load(
@@ -201,7 +203,7 @@ def _choose(stored: Stored, choices: Choices, counts: dict[str, int | None]) -> 
         if counts[name] is not None:
             with_our_weights(mesh)
     if choices.fields is not None:
-        _require_fields(stored, choices.fields)
+        _require_fields(stored, () if choices.may_lack else choices.fields)
         for name, mesh in stored.parts.items():
             wanted = [*choices.fields, *[(WEIGHT,)] * (counts[name] is not None)]
             mesh.data["point_data"] = _pruned(mesh.data["point_data"], wanted)
@@ -210,6 +212,8 @@ def _choose(stored: Stored, choices: Choices, counts: dict[str, int | None]) -> 
         names = [name for name in stored.parts if name != INTERIOR]
         for name in set(names) - {names[i] for i in matching_patches(names, choices.patches)}:
             del stored.parts[name]
+    if not choices.interior:
+        stored.parts.pop(INTERIOR, None)
     main = stored.parts.get("") or stored.parts.get(INTERIOR)
     if main is None or choices.manifold_dim in (None, main.n_manifold_dims):
         return

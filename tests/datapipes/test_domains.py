@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from meshdp import DomainMesh, Mesh, MeshError, PolyMesh, datapipes as dp, primitives
-from tests.harness.domains import channel
+from tests.harness.domains import LAYOUT, channel, write_run
 
 PARTS = ["interior", "inlet", "wall"]
 # Each transform, and the parts of a domain that it changes by default.
@@ -32,7 +32,7 @@ BY_PART = [
 ]
 
 
-@pytest.mark.ranks(0, 3)
+@pytest.mark.ranks(0, 2)
 def test_a_domains_parts_change_as_they_would_alone(mode):
     domain = mode.shard(channel())
     for transform, changed in BY_PART:
@@ -190,3 +190,21 @@ def test_mistakes_are_named():
             make()
     with pytest.warns(UserWarning, match="'wall' is a subsample"):
         dp.Compose([dp.SubsampleMesh(3), dp.ComputeSDF("wall")])(domain)
+
+
+def test_a_folder_of_runs_gives_batches_of_fresh_subsamples(mode, tmp_path):
+    mode.once(lambda: [write_run(tmp_path / f"run_{u}", u) for u in (10, 9)])
+    label = dp.SetGlobalField("run", lambda sample: sample.path.name)
+    options = {"layout": LAYOUT, "split": False, "subsample": {"interior": 4}}
+    loader = dp.MeshLoader(dp.MeshDataset(tmp_path, label, mode.dm, **options), 2)
+    (first,), (second,) = loader, loader
+    assert (
+        first.global_data["run"] == ["run_9", "run_10"] and first.boundaries["wall"].n_cells == 16
+    )
+    mode.check(first.interior.cell_data["U"][:, 0], [9.0] * 4 + [10.0] * 4)
+    mode.check(first.interior.cell_data["weight"].sum(), 4.0)
+    ids = [mode.full(x.interior.cell_data["source_cell"]) for x in (first, second)]
+    assert not torch.equal(*ids) and not torch.equal(*ids[0].view(2, 4))
+    mode.check(dp.MeshDataset(tmp_path, **options)[1].interior.cell_data["source_cell"], ids[0][4:])
+    surfaces = dp.MeshDataset(tmp_path / "run_*", (), mode.dm, layout=LAYOUT, interior=False)[0]
+    assert surfaces.interior is None and type(surfaces.boundaries["wall"]) is Mesh

@@ -4,7 +4,7 @@ import pyvista as pv
 import torch
 
 from meshdp import DomainMesh, PolyMesh
-from meshdp.io import from_pyvista
+from meshdp.io import from_pyvista, write
 
 
 def _sheet(corner, u, v, m, n):
@@ -29,3 +29,19 @@ def channel(speed=3.0):
     wall.cell_data["shear"] = -along.repeat(8, 1)
     numbers = {"U_inf": speed * along, "run": torch.tensor(7), "name": "pipe"}
     return DomainMesh(volume, {"wall": wall, "inlet": inlet}, numbers)
+
+
+LAYOUT = {
+    "interior": "volume_*.vtu",
+    "boundaries": {"wall": "wall.vtp", "inlet": "inlet.vtp"},
+    "global_data": ["force*.csv", "flow.json"],
+}
+
+
+def write_run(folder, speed=3.0):
+    """`channel` as the files that LAYOUT names."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, mesh in channel(speed).all_meshes():
+        write(mesh, folder / ("volume_1.vtu" if name == "interior" else f"{name}.vtp"))
+    (folder / "force_1.csv").write_text("Cd, Cl\n0.25, 0\n")
+    (folder / "flow.json").write_text(f'{{"U_inf": [{speed}, 0, 0]}}')

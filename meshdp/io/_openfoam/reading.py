@@ -39,6 +39,15 @@ def start(path: Location, request: Request) -> Callable[[], PolyMesh]:
     return finish
 
 
+def start_parts(path: Location, request: Request) -> Callable[[], tuple[Any, PolyMesh, list[str]]]:
+    """The volume if it is wanted, the boundary, and its chosen patches. Files are read once."""
+    whole = Whole(Case(path, request.time, request.region, strict=True), request)
+    chosen = chosen_patches(whole.patches, request.patches)
+    whole.read_ahead(request.interior)
+    names = [whole.patches[index].name for index in chosen]
+    return lambda: (whole.volume() if request.interior else None, surface(whole, chosen), names)
+
+
 def chosen_patches(patches: list[Patch], names: tuple[str, ...] | None) -> list[int]:
     """Each name is a patch's, or else a group's, or else a pattern for either."""
     if names is None:

@@ -33,6 +33,8 @@ class Request:
     dtype: torch.dtype | None = None  # a hint: the result is cast anyway
     subsample: Subsample = None
     seed: int = 0
+    interior: bool = True  # whether a domain's is wanted
+    may_lack: bool = False  # the file is one part of a domain, so others may have the fields
     is_met: bool = False  # set by a module that has itself applied all of the above
     made: set[tuple[str, ...]] = field(default_factory=set)  # fields that the module adds itself
     origin: Location | None = None  # of a file that arrives as an unpacked copy
@@ -40,6 +42,13 @@ class Request:
     # For `describe`, a module that has no header to go by adds what else the file holds.
     times: list[float] = field(default_factory=list)
     patch_names: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What all ranks must have asked for alike."""
+        names = "fields", "dtype", "manifold_dim", "split", "patches", "time", "region", "interior"
+        drawn = {"subsample": self.subsample, "seed": self.subsample and self.seed}
+        return {name: getattr(self, name) for name in names} | drawn
 
     @property
     def splits_at_once(self) -> bool:

@@ -3,6 +3,8 @@
 import math
 import warnings
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,6 +16,8 @@ from meshdp.io._pieces import GHOSTS, Faces, Piece, Request
 from meshdp.io._vtk.block import Block
 from meshdp.io._vtk.fields import restore
 from meshdp.transformations import matching_patches
+
+_INTERIOR_NAMES = ("interior", "internal", "internalmesh")
 
 
 def piece_of(blocks: list[Block], request: Request) -> Piece:
@@ -58,10 +62,46 @@ def _dims(block: Block) -> set[int]:
     return {CELL_TYPES[kind].dim if kind in CELL_TYPES else 3 for kind in kinds} - {-1}
 
 
-def _names(blocks: list[Block]) -> list[str]:
+def block_names(paths: list[tuple[str, ...]]) -> list[str]:
     """A block's own name, or its whole path where that is ambiguous."""
-    uses = Counter(path[-1] for path in {block.path for block in blocks} if path)
-    return ["/".join(b.path[-1:] if b.path and uses[b.path[-1]] == 1 else b.path) for b in blocks]
+    uses = Counter(path[-1] for path in set(paths) if path)
+    return ["/".join(path[-1:] if path and uses[path[-1]] == 1 else path) for path in paths]
+
+
+def _names(blocks: list[Block]) -> list[str]:
+    return block_names([block.path for block in blocks])
+
+
+def inside_names(dims: dict[str, int], is_flat: Callable[[str], bool]) -> list[str]:
+    """Which blocks are a domain's interior, from the dimension of each that has points.
+
+    Those are the solids and any of that name. In a 2D run they are the sheets, beside its curves.
+    """
+    found = [name for name, dim in dims.items() if dim == 3 or name.lower() in _INTERIOR_NAMES]
+    sheets = [name for name, dim in dims.items() if dim == 2]
+    return found or (sheets if 1 in dims.values() and all(map(is_flat, sheets)) else [])
+
+
+def pieces_by_part(blocks: list[Block], request: Request) -> dict[str | None, Piece]:
+    """A piece for each boundary by its name, and one for the whole interior under None."""
+    named: dict[str, list[Block]] = {}
+    for name, block in zip(_names(blocks), blocks):
+        named.setdefault(name or "boundary", []).append(block)
+    filled = {n: own for n, each in named.items() if (own := [b for b in each if len(b.points)])}
+    inside = inside_names(
+        {name: max(set().union(*map(_dims, own)), default=0) for name, own in filled.items()},
+        lambda name: not any(np.ptp(block.points[:, 2]) for block in filled[name]),
+    )
+    groups: dict[str | None, list[Block]] = {}
+    if inside and request.interior:
+        groups[None] = [block for name in inside for block in named[name]]
+    groups |= {name: own for name, own in named.items() if name not in inside}
+    return {
+        name: piece_of(
+            own if name is None and len(inside) > 1 else [replace(b, path=()) for b in own], request
+        )
+        for name, own in groups.items()
+    }
 
 
 def _piece(block: Block) -> Piece:

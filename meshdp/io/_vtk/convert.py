@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 
-from meshdp.core.cells import TRIANGLE, MeshBase
+from meshdp.core import checked_count
+from meshdp.core.cells import INTERIOR, TRIANGLE, DomainBase, MeshBase
 from meshdp.core.comm import group_of, on_device
 from meshdp.core.polytopes import plain_polygons, split_in_place
 from meshdp.core.rows import Ragged
@@ -28,7 +29,7 @@ def from_pyvista(
     dataset: Any,
     device_mesh: DeviceMesh | None = None,
     *,
-    manifold_dim: int | None = None,
+    manifold_dim: int | str | None = None,
     split: bool = True,
 ) -> Any:
     """A mesh from any PyVista or VTK data set, by the same rules as `read`.
@@ -41,11 +42,13 @@ def from_pyvista(
     device_mesh : DeviceMesh, optional
         Deals rank 0's data set out in even shards. The other ranks may pass None.
     manifold_dim : int, optional
-        Which cells to take where there are several dimensions; the highest by default.
+        Which cells to take where there are several dimensions; the highest by default or "auto".
     split : bool
         False gives a `PolyMesh` of the data set's own cells.
     """
-    request = Request(group_of(device_mesh), None, manifold_dim, split=bool(split))
+    is_auto = manifold_dim is None or (isinstance(manifold_dim, str) and manifold_dim == "auto")
+    dim = None if is_auto else checked_count(manifold_dim, "manifold_dim")
+    request = Request(group_of(device_mesh), None, dim, split=bool(split))
     return _assembled(lambda: _vtk_piece(dataset, request), request)
 
 
@@ -56,13 +59,18 @@ def _vtk_piece(dataset: Any, request: Request) -> Piece:
     return piece_of([copy.deepcopy(block) for block in blocks], request)
 
 
-def to_pyvista(mesh: MeshBase) -> Any:
+def to_pyvista(mesh: MeshBase | DomainBase) -> Any:
     """A `PolyData`, or an `UnstructuredGrid` for solids. Gathers the mesh on every rank.
 
     Points get 3 coordinates. Nested keys are joined by "/", and fields are flattened to
     `(n, k)`; `from_pyvista` undoes all three. `field_data["patch_names"]` has the patch names.
+
+    A domain gives a `MultiBlock` of "interior" and "boundaries", with its global data as field
+    data. Saved as a `.vtm`, that is a source for `read_domain`.
     """
     pyvista = import_module("pyvista")
+    if isinstance(mesh, DomainBase):
+        return _multiblock(pyvista, mesh)
     mesh = _dense(mesh)
     cells, is_solid = plain_polygons(mesh), mesh.n_manifold_dims == 3
     dataset = pyvista.UnstructuredGrid() if is_solid else pyvista.PolyData()
@@ -88,6 +96,19 @@ def to_pyvista(mesh: MeshBase) -> Any:
         for name, table in tables.items():
             target.AddArray(_vtk_array(name, table))
     return dataset
+
+
+def _multiblock(pyvista: Any, domain: DomainBase) -> Any:
+    blocks = pyvista.MultiBlock()
+    if domain.interior is not None:
+        blocks[INTERIOR] = to_pyvista(domain.interior)
+    blocks["boundaries"] = pyvista.MultiBlock(
+        {name: to_pyvista(mesh) for name, mesh in domain.boundaries.items()}
+    )
+    nothing = torch.empty(0, 3, device=domain.device)
+    for name, table in tables_of(Mesh(nothing, global_data=domain.global_data))[2].items():
+        blocks.GetFieldData().AddArray(_vtk_array(name, table))
+    return blocks
 
 
 def _vtk_array(name: str, table: Any) -> Any:

@@ -16,7 +16,7 @@ from meshdp.core import decoded
 from meshdp.core.files import Location, on_disk
 from meshdp.errors import MeshFileError, MeshOSError
 from meshdp.io._pieces import Piece, Request
-from meshdp.io._vtk.block import Job
+from meshdp.io._vtk.block import Block, Job
 from meshdp.io._vtk.blocks import piece_of
 
 # Imports modules of this package without the `__init__` files, which would load torch.
@@ -90,6 +90,10 @@ def read(path: Path, request: Request) -> Piece:
 
 def read_parts(parts: list[tuple[tuple[str, ...], Location]], request: Request) -> Piece:
     """Files as the named blocks of one data set."""
+    return piece_of(read_blocks(parts, request), request)
+
+
+def read_blocks(parts: list[tuple[tuple[str, ...], Location]], request: Request) -> list[Block]:
     with tempfile.TemporaryDirectory(prefix="meshdp-") as folder, ExitStack() as copies:
         local = [(names, copies.enter_context(on_disk(path)).absolute()) for names, path in parts]
         job = Job(local, request.time)
@@ -110,4 +114,4 @@ def read_parts(parts: list[tuple[tuple[str, ...], Location]], request: Request) 
     for message in job.warnings:
         warnings.warn(message, stacklevel=2)
     request.times += job.times
-    return piece_of(blocks, request)
+    return blocks

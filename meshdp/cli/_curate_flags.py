@@ -1,0 +1,32 @@
+"""The arguments of `meshdp curate`."""
+
+from typing import Any
+
+
+def add_curate_command(commands: Any, mesh_writer: Any) -> None:
+    summary = "prep every run of a data set, and write its normalisation statistics"
+    inputs = "RUNS", "a folder of runs, or a glob pattern for them"
+    add = mesh_writer(
+        commands, "curate", summary, inputs, "the folder for the results"
+    ).add_argument
+    add("--layout", metavar="FILE", help="JSON that names the files in each run's folder")
+    add("--no-interior", dest="interior", action="store_false", help="keep only the boundaries")
+    add(
+        "--no-point-fields",
+        dest="point_fields",
+        action="store_false",
+        help="don't copy the cell fields to the points",
+    )
+    add("--labels", nargs="+", default=(), metavar="KEY", help="as for prep")
+    add(
+        "--normalize",
+        nargs="*",
+        metavar="KEY",
+        help="the fields that get statistics (default: all float fields that every run has)",
+    )
+    add(
+        "--normalize-parts",
+        nargs="+",
+        metavar="NAME",
+        help="the parts of each run that the statistics are of (default: all)",
+    )

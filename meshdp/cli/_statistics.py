@@ -1,0 +1,76 @@
+"""The statistics of `meshdp curate`, from moments that are kept with each run as JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from meshdp.core import warn
+from meshdp.core.fields import KeyPath, key_name, leaves
+from meshdp.datapipes import Moments, NormalizeMeshFields, add_moments
+from meshdp.errors import MeshKeyError, MeshValueError
+from meshdp.transformations import matching_patches
+
+_GEOMETRY = ("areas",), ("normals",), ("weight",)
+
+
+def key_of(name: str) -> KeyPath:
+    return tuple(name.split("/"))
+
+
+def moments_of(mesh: Any) -> dict[str, Any]:
+    """Of each float field, on the cells if it is there, as plain values. A collective."""
+    fields = []
+    for path, x in (dict(leaves(mesh.point_data)) | dict(leaves(mesh.cell_data))).items():
+        if x.is_floating_point() and len(x):
+            n, mean, squares, rounding = Moments.of(x)
+            fields.append([path, n, mean.tolist(), squares.tolist(), rounding])
+    return {"n_cells": mesh.n_cells, "fields": fields}
+
+
+def chosen_moments(
+    parts: dict[str, Any], keys: Sequence[str] | None, names: Sequence[str] | None
+) -> dict[KeyPath, Moments]:
+    """One run's, over these of its parts. By default those of all fields but its geometry."""
+    known = list(parts)
+    chosen = (
+        known
+        if names is None or known == [""]
+        else [known[i] for i in matching_patches(known, names)]
+    )
+    moments: dict[KeyPath, Moments] = {}
+    listed = [(part, tuple(path), rest) for part in chosen for path, *rest in parts[part]["fields"]]
+
+    def is_under(path: KeyPath, key: str) -> bool:
+        return f"{'/'.join(path)}/".startswith(f"{key}/")
+
+    for key in keys or ():
+        if not any(is_under(path, key) for _, path, _ in listed):
+            held = ", ".join(sorted({key_name(path) for _, path, _ in listed})) or "none"
+            raise MeshKeyError(f"no float field {key!r} to normalize: the run has {held}")
+    for part, path, (n, *sums, rounding) in listed:
+        if path not in _GEOMETRY if keys is None else any(is_under(path, key) for key in keys):
+            mean, squares = (torch.tensor(x, dtype=torch.float64, device="cpu") for x in sums)
+            if not squares.isfinite().all():
+                raise MeshValueError(
+                    f"field {key_name(path)}{f' of {part!r}' * bool(part)} has NaN or infinite "
+                    "values. If that is as it should be, list only the others in --normalize"
+                )
+            add_moments(moments, path, Moments(n, mean, squares, rounding))
+    return moments
+
+
+def statistics_of(
+    runs: dict[str, dict[KeyPath, Moments]], parts: Sequence[str] | None
+) -> NormalizeMeshFields | None:
+    """For the fields that all runs have alike, if there are any."""
+    moments: dict[KeyPath, Moments] = {}
+    for path in sorted(set().union(*runs.values())):
+        shapes = {name: run[path].mean.shape for name, run in runs.items() if path in run}
+        usual = next(iter(shapes.values()))
+        if odd := [name for name in runs if shapes.get(name) != usual]:
+            warn(f"field {key_name(path)} gets no statistics: {odd[0]} lacks it, or its shape")
+        for run in runs.values() if not odd else ():
+            add_moments(moments, path, run[path])
+    statistics: Any = {path: found.mean_and_std() for path, found in moments.items()}
+    return NormalizeMeshFields(None, "any", statistics=statistics, parts=parts) if moments else None
