@@ -19,7 +19,7 @@ import meshdp
 from meshdp import DomainMesh, Mesh, PolyMesh
 from meshdp.errors import MeshFileError, MeshKeyError, MeshOSError, MeshTypeError
 from meshdp.io import describe
-from meshdp.storage import _zarr
+from meshdp.storage import _zarr_writing
 from tests.cli.commands import command
 from tests.harness.domains import channel
 from tests.harness.shapes import random_normal, square
@@ -31,7 +31,7 @@ STORES = "mdp", "pdmsh", "zarr"
 
 
 def small_shards():
-    return mock.patch.multiple(_zarr, SHARD_BYTES=2400, _LEAST_CHUNK_ROWS=20, _STEP_BYTES=5000)
+    return mock.patch.multiple(_zarr_writing, SHARD_BYTES=2400, _LEAST_CHUNK_ROWS=20)
 
 
 @pytest.mark.parametrize("name", ["tetrahedron.pdmsh", "tetrahedron.zarr"])
@@ -141,7 +141,14 @@ def test_zarr_is_written_and_read_by_range(mode, tmp_path):
     mode.check_mesh(mesh, dense, tolerance=0)
     assert np.array_equal(zarr.open_array(path / "points", mode="r")[:], dense.points.numpy())
     assert sum(sizes) < 1.1 * 36_000 / mode.ranks + 14_000
-    mode.once((path / "points/c/7/0").unlink)
+    data = mode.once((file := path / "points/c/7/0").read_bytes)
+    for at in (0, 100, len(data) // 2, len(data) - 30):
+        mode.once(
+            lambda at=at: file.write_bytes(data[:at] + bytes([~data[at] & 255]) + data[at + 1 :])
+        )
+        with pytest.raises(MeshFileError, match=r"points.* damaged"):
+            Mesh.load(path, mode.dm)
+    mode.once(file.unlink)
     with pytest.raises(MeshFileError, match="'points/c/7/0' is missing"):
         Mesh.load(path, mode.dm)
 

@@ -27,6 +27,11 @@ def domain(path):
     meshdp.write(meshdp.DomainMesh(None, {"wall": samples.rich_mesh()}, {"name": "a"}), path)
 
 
+def shards(path):
+    with mock.patch("meshdp.storage._zarr_writing._LEAST_CHUNK_ROWS", 2):
+        domain(path)
+
+
 def their_zarr(path):
     shutil.copytree(Path(__file__).parents[2] / "storage/physicsnemo/wall.zarr", path)
 
@@ -65,7 +70,7 @@ FILES = {
     "a.series": (series, False),
     "a.pmsh": (written, False),
     "a.pdmsh": (domain, False),
-    "a.zarr": (domain, False),
+    "a.zarr": (shards, False),
     "their.zarr": (their_zarr, False),
     "domain.mdp": (domain, False),
     "ascii.vtk": (samples.VTK, False),
