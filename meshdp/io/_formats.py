@@ -43,6 +43,7 @@ class Format(NamedTuple):
     timed: bool = False  # it may hold several times, and sets "TimeValue" to the one it read
     has_regions: bool = False
     is_store: bool = False  # `save` writes it, and it may hold a domain
+    of_domains: str | None = None  # the module that writes it, from a domain alone
     reads_urls: bool = False  # though it isn't ranged; others get a local copy of their one file
     writes_urls: bool = True  # or else it writes to a local folder, from which that is uploaded
     listed: bool = (
@@ -52,6 +53,10 @@ class Format(NamedTuple):
     @property
     def module(self) -> Any:
         return import_module(f"meshdp.io.{self.module_name}")
+
+    @property
+    def writer(self) -> Any:
+        return import_module(f"meshdp.io.{self.of_domains or self.module_name}")
 
 
 FORMATS = {
@@ -86,7 +91,8 @@ FORMATS = {
     ),
     ".vtk": Format("_vtk.legacy", writable=True, writes_urls=False),
     **dict.fromkeys((".vts", ".vtr", ".vti"), Format("_vtk.foreign")),
-    **dict.fromkeys((".vtm", ".pvts", ".pvtr", ".pvti"), Format("_vtk.foreign", one_file=False)),
+    ".vtm": Format("_vtk.foreign", writable=True, one_file=False, of_domains="_vtk_xml.multiblock"),
+    **dict.fromkeys((".pvts", ".pvtr", ".pvti"), Format("_vtk.foreign", one_file=False)),
     **dict.fromkeys(
         (".foam", ".openfoam"),
         Format("_openfoam.reading", ranged=True, one_file=False, timed=True, has_regions=True),

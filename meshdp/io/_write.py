@@ -29,7 +29,7 @@ def write(
     ----------
     mesh : Mesh, PolyMesh or DomainMesh
         STL and PhysicsNeMo's formats hold only simplices, so for them a PolyMesh is split. A
-        domain goes in `.mdp`, `.pdmsh` or `.zarr`.
+        domain goes in `.mdp`, `.pdmsh` or `.zarr`, or in `.vtm` for ParaView.
     path : path or URL
     overwrite : bool
         Without it, an existing output raises `MeshFileExistsError`.
@@ -45,21 +45,17 @@ def write(
     with agreed_on(file, group):
         kind = format_of(file, writing=True)
         _check_options(kind, options)
-        if isinstance(mesh, DomainBase) and not kind.is_store:
-            raise MeshTypeError(
-                "this format holds one mesh. Write a domain as .mdp, .pdmsh or .zarr, or write "
-                "its interior, one of its boundaries, or merge_boundaries()"
-            )
+        _check_kind(kind, isinstance(mesh, DomainBase))
     if kind.is_store:  # `save` stages it
-        return kind.module.write(mesh, file, overwrite=overwrite, **options)
+        return kind.writer.write(mesh, file, overwrite=overwrite, **options)
     with torch.no_grad():
         mesh = mesh.detach()  # also lays out fields that were assigned as plain tensors
         mesh = split(first_part(mesh)) if kind.only_simplices else mesh
-    output = getattr(kind.module, "OUTPUT", OutputKind())
+    output = getattr(kind.writer, "OUTPUT", OutputKind())
     with staged(file, group, overwrite, output, kind.gzipped or not kind.writes_urls) as draft:
         plain = draft.with_name(draft.stem) if kind.gzipped else draft
         with agreed_on(file, group):
-            kind.module.write(mesh, plain, **options)
+            kind.writer.write(mesh, plain, **options)
         if kind.gzipped:
             group.once(lambda: _compress(plain, draft))
 
@@ -77,8 +73,18 @@ def _compress(plain: Path, packed: Path) -> None:
     plain.unlink()
 
 
+def _check_kind(kind: Format, is_domain: bool) -> None:
+    if kind.of_domains and not is_domain:
+        raise MeshTypeError("this format is written from a DomainMesh. Write one mesh as .vtu")
+    if is_domain and not (kind.of_domains or kind.is_store):
+        raise MeshTypeError(
+            "this format holds one mesh. Write a domain as .mdp, .pdmsh, .zarr or .vtm, or write "
+            "its interior, one of its boundaries, or merge_boundaries()"
+        )
+
+
 def _check_options(kind: Format, options: dict[str, Any]) -> None:
-    parameters = inspect.signature(kind.module.write).parameters.values()
+    parameters = inspect.signature(kind.writer.write).parameters.values()
     known = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
     for name in options:
         if name not in known:

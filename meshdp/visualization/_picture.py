@@ -4,12 +4,11 @@ import io
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from meshdp.core.files import check_target, write_whole
+from meshdp.core.files import Location, check_target, located, write_whole
 from meshdp.errors import MeshValueError
 
 Color = tuple[float, ...]
@@ -31,12 +30,12 @@ def _literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def check_output(path: str | os.PathLike, overwrite: bool) -> Path:
-    path = Path(path)
-    if path.suffix[1:].lower() not in _FORMATS:
+def check_output(path: str | os.PathLike, overwrite: bool) -> Location:
+    file = located(path)
+    if file.suffix[1:].lower() not in _FORMATS:
         raise MeshValueError(f"{path}: a picture's name must end in .{', .'.join(_FORMATS)}")
-    check_target(path, overwrite)
-    return path
+    check_target(file, overwrite)
+    return file
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -111,6 +110,5 @@ class Picture:
 
         This is no collective: call it on one rank, or pass `path` to `draw`.
         """
-        path = check_output(path, overwrite)
-        data = self._encoded(path.suffix[1:].lower())
-        write_whole(path, data, overwrite)
+        file = check_output(path, overwrite)
+        write_whole(file, self._encoded(file.suffix[1:].lower()), overwrite)

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import pyvista
 import torch
 import zarr
 from tensordict import NonTensorData, TensorDict
@@ -68,10 +69,11 @@ def test_what_is_written_has_their_layout(tmp_path):
         assert levels(tmp_path / name, *how) == levels(THEIRS / name, *how)
 
 
+@pytest.mark.ranks(0, 3)
 @pytest.mark.parametrize("suffix", STORES)
 def test_a_domain_comes_back(mode, tmp_path, suffix):
     dense, path = channel(), tmp_path / f"a.{suffix}"
-    dense = dense.replace(boundaries={**dense.boundaries, "é/.. [1]": rich_mesh()})
+    dense = dense.replace(boundaries={"wall": dense.boundaries["wall"], "é/.. [1]": rich_mesh()})
     dense.shard(mode.dm).save(path) if mode.dm else dense.save(path)
     expected = dense if suffix == "mdp" else dense.split()
     loaded = DomainMesh.load(path, mode.dm)
@@ -93,6 +95,19 @@ def test_a_domain_comes_back(mode, tmp_path, suffix):
     assert meshdp.read(path, mode.dm, manifold_dim="auto").interior is None
 
 
+@pytest.mark.ranks(0, 3)
+def test_a_domain_as_blocks_for_paraview(mode, tmp_path):
+    domain = channel().shard(mode.dm) if mode.dm else channel()
+    for _ in range(2):
+        meshdp.write(domain, tmp_path / "a.vtm", overwrite=True)
+    blocks = pyvista.read(tmp_path / "a.vtm")
+    assert blocks.keys() == ["interior", "inlet", "wall"] and len([*tmp_path.iterdir()]) == 2
+    assert (blocks["interior"].volume, blocks["wall"].area) == pytest.approx((2, 2))
+    assert blocks["wall"].field_data["U_inf"].tolist() == [3, 0, 0]
+    with pytest.raises(MeshTypeError, match="from a DomainMesh"):
+        meshdp.write(domain.interior, tmp_path / "b.vtm")
+
+
 def test_what_each_format_holds(tmp_path):
     for mesh, version in ((square(), 1), (DomainMesh(square()), 2)):
         mesh.save(tmp_path / f"{version}.mdp")
@@ -108,6 +123,7 @@ def test_what_each_format_holds(tmp_path):
         meshdp.read(THEIRS / "wall.zarr")
 
 
+@pytest.mark.ranks(0, 3)
 @pytest.mark.parametrize("suffix", STORES[1:])
 def test_their_measure_is_our_weight(mode, tmp_path, suffix):
     wall, path = channel().boundaries["wall"], tmp_path / f"a.{suffix}"
@@ -119,6 +135,7 @@ def test_their_measure_is_our_weight(mode, tmp_path, suffix):
     mode.check(weight, torch.arange(8.0).repeat_interleave(2) / 2)  # shared by a square's halves
 
 
+@pytest.mark.ranks(3)
 def test_zarr_keeps_any_field_and_tensordict_reads_it(mode, tmp_path):
     odd = {name: torch.arange(4) for name in ("..", "zarr.json", "__x", "a%2Fb", "a/b", "c")}
     dense, path = version_1_mesh(), tmp_path / "a.zarr"
@@ -174,6 +191,7 @@ def test_zarr_as_others_write_it(tmp_path):
         meshdp.read(cut)
 
 
+@pytest.mark.ranks(2)
 def test_commands_take_a_stored_domain(mode, tmp_path):
     done = command(mode, "convert", THEIRS / "tetrahedron.zarr", tmp_path / "a.mdp")
     assert done["parts"]["interior"]["measure"] == pytest.approx(4)

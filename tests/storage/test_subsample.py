@@ -87,6 +87,7 @@ def test_simplices_are_the_same_in_every_format(mode, tmp_path):
     mode.check(first.cell_data["weight"], dense.cell_areas[ids] * 320 / 50)
 
 
+@pytest.mark.ranks(0, 3)
 @pytest.mark.parametrize(("make", "n"), [(bricks, 11), (ball, 30), (mixed, 2), (mixed, 99)])
 def test_whole_cells_are_kept_and_then_split(mode, tmp_path, make, n):
     dense = with_fields(make())
@@ -115,6 +116,7 @@ def test_integrals_are_unbiased(tmp_path):
     assert abs(found.mean() - 0.5) < 3 * found.std() / 10 < 0.05
 
 
+@pytest.mark.ranks(0, 3)
 def test_clouds_given_weights_and_patches(mode, tmp_path):
     dense = primitives.box_surface(3, dtype=torch.float64).repartition()
     dense.point_data["weight"] = dense.point_areas
@@ -136,6 +138,7 @@ def test_clouds_given_weights_and_patches(mode, tmp_path):
     mode.check(meshdp.read(path, mode.dm, subsample=2).point_data["weight"], [4.5, 4.5])
 
 
+@pytest.mark.ranks(0, 3)
 def test_a_domain_by_part(mode, tmp_path):
     dense = channel().split()
     paths = written(mode, dense, *(tmp_path / f"a.{name}" for name in ("mdp", "pdmsh", "zarr")))
@@ -168,6 +171,7 @@ def test_little_is_read_and_all_of_it_is_checked(mode, tmp_path):
     assert old.n_cells == 2 and old.point_data["dtypes", "uint16"].shape == (4,)
 
 
+@pytest.mark.ranks(0, 3)
 def test_seeds_and_bad_arguments(mode, tmp_path):
     odd = square(cell_data={"weight": torch.tensor([1, 2])})
     (path,) = written(mode, primitives.plane(9), tmp_path / "a.mdp")

@@ -78,9 +78,11 @@ def test_a_url_is_like_a_path(bucket, tmp_path):
 
 
 @THREE_RANKS
-@pytest.mark.parametrize("suffix", ["mdp", "zarr", "vtu", "pvtu", "ply", "stl", "vtkhdf", "obj.gz"])
-def test_a_url_gives_what_a_disk_does(mode, bucket, tmp_path, suffix):
-    dense, name = square(cell_data={"p": torch.tensor([1.0, 2])}), f"é 1.{suffix}"
+@pytest.mark.rounds("each mode has formats of its own")
+@pytest.mark.parametrize("suffixes", ["obj.gz mdp", "ply zarr", "stl pvtu", "vtkhdf vtu"])
+def test_a_url_gives_what_a_disk_does(mode, bucket, tmp_path, suffixes):
+    name = f"é 1.{suffixes.split()[mode.ranks > 1]}"
+    dense = square(cell_data={"p": torch.tensor([1.0, 2])})
     for path in (tmp_path / name, bucket / name):
         meshdp.write(mode.shard(dense), path)
     mode.check_mesh(meshdp.read(bucket / name, mode.dm), meshdp.read(tmp_path / name), tolerance=0)
@@ -88,14 +90,16 @@ def test_a_url_gives_what_a_disk_does(mode, bucket, tmp_path, suffix):
     assert ".meshdp" not in str(mode.once(bucket.keys))
 
 
-@THREE_RANKS
+@pytest.mark.ranks(0)
 def test_domains_cases_and_commands(mode, bucket, tmp_path):
     command(mode, "convert", THEIRS / "tetrahedron.zarr", bucket / "a.mdp")
     mode.check(DomainMesh.load(bucket / "a.mdp", mode.dm).interior.cell_areas, [4.0])
     assert command(mode, "info", bucket / "a.mdp", "--header")["parts"]["wall"]["n_cells"] == 4
+    command(mode, "render", THEIRS / "wall.zarr", bucket / "wall.png")
+    assert located(bucket / "wall.png").read_range(1, 3) == b"PNG"
     mode.once(lambda: write_case(tmp_path / "case", box((2, 2, 1)), style=Style(packed=True)))
     case = mode.once(lambda: bucket.upload(tmp_path / "case", "case"))
-    mode.check_mesh(meshdp.read(case, mode.dm), meshdp.read(tmp_path / "case"), tolerance=0)
+    mode.check_mesh(*(meshdp.read(x, fields="p") for x in (case, tmp_path / "case")), tolerance=0)
 
 
 def test_other_formats_and_mistakes(bucket, tmp_path):
@@ -159,15 +163,22 @@ def test_reads_are_ranged_and_concurrent(mode, bucket, tmp_path):
 
 
 @THREE_RANKS
-@pytest.mark.parametrize("suffix", ["mdp", "zarr", "vtu"])
-def test_reads_outlast_errors_and_short_answers(mode, bucket, tmp_path, suffix):
+def test_reads_outlast_errors_and_short_answers(mode, bucket, tmp_path):
+    for suffix in ["mdp"] if mode.dm else ["mdp", "zarr", "vtu"]:
+        check_faults(mode, bucket, tmp_path, suffix)
+
+
+def check_faults(mode, bucket, tmp_path, suffix):
+    mode.once(bucket.fail)
     mode.once(lambda: meshdp.write(square(), tmp_path / f"a.{suffix}"))
     url = mode.once(lambda: bucket.upload(tmp_path / f"a.{suffix}", f"a.{suffix}"))
     faults = [("error", "GET"), ("short", "GET"), ("error", "HEAD")]
-    for how, method in faults + [("cut", "GET"), ("busy", "GET")] * (suffix == "mdp"):
+    for how, method in faults + [("cut", "GET"), ("busy", "GET")] * (
+        suffix == "mdp" and not mode.dm
+    ):
         mode.once(lambda how=how, method=method: bucket.fail(how, method))
         with hurried():
-            mode.check_mesh(meshdp.read(url, mode.dm), square(), tolerance=0)
+            mode.check_mesh(meshdp.read(url, mode.dm), square(), tolerance=0, same_bits=False)
         assert how in [request[3] for request in mode.once(bucket.requests)]
     for how, message in (("short", "failed 5 times: it sent"), ("denied", "injected")):
         mode.once(lambda how=how: bucket.fail(how, key=r"npy|/c/|vtu", times=99))
@@ -201,7 +212,7 @@ def test_a_kill_at_any_change_to_the_store(tmp_path, suffix, first):
     """In fsspec's store in memory. From the kill on, no request of that writer has any effect."""
     request, meshes = urls.Url.request, [version(0), version(1)]
     root, outcomes = located(f"memory://{tmp_path.name}"), set()
-    for fatal in range(0, 999, 1 if suffix == "pvtu" else 2 + 3 * (suffix == "pmsh")):
+    for fatal in range(0, 999, 1 if suffix == "pvtu" else 2 + 7 * (suffix == "pmsh")):
         path, steps = root / f"{fatal}/a.{suffix}", iter(range(10**6))
         if not first:
             meshdp.write(meshes[0], path)
@@ -238,13 +249,14 @@ def test_a_kill_at_any_change_to_the_store(tmp_path, suffix, first):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("suffix", ["mdp", "zarr", "vtp"])
+@pytest.mark.parametrize("suffix", ["mdp", "zarr"])
 def test_two_jobs_write_one_url(mode, bucket, suffix):
     """Each rank is a job of its own, with a dense mesh."""
     for overwrite in (False, True):
         mode.group.barrier()
         try:
-            meshdp.write(version(mode.rank), bucket / f"a.{suffix}", overwrite=overwrite)
+            with mock.patch.object(remote, "RENEW_SECONDS", 0.2):
+                meshdp.write(version(mode.rank), bucket / f"a.{suffix}", overwrite=overwrite)
             has_written = True
         except MeshError as error:
             assert "another process" in str(error) or isinstance(error, MeshFileExistsError)

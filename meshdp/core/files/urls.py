@@ -29,7 +29,7 @@ ATTEMPTS = 5
 FIRST_PAUSE_SECONDS = 0.2  # it doubles with each attempt
 REQUESTS_AT_ONCE = 16  # in one process
 REQUEST_BYTES = 1 << 22  # a longer read is cut into requests that run side by side
-_READ_AHEAD_BYTES = 1 << 14
+_LEAST_PART_BYTES, _READ_AHEAD_BYTES = 1 << 19, 1 << 14
 _LASTING: dict[type, int] = {
     FileNotFoundError: errno.ENOENT,
     FileExistsError: errno.EEXIST,
@@ -210,9 +210,7 @@ class Url:
     def read_range(self, start: int, n: int) -> bytes:
         """Fewer than n bytes only at the file's end."""
         if n > REQUEST_BYTES:
-            firsts = range(start, stop := min(start + n, self.stat().st_size), REQUEST_BYTES)
-            parts = (partial(self.read_range, at, min(REQUEST_BYTES, stop - at)) for at in firsts)
-            return b"".join(side_by_side(parts))
+            return self.read_in_parts(start, min(n, self.stat().st_size - start))
 
         def fetch(fs: Any, name: str) -> bytes:
             try:
@@ -227,8 +225,14 @@ class Url:
 
         return self.request(fetch) if n > 0 else b""
 
+    def read_in_parts(self, start: int, n: int) -> bytes:
+        """Bytes that the file is known to have, by several requests at once if they are many."""
+        step = min(max(n // REQUESTS_AT_ONCE, _LEAST_PART_BYTES), REQUEST_BYTES)
+        parts = ((start + at, min(step, n - at)) for at in range(0, n, step))
+        return b"".join(side_by_side(partial(self.read_range, *part) for part in parts))
+
     def read_bytes(self) -> bytes:
-        return self.read_range(0, self.stat().st_size)
+        return self.read_in_parts(0, self.stat().st_size)
 
     def read_text(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return self.read_bytes().decode(encoding, errors)
@@ -280,12 +284,12 @@ class _Reader(io.RawIOBase):
 
     def readinto(self, target: Any) -> int:
         n = min(len(target), self._size - self._position, REQUESTS_AT_ONCE * REQUEST_BYTES)
-        data = self._url.read_range(self._position, n)
+        data = self._url.read_in_parts(self._position, n)
         target[: len(data)] = data
         self._position += len(data)
         return len(data)
 
     def readall(self) -> bytes:
-        data = self._url.read_range(self._position, self._size - self._position)
+        data = self._url.read_in_parts(self._position, self._size - self._position)
         self._position += len(data)
         return data

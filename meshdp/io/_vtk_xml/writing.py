@@ -64,7 +64,7 @@ class Document:
         width = torch.Size(shape).numel() * (1 + dtype.is_complex)
         if stored not in _TYPE_NAMES or not width:
             raise MeshTypeError(f"VTK can't hold {key_name(key)}, of {dtype} and shape {(*shape,)}")
-        name = _NOT_XML.sub("_", "/".join(key)) or "_"
+        name = xml_name("/".join(key)) or "_"
         while any(other.get("Name") == name for other in parent):
             name += "_"
         element = SubElement(parent, "DataArray", type=_TYPE_NAMES[stored], Name=name)
@@ -133,7 +133,7 @@ def write(
     piece = _add_own_piece(document, mesh, cells, d == 3 if ghost_cells is None else ghost_cells)
     # A new folder each time, so that the old index stays whole until it is replaced.
     group = ranks_of(mesh)
-    folder = _folder_prefix(path) + group.broadcast_object(secrets.token_hex(4))
+    folder = folder_prefix(path) + group.broadcast_object(secrets.token_hex(4))
     names = [f"{folder}/{rank}.{suffix[2:]}" for rank in range(group.size)]
     with group.agreed():
         (path.parent / folder).mkdir(exist_ok=True)
@@ -143,13 +143,17 @@ def write(
         path.write_bytes(_index(kind, note, piece, names).text())
 
 
-def _folder_prefix(path: Location) -> str:
-    return _NOT_XML.sub("_", path.stem)[:56] + "_pieces_"
+def xml_name(name: str) -> str:
+    return _NOT_XML.sub("_", name)
+
+
+def folder_prefix(path: Location) -> str:
+    return xml_name(path.stem)[:56] + "_pieces_"
 
 
 def _piece_folders(path: Location) -> list[str]:
     """The folder of pieces that meshdp wrote for an index. A damaged one names none."""
-    ours = re.escape(_folder_prefix(path)) + "[0-9a-f]{8}"
+    ours = re.escape(folder_prefix(path)) + "[0-9a-f]{8}"
     with suppress(MeshError):
         folders = {file.parent for file in piece_files(path, dataset_of(scan(path), INDEX_KINDS))}
         return [f.name for f in folders if f.parent == path.parent and re.fullmatch(ours, f.name)]
