@@ -52,7 +52,7 @@ def main() -> int:
             import_module(f"benchmarks.{name}").run(args.scale, args.repeats, targets)
     scaling.run(parts, args.scale, args.only, targets)
     if "pipeline" in parts:
-        pipeline.run(50 * n_cells)
+        pipeline.run(100 * n_cells, targets)
     if "halos" in parts:
         halos.count("surface", surface(4 * n_cells))
         halos.count("tetrahedra", volume(4 * n_cells))

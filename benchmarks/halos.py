@@ -1,4 +1,4 @@
-"""Halo sizes and ring steps for many parts, counted on the partition with no communication."""
+"""Halo sizes and neighbours for many parts, counted on the partition with no communication."""
 
 import torch
 
@@ -32,7 +32,6 @@ def count(title: str, mesh: Mesh) -> None:
                 f"{len(ghosts) / mesh.n_points:.1%}",
                 f"{most_bytes / 1e3:.0f}",
                 int((links // parts).bincount().max()),
-                len(((user - owner) % parts).unique()),
                 f"{most_bytes * growth / 1e6:.2f}",
             ]
         )
@@ -41,7 +40,6 @@ def count(title: str, mesh: Mesh) -> None:
         "ghosts",
         "most kB a rank",
         "most neighbours",
-        "ring steps",
         "MB at 500M cells",
     ]
     print_table(f"Halos: {title}, {mesh.n_cells:,} cells", header, rows)

@@ -1,7 +1,6 @@
 """What the commands share: progress, field names, and reading and writing."""
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
 from meshdp.core.cells import DomainBase, cells_of, own_cells, ranks_of, resolve_field
-from meshdp.core.comm import group_of
+from meshdp.core.comm import Progress, group_of
 from meshdp.core.fields import Key, as_path, find
 from meshdp.core.polytopes import are_simplices
 from meshdp.errors import MeshTypeError
@@ -21,8 +20,7 @@ FileName = str | os.PathLike
 
 
 def progress(dm: DeviceMesh | None, doing: str) -> None:
-    if group_of(dm).rank == 0 and sys.stderr.isatty():
-        print(f"meshdp: {doing}", file=sys.stderr, flush=True)
+    Progress(group_of(dm), patience=0).show(doing)
 
 
 def name_of(key: Key) -> str:

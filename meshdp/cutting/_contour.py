@@ -29,9 +29,8 @@ from meshdp.cutting._points import to_cut_points, welded
 from meshdp.cutting._polyhedra import Polygons, Polyhedra
 from meshdp.cutting._simplices import Pieces, Simplices
 
-_FROM_BELOW, _IN_A_LOOP, _FROM_ABOVE = range(
-    3
-)  # of the cells that have a facet, the first gives it
+# Of the cells that have a facet, the first in this order gives it.
+_FROM_BELOW, _IN_A_LOOP, _FROM_ABOVE = range(3)
 
 
 def _once_each(mesh: MeshBase, facets: Pieces, claims: Tensor) -> Pieces:

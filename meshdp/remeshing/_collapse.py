@@ -5,14 +5,12 @@ Those that win share no triangle, so they collapse at once, on whichever ranks t
 choice depends on global ids and values alone.
 """
 
-import sys
-import time
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Group
+from meshdp.core.comm import Group, Progress
 from meshdp.core.kernels import Kernels, empty, full, launch, longs, zeros
 from meshdp.core.rows import Halo, Layout, look_up, offsets_of, positions, sorting_route, take_rows
 from meshdp.remeshing._fans import KERNELS as FAN_KERNELS, STALE, Fans, with_neighbours
@@ -23,7 +21,6 @@ _SHARE = 0.7  # of the collapses still to make, that compete
 _FEWEST = 0.02  # of the points, that compete in the last rounds
 _SHIFT = 20  # leaves a float32's exponent and three more bits, as the class of a cost
 _N_CLASSES = 0x7F800000 >> _SHIFT  # of finite costs
-_PATIENCE = 3.0  # seconds between two lines of progress
 _UNCLAIMED = (1 << 31) - 1
 
 
@@ -70,7 +67,7 @@ class Collapses:
         self._costs = full((layout.n_local,), STALE, torch.float32, fans.ends.device)
         self._merges: list[tuple[Tensor, Layout]] = []  # each round's new ids, and their layout
         self._spares: tuple[Tensor, ...] = ()
-        self._n_rounds, self._last_shown = 0, time.monotonic()
+        self._n_rounds, self._progress = 0, Progress(layout.group)
 
     def _neighbourhood(self) -> tuple[Fans, Halo]:
         own, (near, halo) = self.fans, with_neighbours(self.fans, self.layout)
@@ -144,7 +141,7 @@ class Collapses:
 
         With `most_removed`, only sound edges that remove at most so many are proposed.
         """
-        self.layout.group.once(self._show_progress)
+        self._progress.show(f"decimated to {self.n_cells:,} cells so far")
         group, (near, halo) = self.layout.group, self._neighbourhood()
         self._propose(near, halo, most_removed)
         n_wanted = max(
@@ -168,11 +165,6 @@ class Collapses:
             self._merge(near, halo, counts, winners)
         self.n_cells -= n_removed
         return n_removed, n_refused
-
-    def _show_progress(self) -> None:
-        if time.monotonic() > self._last_shown + _PATIENCE and sys.stderr.isatty():
-            print(f"meshdp: decimated to {self.n_cells:,} cells so far", file=sys.stderr)
-            self._last_shown = time.monotonic()
 
     def _while_any_is_sound(self, n_cells: int, most_removed: int) -> None:
         """A collapse can make edges sound that are too far off to be stale, so all look again."""

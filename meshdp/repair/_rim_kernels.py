@@ -85,7 +85,7 @@ def walk_rims(
                     for i in range(base, top):
                         darts[slot + i - base] = path[i]
                         loops[slot + i - base] = wp.int64(slot)
-                        depths[int(tails[int(path[i])])] = wp.int64(NONE)
+                        depths[int(tails[int(path[i])])] = wp.int64(-1)
                     slot += top - base
                     top = base
                 depths[head] = wp.int64(top)
@@ -94,6 +94,6 @@ def walk_rims(
                     last = int(path[top - 1])
                     dart = next_dart(last, tails, offsets, leaving, along, outward, used)
                     if dart == NONE:
-                        depths[int(tails[last ^ 1])] = wp.int64(NONE)
+                        depths[int(tails[last ^ 1])] = wp.int64(-1)
                         top -= 1
-            depths[int(tails[2 * seed])] = wp.int64(NONE)
+            depths[int(tails[2 * seed])] = wp.int64(-1)

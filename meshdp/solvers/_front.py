@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import SimplexMesh, cached_topology
+from meshdp.core.comm import Progress
 from meshdp.core.kernels import Kernels, launch, zeros
-from meshdp.core.operators import Progress
 from meshdp.core.rows import Halo, Ragged, positions, take_rows
 from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import unwrap

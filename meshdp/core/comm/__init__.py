@@ -15,6 +15,7 @@ from meshdp.core.comm.group import (
     require_same_values,
 )
 from meshdp.core.comm.pattern import Pattern
+from meshdp.core.comm.progress import Progress
 from meshdp.core.comm.transport import (
     Pending,
     agreed_pattern,

@@ -17,6 +17,5 @@ from meshdp.core.operators.cell_stencils import (
 )
 from meshdp.core.operators.corners import Kernel, if_fast, per_cell, per_point
 from meshdp.core.operators.inverse import MOST_ITERATIONS, Inverse
-from meshdp.core.operators.progress import Progress
 from meshdp.core.operators.sparse import Operator, divided_by_row
 from meshdp.core.operators.stencil import Stencil, point_stencil

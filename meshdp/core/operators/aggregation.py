@@ -15,7 +15,15 @@ from meshdp.core.comm import Group
 from meshdp.core.kernels import Kernels, full, launch, longs
 from meshdp.core.operators.products import Entries, product
 from meshdp.core.operators.stencil import Stencil
-from meshdp.core.rows import Halo, Layout, grouped, look_up, number_components, positions
+from meshdp.core.rows import (
+    Halo,
+    Layout,
+    grouped,
+    look_up,
+    number_components,
+    positions,
+    sorting_route,
+)
 
 _KERNELS = Kernels("meshdp.core.operators.aggregation_kernels")
 _HANDSHAKES = 4
@@ -44,15 +52,9 @@ class Aggregation(NamedTuple):
 
 
 def _least(keys: Tensor, n: int, group: Group) -> Tensor:
-    """A mask of the n least of all ranks' keys, which aren't negative. Ties go by position."""
-    ordered, low, high = keys.sort().values, 0, (1 << 63) - 1
-    while low < high:
-        middle = (low + high) // 2
-        is_enough = group.sum(torch.searchsorted(ordered, middle, right=True)) >= n
-        low, high = (low, middle) if is_enough else (middle + 1, high)
-    is_tied, spare = keys == low, n - group.sum((keys < low).sum())
-    before = Layout.of_local(group, int(is_tied.sum())).start
-    return (keys < low) | (is_tied & (is_tied.cumsum(0) + before <= spare))
+    """A mask of the n least of all ranks' keys. Ties go by position."""
+    route = sorting_route(keys[:, None], group)
+    return route.reply(route.layout.ids(keys.device) < n)
 
 
 def _leaders(

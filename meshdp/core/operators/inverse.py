@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from meshdp.core.comm import Progress
 from meshdp.core.kernels import Map
 from meshdp.core.operators.multigrid import Matrix, Multigrid
-from meshdp.core.operators.progress import Progress
 from meshdp.core.operators.sparse import Operator
 from meshdp.core.rows import Layout, bounds, exact_sums
 from meshdp.errors import MeshValueError
