@@ -26,7 +26,7 @@ from meshdp.core.polytopes import (
 from meshdp.core.rows import Halo, Layout
 from meshdp.core.simplices import signed_measure
 from meshdp.core.tensor import unwrap, wrap, wrap_local
-from meshdp.core.topology import Faces, faces_of, facets_of
+from meshdp.core.topology import Faces, faces_of, facets_of, rings_of
 from meshdp.errors import MeshValueError
 
 
@@ -51,6 +51,8 @@ def get_boundary_vertices(mesh: MeshBase) -> Tensor:
     if isinstance(mesh, PolytopeMesh):
         points = sides_of(mesh).points_of(outer_sides(mesh)).values
         return wrap(Halo(points, point_layout(mesh)).marked(), point_layout(mesh))
+    if mesh.n_manifold_dims == 2:  # most callers need the points' neighbours too, but no facets
+        return wrap(rings_of(mesh).has_lone_edge.clone(), point_layout(mesh))
     facets, sides = _boundary_sides(mesh)
     return wrap(facets.star.points.marked(facets.vertices_of(sides)), point_layout(mesh))
 

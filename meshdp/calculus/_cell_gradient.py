@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from meshdp.calculus._fit import fit_weights
+from meshdp.calculus._fit import MOST_KEPT, fit_weights
 from meshdp.calculus._tangents import cell_tangents
 from meshdp.core.cells import MeshBase, SimplexMesh, bare, cached_geometry, corner_halo, ranks_of
 from meshdp.core.kernels import Fused, Map
@@ -16,7 +16,7 @@ from meshdp.core.simplices import shape_gradients
 from meshdp.core.tensor import unwrap
 from meshdp.geometry import cell_centroids
 
-_MOST_KEPT = 1 << 27  # entries on one rank, whose weights take 24 bytes each
+_MOST_KEPT = 2 * MOST_KEPT  # a cost counts most neighbours twice or more
 _BLOCK = 1 << 22
 
 

@@ -1,6 +1,7 @@
 """Gradient, divergence, curl and the Laplace-Beltrami operator."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any, cast
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from meshdp.calculus._cell_gradient import fitted_slopes, green_gauss
 from meshdp.calculus._finite_volume import boundary_gradient, fitted_gradient, gauss_gradient
-from meshdp.calculus._fit import fit_weights
+from meshdp.calculus._fit import MOST_KEPT, fit_weights, fitted_in_runs
 from meshdp.calculus._tangents import point_tangents, projected
 from meshdp.core import require_choice, warn
 from meshdp.core.cells import (
@@ -36,11 +37,12 @@ from meshdp.core.fields import (
     on_columns,
     with_fields,
 )
-from meshdp.core.kernels import Fused, Map
+from meshdp.core.kernels import Fused, Map, needs_grad
 from meshdp.core.operators import (
     Operator,
     cotangent_weights,
     divided_by_row,
+    if_fast,
     mean_gradient_weights,
     point_stencil,
 )
@@ -69,12 +71,22 @@ def _point_gradient(mesh: Any, method: str, intrinsic: bool) -> Operator:
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
+def _point_slopes(mesh: Any, method: str, intrinsic: bool) -> Map:
+    """For very many points the weights aren't kept, unless a gradient needs them."""
+    stencil, whole = point_stencil(mesh), cache(partial(_point_gradient, mesh, method, intrinsic))
+    in_runs = if_fast(mesh, fitted_in_runs) if method == "lsq" else None
+    if in_runs is None or needs_grad(mesh.points) or stencil.most_entries <= MOST_KEPT:
+        return whole()
+    shape = mesh, stencil, unwrap(mesh.points), point_tangents(mesh), intrinsic
+    return lambda own: whole()(own) if needs_grad(own) else in_runs(*shape, own)
+
+
 def _slopes(mesh: Any, source: str, method: str, intrinsic: bool) -> Map:
     """From own rows `(n, 1, C)` to `(n, D, C)`."""
     if source == "points":
         if method == "gauss":
             raise MeshValueError("method 'gauss' takes a cell field")
-        return _point_gradient(mesh, method, intrinsic)
+        return _point_slopes(mesh, method, intrinsic)
     if isinstance(mesh, PolytopeMesh):
         return gauss_gradient(mesh) if method == "gauss" else fitted_gradient(mesh, intrinsic)
     slope = fitted_slopes(mesh, intrinsic or (method == "dec" and mesh.codimension > 0))

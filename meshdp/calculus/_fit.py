@@ -18,8 +18,8 @@ from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
 from meshdp.core.cells import MeshBase
-from meshdp.core.kernels import Fused, block_on, empty, launch, load
-from meshdp.core.operators import Stencil, if_fast
+from meshdp.core.kernels import Fused, block_on, chunk_on, empty, launch, load
+from meshdp.core.operators import Operator, Stencil, if_fast
 from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 
 # All are ratios. A stencil's spread along a direction is the norm of its unit offsets' components.
@@ -29,6 +29,9 @@ LEAST_DEPTH = 1e-2  # along a tangent, for a cell that may be in a mesh one cell
 LEAST_BULGE = 1e-5  # along a normal, for an extrinsic gradient
 CREASE = 0.2  # along a normal: from here on, an intrinsic gradient fits it in full
 TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
+
+MOST_KEPT = 1 << 26  # entries on one rank, whose weights take 24 bytes each
+RUN = 1 << 17  # rows whose weights are built at a time, where there are more
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -118,7 +121,7 @@ class _Fit(NamedTuple):
     epsilon: float
     floors: Tensor
 
-    def _launch(self, local: Tensor, normals: Tensor, gradient: Tensor, on_rows: Tensor) -> Tensor:
+    def run(self, local: Tensor, normals: Tensor, gradient: Tensor, on_rows: Tensor) -> Tensor:
         out, floors = (
             empty((len(self.stencil.columns.values), 3), torch.float64, local.device),
             self.floors,
@@ -126,7 +129,7 @@ class _Fit(NamedTuple):
         vectors = in_3d(local), in_3d(normals if normals.stride(0) else normals[:0])
         options = (
             self.n_tangents,
-            self.intrinsic or local.shape[1] == 2,
+            self.intrinsic or normals.shape[1] == 2,
             self.epsilon,
             floors if floors.stride(0) else floors[:0],
         )
@@ -143,11 +146,11 @@ class _Fit(NamedTuple):
             out,
             grain=128,
         )
-        return out[:, : local.shape[1]].contiguous()
+        return out[:, : normals.shape[1]].contiguous()
 
     def kernel(self, positions: Tensor, normals: Tensor, _: Tensor) -> Tensor:
         none = normals.new_empty(0, 3)
-        return self._launch(self.stencil.halo.gather(positions), normals, none, none)
+        return self.run(self.stencil.halo.gather(positions), normals, none, none)
 
     def adjoint(
         self, positions: Tensor, normals: Tensor, _: Tensor, gradient: Tensor
@@ -160,7 +163,7 @@ class _Fit(NamedTuple):
             self.stencil.halo.gather(positions),
         )
         on_rows = empty((len(positions), 7), torch.float64, local.device)
-        on_steps = self._launch(local, normals, in_3d(gradient), on_rows)
+        on_steps = self.run(local, normals, in_3d(gradient), on_rows)
         on_own, on_normals, is_odd = (
             on_rows[:, :n_dims],
             on_rows[:, 3 : 3 + n_dims],
@@ -189,6 +192,16 @@ class _Fit(NamedTuple):
         )
 
 
+def _fit_of(mesh: MeshBase, stencil: Stencil, intrinsic: bool, is_layer: Tensor | None) -> _Fit:
+    floors = torch.tensor(LEAST_SPREAD, dtype=torch.float64, device=mesh.device)
+    floors = floors.expand(len(stencil.columns))
+    if is_layer is not None and is_layer.any():
+        floors = floors.masked_fill(is_layer, LEAST_DEPTH)
+    return _Fit(
+        stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors
+    )
+
+
 def fit_weights(
     mesh: MeshBase,
     stencil: Stencil,
@@ -201,16 +214,26 @@ def fit_weights(
 
     `is_layer` marks the rows whose neighbours may lie in one plane but for a file's few digits.
     """
-    floors = torch.tensor(LEAST_SPREAD, dtype=torch.float64, device=mesh.device).expand(
-        len(positions)
-    )
-    floors = (
-        floors
-        if is_layer is None or not is_layer.any()
-        else floors.masked_fill(is_layer, LEAST_DEPTH)
-    )
-    fit = _Fit(stencil, mesh.n_manifold_dims, intrinsic, torch.finfo(mesh.points.dtype).eps, floors)
+    fit = _fit_of(mesh, stencil, intrinsic, is_layer)
     fused = Fused(
         partial(_formula, *fit), if_fast(mesh, fit.kernel), if_fast(mesh, fit.adjoint), [stencil]
     )
     return fused(positions, tangents, positions.detach())
+
+
+def fitted_in_runs(
+    mesh: MeshBase,
+    stencil: Stencil,
+    positions: Tensor,
+    tangents: Tensor,
+    intrinsic: bool,
+    own: Tensor,
+) -> Tensor:
+    """The slopes `(n, D, C)` of `(n, 1, C)` rows, with no gradient, and few weights at a time."""
+    fit, none = _fit_of(mesh, stencil, intrinsic, None), tangents.new_empty(0, 3)
+    local, values = in_3d(stencil.halo.gather(positions)), stencil.halo.gather(own)
+    out = empty((len(own), positions.shape[1], own.shape[2]), own.dtype, own.device)
+    for rows, run in stencil.runs(chunk_on(own.device, RUN)):
+        weights = fit._replace(stencil=run).run(local, tangents[rows], none, none)
+        out[rows] = Operator(run, weights[..., None], on_differences=True).of_local_rows(values)
+    return out

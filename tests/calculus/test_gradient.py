@@ -1,4 +1,5 @@
 import itertools
+from unittest import mock
 
 import pytest
 import torch
@@ -257,3 +258,20 @@ def test_compute_derivatives_adds_nested_fields(mode):
     }.items():
         with pytest.raises(MeshError, match=message):
             call()
+
+
+def test_a_gradient_of_very_many_points_keeps_no_weights_and_has_the_same_bits(mode):
+    for dense in (
+        primitives.torus(1, 0.4, 9, 7),
+        primitives.disk(3),
+        primitives.tetrahedral_box(2),
+    ):
+        field = dense.points.sin().flip(1)
+        expected = dense.gradient(field)
+        with (
+            mock.patch("meshdp.calculus._derivatives.MOST_KEPT", 0),
+            mock.patch("meshdp.calculus._fit.RUN", 5),
+            mock.patch("meshdp.calculus._derivatives.fit_weights", side_effect=AssertionError),
+        ):
+            found = mode.shard(dense.clone()).gradient(mode.shard(field))
+        mode.check(found, expected, 0)

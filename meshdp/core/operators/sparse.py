@@ -68,13 +68,17 @@ class Operator:
 
     def evaluate(self, own: Tensor) -> Tensor:
         """The product, with no gradient."""
+        return self.of_local_rows(self.stencil.halo.gather(own))
+
+    def of_local_rows(self, values: Tensor) -> Tensor:
+        """`evaluate`, where the ghost rows have been gathered."""
         n, (n_out, n_in), kernels = (
             len(self.stencil.columns),
             self.weights.shape[1:],
-            _KERNELS[own.dtype],
+            _KERNELS[values.dtype],
         )
-        out = empty((n, n_out, own.shape[2]), own.dtype, own.device)
-        values, arguments = self.stencil.halo.gather(own), self.stencil.arguments
+        out = empty((n, n_out, values.shape[2]), values.dtype, values.device)
+        arguments = self.stencil.arguments
         if (n_out, n_in) == (3, 1) and self.on_differences and self.diagonal is None:
             launch(kernels.gradients, n, *arguments, self.weights[:, :, 0], values[:, 0], out)
         else:

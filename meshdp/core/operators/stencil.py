@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -18,7 +20,7 @@ from meshdp.core.rows import (
     take_rows,
     two_steps,
 )
-from meshdp.core.topology import points_beside, star_of
+from meshdp.core.topology import rings_of, star_of
 
 
 class Stencil:
@@ -36,8 +38,8 @@ class Stencil:
         int32 offsets and local rows of `halo`, in an order that no split changes.
     """
 
-    def __init__(self, layout: Layout, halo: Halo, columns: Ragged) -> None:
-        self.layout, self.halo = layout, halo
+    def __init__(self, layout: Layout, halo: Halo, columns: Ragged, skipped: int = 0) -> None:
+        self.layout, self.halo, self._skipped = layout, halo, skipped
         narrow = [
             x if x.dtype == torch.int32 else converted(x, torch.int32)
             for x in (columns.values, columns.offsets)
@@ -54,7 +56,21 @@ class Stencil:
     @property
     def arguments(self) -> tuple[int, Tensor, Tensor]:
         """How a kernel takes it: the first own row among the halo's, the offsets, the columns."""
-        return self.halo.own.start, self.columns.offsets, self.columns.values
+        return self.halo.own.start + self._skipped, self.columns.offsets, self.columns.values
+
+    @lazy
+    def most_entries(self) -> int:
+        """On any one rank. A collective."""
+        return self.layout.group.max(len(self.columns.values))
+
+    def runs(self, size: int) -> Iterator[tuple[slice, Stencil]]:
+        """Runs of so many own rows, each with a stencil that has only its `arguments`."""
+        for start in range(0, len(self.columns), size):
+            offsets = self.columns.offsets[start : start + size + 1]
+            columns = Ragged(
+                None, self.columns.values[offsets[0] : offsets[-1]], offsets - offsets[0]
+            )
+            yield slice(start, start + size), Stencil(self.layout, self.halo, columns, start)
 
     def row_sums(self, entries: Tensor, rows: Tensor) -> Tensor:
         """The sum of each row's entries, where `rows` is `columns.rows()`."""
@@ -101,5 +117,4 @@ def point_stencil(mesh: MeshBase) -> Stencil:
             cells_round_points(mesh), corner_lists(mesh), cell_layout(mesh), "the stencil"
         )
         return Stencil.of(near.distinct(layout.start), layout, layout)
-    star = star_of(mesh)
-    return Stencil(layout, star.points, points_beside(star, as_global=False))
+    return Stencil(layout, star_of(mesh).points, rings_of(mesh).points)

@@ -96,13 +96,17 @@ class Ragged:
         launch(kernel, len(shape), starts, self.values, *table, shape.offsets, out)
         return shape.with_values(out)
 
-    def distinct(self, first: int = _KEEP_ALL, ids: Tensor | None = None) -> Ragged:
+    def distinct(
+        self, first: int = _KEEP_ALL, ids: Tensor | None = None, has_single: Tensor | None = None
+    ) -> Ragged:
         """Each row's distinct ids in ascending order, but for `first + i` in row i.
 
-        It overwrites the values. `ids` is as for `fronts`.
+        It overwrites the values. `ids` is as for `fronts`. The mask `has_single`, if given, is
+        set to whether a row has an id just once.
         """
         kernel, sizes = _KERNELS[self.values.dtype].sort_rows, longs(len(self), self.values)
-        launch_on_rows(kernel, len(self), self.offsets, self.values, first, sizes)
+        mask = sizes.new_empty(0, dtype=torch.bool) if has_single is None else has_single
+        launch_on_rows(kernel, len(self), self.offsets, self.values, first, sizes, mask)
         return self.fronts(sizes, ids)
 
     def moved(self, source: Layout, target: Layout) -> Ragged:

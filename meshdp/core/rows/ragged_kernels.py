@@ -6,6 +6,7 @@ import warp as wp
 
 from meshdp.core.kernels import ROW_BLOCK
 from meshdp.core.kernels.dialect import (
+    Flags,
     Longs,
     array,
     global_id,
@@ -13,6 +14,7 @@ from meshdp.core.kernels.dialect import (
     local_array,
     precision,
     scratch,
+    shell_sort,
     short_sort,
     sort_distinct,
 )
@@ -22,14 +24,31 @@ Ids: Any = array(integer)
 
 
 LARGEST = wp.constant(integer((1 << (63 if integer is wp.int64 else 31)) - 1))
-SHORT, HEIGHT = wp.constant(16), wp.constant(17)  # a column ends with its length
+SHORT, HEIGHT = wp.constant(16), wp.constant(18)  # a column ends with two counts
 Row: Any = wp.types.vector(SHORT, integer)
 sorted_row = short_sort(SHORT, integer)
 
 
+@wp.func
+def has_single_value(values: Ids, begin: int, end: int, unwanted: integer) -> bool:  # type: ignore[valid-type]
+    shell_sort(values, begin, end)
+    for i in range(begin, end):
+        if values[i] != unwanted:
+            is_repeat = i > begin and values[i] == values[wp.max(i - 1, begin)]
+            if not (is_repeat or (i + 1 < end and values[i] == values[wp.min(i + 1, end - 1)])):
+                return True
+    return False
+
+
 @kernel
 def sort_rows(
-    start: int, size: int, offsets: Longs, values: Ids, first: wp.int64, counts: Longs
+    start: int,
+    size: int,
+    offsets: Longs,
+    values: Ids,
+    first: wp.int64,
+    counts: Longs,
+    has_single: Flags,
 ) -> None:
     """Row i drops the value `first + i`. Short rows become columns, which are sorted together."""
     base = (start + wp.tid()) * size
@@ -53,15 +72,30 @@ def sort_rows(
                 integer(i) < table[SHORT, j] and table[i, j] != own, table[i, j], LARGEST
             )
         row = sorted_row(row)
-        for i in range(SHORT - 1):
-            row[i] = wp.where(row[i] == row[i + 1], LARGEST, row[i])
+        n_single, is_repeat = int(0), int(0)
+        for i in range(SHORT):
+            following = LARGEST
+            if wp.static(i + 1 < SHORT):
+                following = row[i + 1]
+            is_copied = int(row[i] == following)
+            n_single += 1 - (is_copied | is_repeat)
+            is_repeat = is_copied
+            row[i] = wp.where(is_copied == 1, LARGEST, row[i])
         row = sorted_row(row)
         for i in range(SHORT):
             table[i, j] = row[i]
             kept += integer(row[i] != LARGEST)
         table[SHORT, j] = kept
+        table[SHORT + 1, j] = integer(n_single)
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        if has_single.shape[0] > 0:
+            if end - begin > SHORT:
+                has_single[base + j] = has_single_value(
+                    values, begin, end, integer(first + wp.int64(base + j))
+                )
+            else:
+                has_single[base + j] = table[SHORT + 1, j] > integer(0)
         if end - begin > SHORT:
             counts[base + j] = wp.int64(
                 sort_distinct(values, begin, end, integer(first + wp.int64(base + j)))

@@ -1,14 +1,15 @@
 """The neighbours of this rank's points and cells. Each row is ascending and has no repeats."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import CellBlocks, Kernels, empty, launch, longs, zeros
+from meshdp.core.cells import MeshBase, cached_topology
+from meshdp.core.kernels import CellBlocks, Kernels, converted, empty, launch, longs, zeros
 from meshdp.core.rows import Ragged, Route, narrowed, offsets_of, require_room, runs
 from meshdp.core.topology.faces import Faces
-from meshdp.core.topology.star import Star
+from meshdp.core.topology.star import Star, star_of
 
 _KERNELS = Kernels("meshdp.core.topology.adjacency_kernels")
 
@@ -27,10 +28,27 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
     return Ragged(None, values, offsets)
 
 
-def points_beside(star: Star, as_global: bool = True) -> Ragged:
-    """The other points of each own point's cells: global ids, or int32 rows of `star.points`."""
-    found = _at_points(star, _KERNELS.fill_points, star.vertices.shape[1] - 1)
-    return found.distinct(star.points.own.start, star.points.id_table if as_global else None)
+def _beside(star: Star) -> Ragged:
+    """The other points of each own point's cells, once for each cell."""
+    return _at_points(star, _KERNELS.fill_points, star.vertices.shape[1] - 1)
+
+
+def points_beside(star: Star) -> Ragged:
+    """The global ids of the other points of each own point's cells."""
+    return _beside(star).distinct(star.points.own.start, star.points.id_table)
+
+
+class Rings(NamedTuple):
+    points: Ragged  # `points_beside`, as int32 rows of `star.points`, with int32 offsets
+    has_lone_edge: Tensor  # whether each own point has an edge that only one cell has
+
+
+@cached_topology
+def rings_of(mesh: MeshBase) -> Rings:
+    star = star_of(mesh)
+    is_lone = empty((star.points.layout.n_local,), torch.bool, mesh.device)
+    rows = _beside(star).distinct(star.points.own.start, has_single=is_lone)
+    return Rings(Ragged(None, rows.values, converted(rows.offsets, torch.int32)), is_lone)
 
 
 def cells_at_points(star: Star) -> Ragged:

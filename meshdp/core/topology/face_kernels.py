@@ -17,11 +17,11 @@ from meshdp.core.kernels.dialect import (
     cells_in_reach,
     claim,
     count_if_within,
-    insertion_pass,
     kernel,
     local_array,
     next_gap,
     scratch,
+    shell_sort,
     short_sort,
     unite,
 )
@@ -212,17 +212,6 @@ def tally(records: Longs, begin: int, end: int) -> wp.vec2i:
     return wp.vec2i(faces, unpaired)
 
 
-@wp.func
-def sort_long(records: Longs, begin: int, end: int) -> wp.vec2i:
-    """A Shell sort, which is quick at the hub of a fan too. Gives the `tally`."""
-    gap = next_gap(end - begin, end - begin > LONG_BUCKET)
-    while gap > 1:
-        insertion_pass(records, begin, end, gap)
-        gap = next_gap(gap, True)
-    insertion_pass(records, begin, end, 1)
-    return tally(records, begin, end)
-
-
 @kernel
 def sort_records(
     start: int, size: int, offsets: Longs, records: Longs, n_faces: Longs, n_unpaired: Ints
@@ -258,7 +247,8 @@ def sort_records(
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
         if end - begin > SHORT_BUCKET:
-            found = sort_long(records, begin, end)
+            shell_sort(records, begin, end)
+            found = tally(records, begin, end)
             n_faces[base + j] = wp.int64(found[0])
             n_unpaired[base + j] = found[1]
         else:

@@ -35,6 +35,7 @@ from meshdp.core.kernels.dialect.sorting import (
     global_id,
     insertion_pass,
     next_gap,
+    shell_sort,
     short_sort,
     sort_distinct,
 )

@@ -60,6 +60,16 @@ def insertion_pass(values: Values, begin: int, end: int, gap: int) -> None:
 
 
 @wp.func
+def shell_sort(values: Values, begin: int, end: int) -> None:
+    """Plain insertion in a short row, and quick at the hub of a fan too."""
+    gap = next_gap(end - begin, end - begin > 48)
+    while gap > 1:
+        insertion_pass(values, begin, end, gap)
+        gap = next_gap(gap, True)
+    insertion_pass(values, begin, end, 1)
+
+
+@wp.func
 def sort_distinct(values: Values, begin: int, end: int, unwanted: Any) -> int:
     """Put the distinct values of a row, but for one, at its front in order, and count them."""
     gap = next_gap(end - begin, end - begin > 256)
