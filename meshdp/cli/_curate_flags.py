@@ -15,7 +15,7 @@ def add_curate_command(commands: Any, mesh_writer: Any) -> None:
         "--no-point-fields",
         dest="point_fields",
         action="store_false",
-        help="don't copy the cell fields to the points",
+        help="add no fields to the points: no copies of the cell fields, areas or normals",
     )
     add("--labels", nargs="+", default=(), metavar="KEY", help="as for prep")
     add(

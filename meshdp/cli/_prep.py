@@ -32,8 +32,8 @@ def _is_free(data: TensorDict, path: KeyPath) -> bool:
     return all(taken[: len(path)] != path[: len(taken)] for taken, _ in leaves(data))
 
 
-def _add_geometry(mesh: Any) -> None:
-    for rows, data in (("cell", mesh.cell_data), ("point", mesh.point_data)):
+def _add_geometry(mesh: Any, on_points: bool) -> None:
+    for rows, data in (("cell", mesh.cell_data), ("point", mesh.point_data))[: 1 + on_points]:
         for name in ("areas", "normals") if mesh.codimension == 1 else ("areas",):
             if _is_free(data, (name,)):
                 data.set(name, getattr(mesh, f"{rows}_{name}"))
@@ -76,7 +76,7 @@ def prepared(
     result = sizes(mesh)
     if mesh.n_manifold_dims:
         say("adding areas and normals")
-        _add_geometry(mesh)
+        _add_geometry(mesh, point_fields)
     if point_fields:
         say("converting cell fields to points")
         mesh = _without_cache(mesh)

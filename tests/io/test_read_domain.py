@@ -70,6 +70,7 @@ def test_a_layouts_faults_are_named_on_every_rank(mode, tmp_path):
         ({"boundaries": {"car": "t?.vtp"}}, {}, "different times"),
         (LAYOUT, {}, "force_1.csv and force_2.csv give 'Cd' different values"),
         (wall, {"fields": ["T"]}, "no field 'T': the run's files have 'p', 'shear'"),
+        ({"boundaries": "t1.vtp"}, {"time": 2}, "no time 2: its times are 1"),
         (wall, {"subsample": {"car": 5}}, "names the part 'car'"),
     ]:
         with pytest.raises(MeshError, match=words):
@@ -105,6 +106,10 @@ def test_parts_by_dimension(mode, tmp_path):
         pv.MultiBlock(blocks).save(tmp_path / "zones.vtm")
         pv.MultiBlock({"air": blocks["inlet"], "foil": pv.Line()}).save(tmp_path / "flat.vtm")
 
+        wall = channel().boundaries["wall"]
+        named = wall.replace(cell_data={"patch_id": [0] * 3 + [-1] * 5}, patch_names=["nose"])
+        meshdp.write(named, tmp_path / "car.vtp")
+
     pytest.importorskip("h5py")
     mode.once(write)
     for name in ("a.case", "a.cgns", "a.msh", "grids.vtm", "zones.vtm"):
@@ -116,6 +121,7 @@ def test_parts_by_dimension(mode, tmp_path):
     mode.check(first.boundaries["inlet"].cell_data["p"], [7.0])
     mode.check(first.global_data["TimeValue"], [0.1], 1e-6)
     assert sizes(read_domain(tmp_path / "flat.vtm", mode.dm)) == {"interior": 1, "foil": 1}
+    assert sizes(read_domain(tmp_path / "car.vtp", mode.dm)) == {"car": 5, "nose": 3}
 
 
 def test_a_case_gives_its_volume_and_patches(mode, tmp_path):

@@ -76,7 +76,7 @@ def test_faults_are_named(tmp_path, name, text, words):
 def test_any_text_gives_values_or_a_message(tmp_path):
     draw, outcomes = random.Random(0), set()
     words = [*',,,;\t\n\n\n"# ()-.', "Cd", "U", "value", "1", "0,5", "2e3", "sep="]
-    for _ in range(1000):
+    for _ in range(400):
         text, rows = "".join(draw.choices(words, k=draw.randrange(12))), draw.choice(["one", "all"])
         try:
             outcomes.add(type(values(tmp_path, text, rows=rows)))

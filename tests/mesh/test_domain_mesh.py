@@ -23,7 +23,8 @@ def test_members_and_copies(mode):
     moved = domain.apply_to_meshes(lambda mesh: mesh.scale(2), interior=False)
     assert moved.interior is domain.interior
     mode.check(moved.boundaries["inlet"].cell_areas.sum(), 4.0)
-    assert domain.replace(interior=None).interior is None
+    moved.interior, moved.boundaries = None, {"floor": domain.boundaries["wall"]}
+    assert list(dict(moved.all_meshes())) == ["floor"] and domain.n_boundaries == 2
     assert (domain.gather(dst=0) is None) == (mode.rank > 0)
     mixed = DomainMesh(domain.interior, {"stl": channel().boundaries["wall"].to(mode.device)})
     assert mixed.boundaries["stl"].is_sharded == domain.is_sharded
@@ -32,6 +33,7 @@ def test_members_and_copies(mode):
     assert all(type(mesh) is Mesh for _, mesh in domain.split().all_meshes())
 
 
+@pytest.mark.filterwarnings("ignore:global_data")
 def test_bad_parts_are_named():
     wall = channel().boundaries["wall"]
     for make, words in [

@@ -80,10 +80,18 @@ class DomainBase:
         """The volume, or a point cloud in it, or None."""
         return self._parts.get(INTERIOR)
 
+    @interior.setter
+    def interior(self, mesh: Any) -> None:
+        self._parts = self.replace(interior=mesh)._parts
+
     @property
     def boundaries(self) -> Mapping[str, Any]:
-        """Each boundary by its name. It is read-only: `replace` takes another."""
+        """Each boundary by its name. The mapping is read-only: assign a new one."""
         return MappingProxyType({n: mesh for n, mesh in self._parts.items() if n != INTERIOR})
+
+    @boundaries.setter
+    def boundaries(self, meshes: Mapping[str, Any]) -> None:
+        self._parts = self.replace(boundaries=meshes)._parts
 
     @property
     def boundary_names(self) -> list[str]:

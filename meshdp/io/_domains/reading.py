@@ -21,7 +21,7 @@ from meshdp.io._domains.sources import Parts, lists_parts, start_file, start_par
 from meshdp.io._formats import format_of
 from meshdp.io._pieces import Request, nested
 from meshdp.io._read import checked_request, header_of, is_readable, start_request
-from meshdp.io._times import TIME, same_time
+from meshdp.io._times import TIME, chosen_time, same_time
 from meshdp.mesh import DomainMesh, Mesh
 from meshdp.storage import Subsample, counts_by_part, subsampled
 from meshdp.transformations import matching_patches
@@ -135,6 +135,9 @@ def start_domain(
             domain = _joined(parts, values, request)
             del parts
             _check_fields(domain, request)
+            if layout is not None and request.time is not None:  # some file must be of that time
+                stamps = (x.global_data.get(TIME, None) for x in parts_of(domain).values())
+                chosen_time([float(x) for x in stamps if x is not None], request.time)
             how: Any = {"split": request.split, "dtype": request.dtype}
             counts = counts_by_part(request.subsample, parts_of(domain))
             left = {name: n for name, n in counts.items() if n and name not in drawn}

@@ -88,6 +88,17 @@ def _patches(mesh: Any, names: list[str] | None = None) -> Parts:
     return found
 
 
+def _surfaces(mesh: Any, name: str) -> Parts:
+    """Its patches, and under `name` any cells that are in none."""
+    if not (mesh.patch_names and "patch_id" in mesh.cell_data):
+        return [(name, mesh)]
+    ids = mesh.cell_data["patch_id"].long()
+    if not (ids < 0).any():
+        return _patches(mesh)
+    data = mesh.cell_data.copy().set("patch_id", ids.masked_fill(ids < 0, len(mesh.patch_names)))
+    return _patches(mesh.replace(cell_data=data, patch_names=[*mesh.patch_names, name]))
+
+
 def _with_patches_apart(found: tuple[Any, Any, list[str]]) -> Parts:
     volume, surface, names = found
     return [(None, volume)] * (volume is not None) + _patches(surface, names)
@@ -107,7 +118,7 @@ def _start_mesh(path: Location, kind: Format, request: Request) -> Callable[[], 
             and mesh.n_manifold_dims
             and not (kind.module_name in _MARKED and _is_flat(mesh))
         ):
-            return _patches(mesh) if mesh.patch_names else [(stem_of(path), mesh)]
+            return _surfaces(mesh, stem_of(path))
         if kind.module_name not in _MARKED:
             return [(None, mesh)]
         try:
@@ -116,7 +127,7 @@ def _start_mesh(path: Location, kind: Format, request: Request) -> Callable[[], 
             if "no cells of dimension" not in str(error):
                 raise
             return [(None, mesh)]
-        return [(None, mesh), *(_patches(rim) if rim.patch_names else [("boundary", rim)])]
+        return [(None, mesh), *_surfaces(rim, "boundary")]
 
     return parts
 
