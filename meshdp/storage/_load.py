@@ -136,7 +136,6 @@ def start_load(
     Errors are kept for that call, which raises them on every rank.
     """
     failure = None
-    reader = RowReader(place, group, choices.dtype if choices.subsample is None else None)
     try:
         with naming(place):
             stored = _opened(place)
@@ -145,6 +144,9 @@ def start_load(
             counts = counts_by_part(choices.subsample, stored.parts)
             _choose(stored, choices, counts)
             _check(place, stored)  # all sizes first, before any memory is allocated
+            # Splits and weights need all the file's digits. Otherwise an early cast saves memory.
+            is_plain = not (any(counts.values()) or any(x.lists for x in stored.parts.values()))
+            reader = RowReader(place, group, choices.dtype if is_plain else None)
             parts = {
                 name: _start_part(reader, name, part, counts[name], choices)
                 for name, part in stored.parts.items()

@@ -109,7 +109,8 @@ def _one_of_each(used: Tensor, points: Layout) -> tuple[Tensor, Callable[[Tensor
     """
     route = Route.to_owners(used, points)
     distinct, index = sorted_ids(route.send(used))
-    kept = torch.empty_like(distinct).scatter_(0, index.long(), torch.arange(len(index)))
+    arrivals = torch.arange(len(index), device=index.device)
+    kept = torch.empty_like(distinct).scatter_(0, index.long(), arrivals)
     held = Layout.of_local(points.group, len(distinct))
 
     def move(rows: Tensor) -> Tensor:

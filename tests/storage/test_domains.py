@@ -108,6 +108,15 @@ def test_a_domain_as_blocks_for_paraview(mode, tmp_path):
         meshdp.write(domain.interior, tmp_path / "b.vtm")
 
 
+def test_a_version_2_domain_opens(mode):
+    """domain2.mdp never changes."""
+    domain = DomainMesh.load(Path(__file__).with_name("domain2.mdp"), mode.dm)
+    assert [type(part) for _, part in domain.all_meshes()] == [PolyMesh, Mesh]
+    mode.check(domain.interior.cell_areas, [0.125] * 16)
+    mode.check(domain.boundaries["wall"].integrate("p"), 2.0)
+    assert domain.global_data["name"] == "pipe" and domain.global_data["run"] == 7
+
+
 def test_what_each_format_holds(tmp_path):
     for mesh, version in ((square(), 1), (DomainMesh(square()), 2)):
         mesh.save(tmp_path / f"{version}.mdp")

@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class _Lease:
     """Nothing here compares clocks, so those of the hosts and of the store may differ."""
 
     def __init__(self, file: Url, token: str) -> None:
-        self._file, self._token = file, token.encode()
+        self._file, self._token = replace(file, is_urgent=True), token.encode()
         self._is_over = threading.Event()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
 

@@ -64,7 +64,7 @@ def _collect(descriptor: int, pieces: list[tuple[int, int, int]], group: Group) 
         data = bytearray().join(os.pread(descriptor, stop - at, at) for _, at, stop in mine)
     send = tuple(len(data) * (rank == owner) for rank in range(group.size))
     receive = tuple(counts[rank] * (group.rank == owner) for rank in range(group.size))
-    rows = torch.frombuffer(data, dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
+    rows = torch.frombuffer(data or bytearray(1), dtype=torch.uint8)[: len(data)]
     rows = exchange(group, rows, Pattern(group.rank, send, receive, True))
     left = rows.numpy().data
     with group.agreed(), open(descriptor, "r+b", closefd=False) as file:

@@ -14,7 +14,8 @@ import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -60,6 +61,7 @@ class Url:
 
     root: str
     key: PurePosixPath
+    is_urgent: bool = field(default=False, compare=False)  # its requests never wait for others
 
     @staticmethod
     def of(text: str) -> Url:
@@ -131,7 +133,7 @@ class Url:
         slots = _slots.setdefault(os.getpid(), BoundedSemaphore(REQUESTS_AT_ONCE))
         while True:
             try:
-                with slots:
+                with nullcontext() if self.is_urgent else slots:
                     return call(*store)
             except (MeshError, MemoryError):
                 raise
