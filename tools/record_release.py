@@ -83,7 +83,7 @@ def _formats() -> dict[str, dict]:
     found: dict[str, dict] = {f"read {suffix}": {} for suffix in FORMATS}
     for suffix, kind in FORMATS.items():
         if kind.writable:
-            found[f"write {suffix}"] = {"parameters": _parameters(kind.module.write)[2:]}
+            found[f"write {suffix}"] = {"parameters": _parameters(kind.writer.write)[2:]}
     return found
 
 
