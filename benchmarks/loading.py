@@ -14,7 +14,7 @@ from benchmarks.measure import print_table
 from examples.train_on_runs import KINDS, write_runs
 from meshdp import cli, datapipes
 
-RESOLUTION, N_RUNS, N_EPOCHS, STEP_SECONDS = 160, 3, 3, 0.5
+RESOLUTION, N_RUNS, N_EPOCHS, STEP_SECONDS = 160, 3, 3, 1.0
 
 
 def _waits(dm: DeviceMesh, curated: str) -> list[str]:

@@ -19,7 +19,7 @@ def counts(result):
     return [result[key] for key in COUNTS]
 
 
-@pytest.mark.ranks(0, 3)
+@pytest.mark.ranks(0, 2)
 def test_bad_runs_are_skipped_and_a_second_job_does_what_is_left(mode, tmp_path):
     runs, out = tmp_path / "runs", tmp_path / "out"
 

@@ -22,6 +22,7 @@ from tests.harness.domains import channel
 TURN = RandomRotateMesh(transform_point_data=["x"], transform_cell_data=["wall"])
 
 
+@pytest.mark.ranks(0, 2)
 def test_our_transforms_run_ahead_and_the_users_on_the_callers_thread(mode, tmp_path):
     write_samples(mode, tmp_path, 4)
     apply, ours, theirs, is_ready = CenterMesh.apply, [], [], threading.Event()

@@ -192,6 +192,7 @@ def test_mistakes_are_named():
         dp.Compose([dp.SubsampleMesh(3), dp.ComputeSDF("wall")])(domain)
 
 
+@pytest.mark.ranks(0, 3)
 def test_a_folder_of_runs_gives_batches_of_fresh_subsamples(mode, tmp_path):
     mode.once(lambda: [write_run(tmp_path / f"run_{u}", u) for u in (10, 9)])
     label = dp.SetGlobalField("run", lambda sample: sample.path.name)

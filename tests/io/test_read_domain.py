@@ -20,6 +20,7 @@ def sizes(domain):
     return {name: mesh.n_cells for name, mesh in domain.all_meshes()}
 
 
+@pytest.mark.ranks(0, 3)
 def test_a_layout_names_a_runs_files(mode, tmp_path):
     run = tmp_path / "run [1]"
     mode.once(lambda: write_run(run))
@@ -124,6 +125,7 @@ def test_parts_by_dimension(mode, tmp_path):
     assert sizes(read_domain(tmp_path / "car.vtp", mode.dm)) == {"car": 5, "nose": 3}
 
 
+@pytest.mark.ranks(0, 3)
 def test_a_case_gives_its_volume_and_patches(mode, tmp_path):
     mode.once(lambda: write_case(tmp_path, box((4, 3, 2)), ranks=np.arange(24) % 2))
     exact = {"split": False, "dtype": torch.float64}
