@@ -11,6 +11,9 @@ from meshdp import ShardTensor, primitives
 
 pytestmark = [pytest.mark.ranks(2, 3), pytest.mark.rounds("matrix products")]
 
+if not hasattr(torch.jit, "script"):  # newer torch has none, and PyG 2.8 calls it when imported
+    torch.jit.script = lambda x: x
+
 
 def graph(mode, n, width):
     """Features and two-way edges in the order of their targets: sharded, and then dense."""
