@@ -24,7 +24,7 @@ class Style:
 
     def header(self, kind, note=""):
         arch = f"{'LSB' if self.order == '<' else 'MSB'};label={self.label};scalar={self.scalar}"
-        entries = f'format {"binary" if self.binary else "ascii"}; class {kind};'
+        entries = f"format {'binary' if self.binary else 'ascii'}; class {kind};"
         entries += f' arch "{arch}";' * self.states_sizes
         entries += f' note "{note}";' * bool(note) + " object NAME;"
         return f"/* a box */\nFoamFile\n{{ version 2.0; {entries} }}\n// * * * //\n".encode()

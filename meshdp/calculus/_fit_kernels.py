@@ -19,7 +19,6 @@ from meshdp.core.kernels.dialect import (
     double,
     kernel,
     larger,
-    local_array,
     precision,
     scratch,
 )
@@ -199,7 +198,7 @@ def fit_weights(
     """
     base, fades = (start + wp.tid()) * BLOCK, intrinsic and n_tangents == 2
     n = wp.min(BLOCK, offsets.shape[0] - 1 - base)
-    columns = scratch(local_array((N_ROWS, BLOCK), dtype=wp.float64))
+    columns = scratch(wp.empty((N_ROWS, BLOCK), dtype=wp.float64))
     for j in range(n):
         own = point(positions, first + base + j)
         moments, reach = wp.mat33d(), wp.abs(own)

@@ -16,7 +16,6 @@ from meshdp.core.kernels.dialect import (
     block_size,
     double,
     kernel,
-    local_array,
     precision,
     scratch,
 )
@@ -47,9 +46,9 @@ def normal_sums(
 ) -> None:
     """The weighted normals, their weights, and the opposite edges along an axis."""
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    parts = scratch(local_array((15, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((15, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)

@@ -14,7 +14,6 @@ from meshdp.core.kernels.dialect import (
     array,
     block_size,
     kernel,
-    local_array,
     precision,
     scratch,
 )
@@ -49,9 +48,9 @@ def surface_sums(
     low: int, high: int, spans: Spans, points: Vectors, cells: Longs2, sums: Doubles2
 ) -> None:
     """The area's gradient, the weighted normal, and the area."""
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    parts = scratch(local_array((21, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
@@ -81,10 +80,10 @@ def surface_sums_adjoint(
     gradient: Doubles2,
     sums: Doubles2,
 ) -> None:
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    given = scratch(local_array((21, BLOCK), dtype=wp.float64))
-    parts = scratch(local_array((9, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((21, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     copy_gradients(count, kept, gradient, given)
     for j in range(count):
@@ -142,9 +141,9 @@ def angle_sums(
     low: int, high: int, spans: Spans, points: Vectors, cells: Longs2, sums: Doubles2
 ) -> None:
     """Vertices that coincide share π. A triangle that repeats a vertex has no angles."""
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    parts = scratch(local_array((3, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
@@ -170,10 +169,10 @@ def angle_sums_adjoint(
     gradient: Doubles2,
     sums: Doubles2,
 ) -> None:
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    given = scratch(local_array((3, BLOCK), dtype=wp.float64))
-    parts = scratch(local_array((9, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     copy_gradients(count, kept, gradient, given)
     for j in range(count):

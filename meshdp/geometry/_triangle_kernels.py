@@ -14,7 +14,6 @@ from meshdp.core.kernels.dialect import (
     array,
     block_size,
     kernel,
-    local_array,
     precision,
     scratch,
 )
@@ -54,7 +53,7 @@ def put_unit(out: Reals, row: int, vector: wp.vec3d, size: wp.float64) -> None:
 
 @kernel
 def triangle_areas(start: int, points: Vectors, cells: Longs2, out: Reals) -> None:
-    first, corners = (start + wp.tid()) * BLOCK, scratch(local_array((9, BLOCK), dtype=real))
+    first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
     for j in range(copy_block(first, points, cells, corners)):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         out[first + j] = real(HALF * wp.length(wp.cross(b - a, c - a)))
@@ -62,7 +61,7 @@ def triangle_areas(start: int, points: Vectors, cells: Longs2, out: Reals) -> No
 
 @kernel
 def triangle_normals(start: int, points: Vectors, cells: Longs2, out: Reals) -> None:
-    first, corners = (start + wp.tid()) * BLOCK, scratch(local_array((9, BLOCK), dtype=real))
+    first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
     for j in range(copy_block(first, points, cells, corners)):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         put_unit(out, first + j, wp.cross(b - a, c - a), ZERO)
@@ -80,9 +79,9 @@ def normal_sums(
     sums: Doubles2,
 ) -> None:
     """The weighted normals, and their lengths."""
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    parts = scratch(local_array((12, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    parts = scratch(wp.empty((12, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
@@ -110,10 +109,10 @@ def normal_sums_adjoint(
     gradient: Doubles2,
     sums: Doubles2,
 ) -> None:
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    given = scratch(local_array((9, BLOCK), dtype=wp.float64))
-    parts = scratch(local_array((9, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     copy_gradients(count, kept, gradient, given)
     for j in range(count):
@@ -160,10 +159,10 @@ def point_areas_adjoint(
     gradient: Doubles2,
     sums: Doubles2,
 ) -> None:
-    kept = scratch(local_array(BLOCK, dtype=wp.vec3i))
-    corners = scratch(local_array((9, BLOCK), dtype=real))
-    given = scratch(local_array((3, BLOCK), dtype=wp.float64))
-    parts = scratch(local_array((9, BLOCK), dtype=wp.float64))
+    kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
+    corners = scratch(wp.empty((9, BLOCK), dtype=real))
+    given = scratch(wp.empty((3, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((9, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     copy_gradients(count, kept, gradient, given)
     for j in range(count):

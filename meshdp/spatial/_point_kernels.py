@@ -11,7 +11,6 @@ from meshdp.core.kernels.dialect import (
     Longs,
     array,
     kernel,
-    local_array,
     precision,
 )
 from meshdp.spatial import _cloud
@@ -140,7 +139,7 @@ def nearest(
     found = int(0)
     stack = NodeStack()
     gaps = GapStack()
-    in_leaf = local_array(LEAF_SIZE, dtype=wp.float64)
+    in_leaf = wp.empty(LEAF_SIZE, dtype=wp.float64)
     top = int(wp.where(is_finite(q), 1, 0))
     while top > 0:
         top -= 1

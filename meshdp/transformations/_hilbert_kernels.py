@@ -14,7 +14,6 @@ from meshdp.core.kernels.dialect import (
     block_size,
     kernel,
     larger,
-    local_array,
     precision,
     smaller,
 )
@@ -41,7 +40,7 @@ def hilbert_keys(
     """For a block of points at once, on up to 8 `axes`. A coordinate that isn't finite is `low`."""
     first, n = (start + wp.tid()) * BLOCK, axes.shape[0]
     count, steps = wp.min(BLOCK, len(keys) - first), wp.float64((BIT << wp.int64(bits)) - BIT)
-    grid = scratch(local_array((9, BLOCK), dtype=wp.int64))  # the last row is the keys
+    grid = scratch(wp.empty((9, BLOCK), dtype=wp.int64))  # the last row is the keys
     for axis in range(n):
         for j in range(BLOCK):
             place = wp.float64(points[first + wp.min(j, count - 1), int(axes[axis])])

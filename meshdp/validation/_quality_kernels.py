@@ -17,7 +17,6 @@ from meshdp.core.kernels.dialect import (
     double,
     kernel,
     larger,
-    local_array,
     precision,
     scratch,
     smaller,
@@ -54,8 +53,8 @@ def hinge(rise: wp.float64, run: wp.float64, is_defined: bool) -> wp.float64:
 @kernel
 def triangles(start: int, points: Vectors, cells: Longs2, cap: wp.float64, out: Reals2) -> None:
     """`out` has a row for each metric."""
-    first, corners = (start + wp.tid()) * BLOCK, scratch(local_array((9, BLOCK), dtype=real))
-    found = scratch(local_array((7, BLOCK), dtype=wp.float64))
+    first, corners = (start + wp.tid()) * BLOCK, scratch(wp.empty((9, BLOCK), dtype=real))
+    found = scratch(wp.empty((7, BLOCK), dtype=wp.float64))
     count = copy_block(first, points, cells, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)

@@ -9,7 +9,6 @@ from meshdp.core.kernels.dialect import (
     Doubles2,
     DoubleVectors,
     kernel,
-    local_array,
 )
 from meshdp.core.polytopes.side_kernels import (
     FLAT,
@@ -194,7 +193,7 @@ def solids_adjoint(
     base, first, n = table.offsets[cell], table.firsts[cell], n_sides(table, cell)
     origin, kept = (
         points[row_at(table, base, table.pool_offsets[first])],
-        local_array(16, dtype=wp.vec3d),
+        wp.empty(16, dtype=wp.vec3d),
     )
     apex, closure, moment, mixed = wp.vec3d(), wp.vec3d(), wp.vec3d(), wp.mat33d()
     surface = wp.float64(0)

@@ -11,7 +11,6 @@ from meshdp.core.kernels.dialect import (
     array,
     global_id,
     kernel,
-    local_array,
     precision,
     scratch,
     shell_sort,
@@ -54,7 +53,7 @@ def sort_rows(
     base = (start + wp.tid()) * size
     n, table = (
         wp.min(size, counts.shape[0] - base),
-        scratch(local_array((HEIGHT, ROW_BLOCK), dtype=integer)),
+        scratch(wp.empty((HEIGHT, ROW_BLOCK), dtype=integer)),
     )
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])

@@ -17,7 +17,6 @@ from meshdp.core.kernels.dialect import (
     block_size,
     kernel,
     larger,
-    local_array,
     precision,
     smaller,
 )
@@ -134,7 +133,7 @@ def insert(
 
     A later copy's twin becomes the chained row, and the chained row's twin the lowest copy.
     """
-    first, found = wp.tid() * BLOCK, local_array(BLOCK, dtype=wp.vec2i)
+    first, found = wp.tid() * BLOCK, wp.empty(BLOCK, dtype=wp.vec2i)
     n = int(0)
     for row in range(first, wp.min(first + BLOCK, hashes.shape[0])):
         bucket = int((wp.int64(hashes[row]) * wp.int64(heads.shape[0])) >> wp.int64(31))

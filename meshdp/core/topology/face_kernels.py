@@ -18,7 +18,6 @@ from meshdp.core.kernels.dialect import (
     claim,
     count_if_within,
     kernel,
-    local_array,
     next_gap,
     scratch,
     shell_sort,
@@ -220,7 +219,7 @@ def sort_records(
     base = (start + wp.tid()) * size
     n, table = (
         wp.min(size, n_faces.shape[0] - base),
-        scratch(local_array((SHORT_BUCKET, ROW_BLOCK), dtype=wp.int64)),
+        scratch(wp.empty((SHORT_BUCKET, ROW_BLOCK), dtype=wp.int64)),
     )
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])

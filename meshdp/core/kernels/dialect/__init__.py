@@ -27,7 +27,7 @@ from meshdp.core.kernels.dialect.basics import (
 )
 from meshdp.core.kernels.dialect.forest import find_root, unite
 from meshdp.core.kernels.dialect.hashing import edge_hash, mixed_bits
-from meshdp.core.kernels.dialect.local_arrays import local_array, scratch
+from meshdp.core.kernels.dialect.local_arrays import scratch
 from meshdp.core.kernels.dialect.sorting import (
     cells_in_reach,
     claim,

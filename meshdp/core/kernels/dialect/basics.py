@@ -31,7 +31,7 @@ def double(value: float) -> Any:
 ZERO, HALF, ONE, TWO, PI, INF, NAN = map(double, (0, 0.5, 1, 2, math.pi, math.inf, math.nan))
 
 # `indexing.h` replaces parts of the code that Warp generates, so it is used only where tested.
-_TESTED_WARPS = ("1.19.", "1.20.")
+_TESTED_WARPS = ("1.20.",)
 _OPTIONS: dict[str, Any] = {
     "enable_backward": False,  # a generated adjoint would race between CPU threads
     "fuse_fp": False,  # fused multiply-add breaks the exact antisymmetry of cross products

@@ -6,9 +6,6 @@ import warp as wp
 
 from meshdp.core.kernels.dialect.basics import array
 
-# A kernel's own array, of a constant shape. Before 1.20, Warp can't leave one unfilled.
-local_array: Any = wp.zeros if wp.config.version.startswith("1.19.") else wp.empty
-
 
 def _scratch_of(kind: Any) -> Any:
     @wp.func
