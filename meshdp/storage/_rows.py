@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from tensordict import NonTensorData
 from torch import Tensor
@@ -14,7 +15,7 @@ from torch import Tensor
 from meshdp.core.cells import KINDS, QUADRATIC_POLYGON, STRIP, Cells, Polytopes, check_file_cells
 from meshdp.core.comm import Group
 from meshdp.core.files import Location, concurrently
-from meshdp.core.rows import Layout, Route, moved, own_range, sorted_ids, take_rows
+from meshdp.core.rows import Layout, Route, moved, own_range, take_rows
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshIndexError, MeshTypeError, MeshValueError
 from meshdp.storage._cells import own_part
@@ -89,7 +90,7 @@ class RowReader:
         for end in own_range(corners) if len(corners) else ():
             if not 0 <= end < n_points:
                 raise MeshFileError(f"point id {end} is out of range for {n_points} points")
-        used, index = sorted_ids(corners.long())
+        used, index = _distinct(corners)
         rows = self._points(mesh, Runs.of(used.numpy(), used.numpy() + 1), True)
         others = self.tree(mesh.data["global_data"], None)
 
@@ -102,21 +103,29 @@ class RowReader:
         return finish
 
 
+def _distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.unique` with its inverse, on one thread: a loader reads while the cores are busy."""
+    ordered = np.sort(ids.numpy())
+    distinct = ordered[np.diff(ordered, prepend=-1) != 0]
+    index = np.searchsorted(distinct, ids.numpy())
+    return torch.from_numpy(distinct).long(), torch.from_numpy(index)
+
+
 def _one_of_each(used: Tensor, points: Layout) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
     """Join the points that several ranks have read, in the file's order and in even shards.
 
     Gives the new id of each that this rank read, and the map from its rows to a global tensor.
     """
     route = Route.to_owners(used, points)
-    distinct, index = sorted_ids(route.send(used))
+    distinct, index = _distinct(route.send(used))
     arrivals = torch.arange(len(index), device=index.device)
-    kept = torch.empty_like(distinct).scatter_(0, index.long(), arrivals)
+    kept = torch.empty_like(distinct).scatter_(0, index, arrivals)
     held = Layout.of_local(points.group, len(distinct))
 
     def move(rows: Tensor) -> Tensor:
         return wrap(moved(take_rows(route.send(rows), kept), held, held.evened()), held.evened())
 
-    return route.reply(index.long() + held.start), move
+    return route.reply(index + held.start), move
 
 
 def _built(

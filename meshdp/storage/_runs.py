@@ -14,7 +14,6 @@ from torch import Tensor
 from meshdp.core.comm import as_bytes
 from meshdp.core.files import Location, Url, read_ranges
 from meshdp.core.kernels import empty
-from meshdp.core.rows import runs as each_of
 
 PAGE_BYTES = 1 << 12
 # Read at a time: what stays in the processor's cache, or what keeps many requests under way.
@@ -45,7 +44,9 @@ class Runs(NamedTuple):
         return int(self.sizes.sum())
 
     def ids(self) -> Tensor:
-        return each_of(torch.from_numpy(self.starts), torch.from_numpy(self.sizes))
+        """By NumPy, as on a busy machine torch's threads cost more than such small work."""
+        shifts = (self.stops - self.sizes.cumsum()).repeat(self.sizes)
+        return torch.from_numpy(shifts + np.arange(len(shifts)))
 
     def window(self, start: int, stop: int) -> Runs:
         """The runs of `ids()[start:stop]`."""
