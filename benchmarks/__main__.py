@@ -9,7 +9,17 @@ from benchmarks import halos, peers, pipeline, scaling
 from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
-MODULES = ("backward", "solver_cells", "openfoam", "prep", "cutting", "solvers", "two_ranks")
+MODULES = (
+    "backward",
+    "solver_cells",
+    "openfoam",
+    "prep",
+    "subsampling",
+    "loading",
+    "cutting",
+    "solvers",
+    "two_ranks",
+)
 PARTS = (
     "grid",
     "shuffled",

@@ -1,7 +1,4 @@
-"""How long a training step waits for its sample, and how long `curate` takes.
-
-python -m benchmarks.loading
-"""
+"""How long a training step waits for its sample, and how long `curate` takes."""
 
 import tempfile
 import time
@@ -10,7 +7,7 @@ from pathlib import Path
 from torch.distributed.device_mesh import DeviceMesh
 
 import meshdp
-from benchmarks.measure import print_table
+from benchmarks.measure import Targets, print_table
 from examples.train_on_runs import KINDS, write_runs
 from meshdp import cli, datapipes
 
@@ -39,15 +36,11 @@ def _waits(dm: DeviceMesh, curated: str) -> list[str]:
     return row
 
 
-def run() -> None:
+def run(scale: float, repeats: int, targets: Targets) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        write_runs(Path(folder), N_RUNS, RESOLUTION)
+        write_runs(Path(folder), N_RUNS, round(RESOLUTION * scale ** (1 / 3)))
         curated, flags = f"{folder}/curated", ["--no-split", "--no-point-fields"]
         cli.main(["curate", f"{folder}/runs", curated, "--layout", f"{folder}/layout.json", *flags])
         rows = [meshdp.launch(_waits, ranks, curated) for ranks in (1, 2)]
     header = ["ranks", "nothing ahead", "files ahead", "all ahead"]
     print_table(f"Median wait for a sample, in ms, after a step of {STEP_SECONDS} s", header, rows)
-
-
-if __name__ == "__main__":
-    run()

@@ -1,23 +1,17 @@
 """Bytes and time to draw a subsample from a large synthetic `.mdp`, against reading it all. Linux.
 
-    python -m benchmarks.subsampling --cells 20e6 --keep 200e3
-
 The meshes are hexahedra and triangles in the order of `repartition()`, as `prep` stores them, with
 a scalar and a vector on each cell. One process reads them from the page cache. Times are the median
-over the seeds, and bytes the most of any seed. With `--folder` the stores are kept for another run.
+over the seeds, and bytes the most of any seed.
 """
 
-import argparse
 import statistics
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-import torch
-
 import meshdp
-from benchmarks.measure import Targets, bytes_read, print_table, seconds
+from benchmarks.measure import bytes_read, print_table, seconds
 from meshdp import primitives
 from meshdp.datapipes import SubsampleMesh
 
@@ -27,13 +21,12 @@ MESHES = {
 }
 
 
-def stored(kind, n_cells, path):
-    if not path.exists():
-        mesh = MESHES[kind](n_cells).repartition()
-        centres = mesh.cell_centroids
-        mesh.cell_data.update({"p": centres[:, 0] ** 2, "U": centres})
-        mesh.save(path)
-    return path
+def store(mesh, path):
+    mesh = mesh.repartition()
+    centres = mesh.cell_centroids
+    mesh.cell_data.update({"p": centres[:, 0] ** 2, "U": centres})
+    mesh.save(path)
+    return mesh.n_cells
 
 
 def measured(call):
@@ -55,29 +48,18 @@ def compare(path, split, n, n_seeds):
     return statistics.median(times), max(sizes), statistics.median(slow), statistics.median(whole)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cells", type=float, default=20e6)
-    parser.add_argument("--keep", type=float, default=200e3)
-    parser.add_argument("--seeds", type=int, default=9)
-    parser.add_argument("--meshes", nargs="+", choices=list(MESHES), default=list(MESHES))
-    parser.add_argument("--folder", type=Path, help="where the stores are kept")
-    args, table, targets = parser.parse_args(), [], Targets()
-    with tempfile.TemporaryDirectory() as temporary:
-        for kind in args.meshes:
-            path = Path(args.folder or temporary, f"{kind}_{args.cells:.0f}.mdp")
-            info = meshdp.io.describe(stored(kind, args.cells, path))
+def run(scale, repeats, targets):
+    table, n_kept = [], int(200e3 * scale)
+    for kind, make in MESHES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "mesh.mdp")
+            n_cells = store(make(20e6 * scale), path)
             size = sum(file.stat().st_size for file in path.iterdir())
-            fast, read, slow, whole = compare(path, kind == "triangles", int(args.keep), args.seeds)
-            share = targets.figure(f"{read / size:.1%}", read < 0.05 * size, f"{kind}, bytes")
-            ratio = targets.figure(f"{slow / fast:.1f}", slow >= 10 * fast, f"{kind}, speed")
-            times = (f"{x:.3f}" for x in (fast, whole, slow))
-            table.append([kind, f"{info.n_cells:,}", f"{size / 1e6:.0f}", share, *times, ratio])
+            fast, read, slow, whole = compare(path, kind == "triangles", n_kept, repeats)
+        share = targets.figure(f"{read / size:.1%}", read < 0.05 * size, f"{kind}, bytes drawn")
+        ratio = targets.figure(f"{slow / fast:.1f}", slow >= 10 * fast, f"{kind}, drawing")
+        times = (f"{x:.3f}" for x in (fast, whole, slow))
+        table.append([kind, f"{n_cells:,}", f"{size / 1e6:.0f}", share, *times, ratio])
     times = "subsample=, s", "read, s", "read and SubsampleMesh, s"
     header = "mesh", "cells", "MB", "bytes read", *times, "times as fast"
-    print_table(f"{args.keep:,.0f} cells, on {torch.get_num_threads()} threads", header, table)
-    return bool(targets.missed)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    print_table(f"Drawing {n_kept:,} cells", header, table)

@@ -1,4 +1,4 @@
-"""Rewrite docs/api.md from the signatures and docstrings of the public names."""
+"""Rewrite docs/reference/api.md from the signatures and docstrings of the public names."""
 
 import inspect
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 import meshdp
 
-PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+PAGE = Path(__file__).parents[1] / "docs" / "reference" / "api.md"
 _NOT_CONSTRUCTED = ("ShardTensor", "BVH", "LocalPatch", "Picture")
 INTRODUCTION = """# API reference
 

@@ -34,7 +34,7 @@ def write(
     overwrite : bool
         Without it, an existing output raises `MeshFileExistsError`.
     **options
-        The format's own, such as `compress=True` for VTK XML. docs/files.md lists them.
+        The format's own, such as `compress=True` for VTK XML. docs/reference/files.md lists them.
     """
     if not isinstance(mesh, (MeshBase, DomainBase)):
         raise MeshTypeError(f"write takes a Mesh and then a path, got {type(mesh).__name__}")

@@ -1,4 +1,4 @@
-"""The manifest of a `.mdp` directory. docs/mdp-format.md is its specification."""
+"""The manifest of a `.mdp` directory. docs/reference/mdp-format.md is its specification."""
 
 import json
 import re

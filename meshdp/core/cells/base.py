@@ -32,7 +32,7 @@ KINDS: dict[bool | str, Any] = {}  # a mesh's public class by whether it has Pol
 class MeshBase(ABC):
     """Points, cells and nested fields, with their checks and cache. Subclasses say what cells are.
 
-    `docs/api.md` and `Mesh` describe the members.
+    `docs/reference/api.md` and `Mesh` describe the members.
     """
 
     _points: Tensor

@@ -55,7 +55,8 @@ def read_domain(
         layout given here, as a dict or a JSON file, is of the current folder or of that file's.
     layout : dict, or path of a JSON file
         The run's files by glob pattern, as in `{"interior": "volume_*.vtu", "boundaries":
-        {"car": "boundary_*.vtp"}, "global_data": ["force*.csv"]}`. docs/datasets.md has the rules.
+        {"car": "boundary_*.vtp"}, "global_data": ["force*.csv"]}`. The rules are in
+        docs/guides/datasets.md.
     split : bool
         True gives simplices in place of the solver's own cells.
     fields : list of keys, optional
