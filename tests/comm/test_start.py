@@ -92,7 +92,7 @@ def test_cuda_on_an_existing_group_takes_the_gpu(mode):
 def test_running_out_of_memory_is_not_lost_contact(mode):
     error = torch.OutOfMemoryError("CUDA out of memory")
     with (
-        mock.patch.object(dist, "all_to_all_single", side_effect=error),
+        mock.patch.object(dist.ProcessGroup, "recv", side_effect=error),
         pytest.raises(MemoryError, match="ran out of memory during all_gather"),
     ):
         mode.group.barrier()
