@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# A file stays on one worker, which compares the bits of its tests' modes.
+SUITE := -q -n 2 --dist loadfile
 
 .PHONY: install test test-torch test-bounds test-ranks opinfo lint kernels wheel demo bench
 
@@ -12,7 +14,7 @@ $(READY): pyproject.toml constraints.txt
 	touch $@
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest $(SUITE) $(ARGS)
 
 # The suite on another torch, in an environment of its own: make test-torch TORCH=2.11.0
 test-torch: OTHER = .venv-torch-$(TORCH)
@@ -22,12 +24,13 @@ test-torch: $(READY)
 	grep -v '^torch==' constraints.txt > $(OTHER)/constraints.txt
 	$(BIN)/uv pip install --quiet --python $(OTHER) --constraint $(OTHER)/constraints.txt \
 		--editable ".[dev]" torch==$(TORCH)
-	$(OTHER)/bin/pytest -q $(ARGS)
+	$(OTHER)/bin/pytest $(SUITE) $(ARGS)
 
 # The tests of the kernels, which then stop at an index that is out of range.
 test-bounds: $(READY)
-	MESHDP_CHECK_BOUNDS=1 $(BIN)/pytest -q -k "dense or 3ranks" --ignore tests/sharded --ignore tests/comm \
-		--ignore tests/cli --ignore tests/examples --ignore tests/datapipes --ignore tests/storage
+	MESHDP_CHECK_BOUNDS=1 $(BIN)/pytest $(SUITE) -k "dense or 3ranks" --ignore tests/sharded \
+		--ignore tests/comm --ignore tests/cli \
+		--ignore tests/examples --ignore tests/datapipes --ignore tests/storage
 
 # The suite's core on many ranks, with each transport.
 test-ranks: RANKS = 16

@@ -50,6 +50,8 @@ def bucket(store_port):
 
 def pytest_generate_tests(metafunc):
     if "mode" in metafunc.fixturenames:
+        if "monkeypatch" in metafunc.fixturenames:
+            pytest.fail("a rank would never undo its monkeypatch: use mock.patch", pytrace=False)
         marker = metafunc.definition.get_closest_marker("ranks")
         counts = marker.args if marker else (DENSE, 2, 3)
         if many := metafunc.config.getoption("ranks"):

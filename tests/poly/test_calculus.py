@@ -1,10 +1,10 @@
 import math
 import warnings
+from unittest import mock
 
 import pytest
 import torch
 
-import meshdp
 from meshdp import MeshError, primitives
 from meshdp.calculus import force_coefficients, q_criterion, surface_forces
 from tests.poly.meshes import F64, bricks, warped
@@ -106,12 +106,11 @@ def test_coefficients_and_patches(mode):
         force_coefficients(loads, speed=0, reference_area=1, reference_length=1)
 
 
-def test_a_vector_gradient_on_many_simplices_goes_in_blocks(mode, monkeypatch):
-    monkeypatch.setattr(meshdp.calculus._cell_gradient, "_MOST_KEPT", 0)
-    monkeypatch.setattr(meshdp.calculus._cell_gradient, "_BLOCK", 3000)
+def test_a_vector_gradient_on_many_simplices_goes_in_blocks(mode):
     mesh = mode.shard(warped(primitives.tetrahedral_box(3, **F64)))
     u = (mesh.cell_centroids[:, :, None] * SLOPE).sum(1).requires_grad_()
-    slopes = mesh.gradient(u)
+    with mock.patch.multiple("meshdp.calculus._cell_gradient", _MOST_KEPT=0, _BLOCK=3000):
+        slopes = mesh.gradient(u)
     mode.check(slopes, SLOPE.expand(mesh.n_cells, 3, 3))
     (pull,) = torch.autograd.grad(slopes.sum(), u)
     mode.check((pull * u).sum(), slopes.sum(), same_bits=False)
