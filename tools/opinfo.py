@@ -40,6 +40,12 @@ def _compare(ours: object, theirs: object, any_values: bool) -> None:
             torch.testing.assert_close(a.as_subclass(torch.Tensor), b, equal_nan=True)
 
 
+def _is_random(op, sample) -> bool:
+    if op.name.endswith("multi_head_attention_forward"):
+        return sample.args[9] > 0
+    return sample.kwargs.get("dropout_p", 0) > 0 or any(word in op.name for word in _ANY_VALUES)
+
+
 def _outcome(op, sample, dm: DeviceMesh, uneven: bool) -> tuple[str, str]:
     def call(first):
         args, kwargs = tree_map(_copy, (sample.args, sample.kwargs))
@@ -65,8 +71,7 @@ def _outcome(op, sample, dm: DeviceMesh, uneven: bool) -> tuple[str, str]:
     except Exception as error:
         return "raises", f"{type(error).__name__}: {error}"
     try:
-        drops = op.name.endswith("multi_head_attention_forward") and sample.args[9] > 0
-        _compare(found, expected, drops or any(word in op.name for word in _ANY_VALUES))
+        _compare(found, expected, _is_random(op, sample))
     except Exception as error:
         return "wrong", str(error)
     return "right", ""

@@ -99,6 +99,7 @@ OPS = {
     "out": lambda k: torch.add(k, 2, out=torch.empty_like(k)),
     "like": lambda x: (torch.zeros_like(x), torch.ones_like(x), torch.full_like(x, 3, dtype=int)),
     "new": lambda x: (x.new_ones(len(x), 2), x.new_zeros(2), x.new_full((len(x),), 2.0)),
+    "tensor_scalars": lambda x, w: (x.masked_fill(x > 0, w[0]), torch.rsub(x, w[1])),
     "casts": lambda x, k: (x.float(), x.long(), x.bool(), k.to(x), k.to(torch.int16).flip(0)),
     "complex": lambda x, y: (torch.complex(x, y).conj().sum(0).abs(), torch.complex(x, y).imag),
     "lookup": lambda x, k, plain_ids: (
@@ -240,6 +241,7 @@ OPS = {
         F.prelu(x, w),
         F.glu(x[:, :2]),
     ),
+    "softmin": lambda x: (F.softmin(x, 0), F.softmin(x, 1)),
     "softmax": lambda x: (x.softmax(0), x.softmax(1), F.log_softmax(x, 0), F.softmax(x.T, dim=-1)),
     "layer_norm": lambda A, w: (F.layer_norm(A, (3,), w, w**2), F.rms_norm(A, (3, 3))),
     "batch_norm": lambda x, A, w: (

@@ -34,6 +34,11 @@ everywhere("softmax")(function_rule(F.softmax)(_softmax_rule(is_log=False)))
 everywhere("log_softmax")(function_rule(F.log_softmax)(_softmax_rule(is_log=True)))
 
 
+@function_rule(F.softmin)
+def _softmin(input: Tensor, dim: Any = None, _stacklevel: int = 3, dtype: Any = None) -> Tensor:
+    return call(F.softmax, -input, dim, dtype=dtype)
+
+
 def _standardised(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """With the mean and the variance, over all ranks' rows."""
     x = widened(x)

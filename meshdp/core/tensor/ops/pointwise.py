@@ -19,7 +19,7 @@ _UNTAGGED = """
     leaky_relu_ hardtanh_ threshold_ hardswish hardswish_ hardsigmoid_ elu_backward mish_backward
     leaky_relu_backward softplus_backward hardtanh_backward hardswish_backward hardshrink
     hardsigmoid_backward hardshrink_backward softshrink_backward log_sigmoid_backward
-    leaky_relu
+    leaky_relu masked_fill rsub
     _prelu_kernel _prelu_kernel_backward native_dropout_backward __and__ __or__ __xor__ __iand__
     __ior__ __ixor__ __lshift__ __rshift__ __ilshift__ __irshift__ eq_ ne_ lt_ le_ gt_ ge_
 """.split()  # noqa: SIM905
