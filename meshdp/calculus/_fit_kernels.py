@@ -22,7 +22,7 @@ from meshdp.core.kernels.dialect import (
     precision,
     scratch,
 )
-from meshdp.core.simplices.dialect import point, put_matrix, put_vector, vector_in
+from meshdp.core.simplices.dialect import matrix_in, point, put_matrix, put_vector, vector_in
 
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)
@@ -39,13 +39,6 @@ ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame i
 FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, FLOOR, GAINS, DOUBT, N_ROWS = map(
     wp.constant, (9, 18, 21, 22, 23, 24, 25, 28, 29)
 )
-
-
-@wp.func
-def matrix_in(columns: Doubles2, row: int, j: int) -> wp.mat33d:
-    return wp.matrix_from_rows(
-        vector_in(columns, row, j), vector_in(columns, row + 3, j), vector_in(columns, row + 6, j)
-    )
 
 
 @wp.func

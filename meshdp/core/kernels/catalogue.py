@@ -23,6 +23,7 @@ def kernel_variants(device: torch.device) -> list[Variant]:
         dtypes: tuple = KERNEL_DTYPES if "precision(__name__)" in source else (None,)
         dtypes += (torch.int64,) * ("real is wp.int64" in source)
         dtypes = (torch.int32, torch.int64) if "integer, _ = " in source else dtypes
+        dtypes = (torch.float64,) if dtypes == (None,) and "block_size(" in source else dtypes
         blocks: tuple = _WIDTHS.get(path.stem, (block_on(device, _CPU_BLOCKS.get(path.stem, 64)),))
         blocks = blocks if "block_size(__name__)" in source else (None,)
         if "\n@kernel" in source:

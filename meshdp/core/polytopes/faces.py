@@ -38,7 +38,6 @@ from meshdp.core.rows import (
     look_up,
     positions,
     put_rows_,
-    random_bits,
     take_rows,
     two_steps,
 )
@@ -54,7 +53,8 @@ def _side_keys(mesh: PolytopeMesh) -> tuple[Tensor, Tensor, Tensor]:
         empty((sides.layout.n_local,), dtype, mesh.device)
         for dtype in (torch.int32, torch.int64, torch.int8)
     )
-    marks = random_bits(0, sides.halo.global_ids)
+    marks = empty((sides.halo.n_rows,), torch.int64, mesh.device)
+    launch(SIDE_KERNELS.point_marks, len(marks), sides.halo.global_ids, marks)
     launch(
         SIDE_KERNELS.side_keys, sides.n_cells, sides.table, marks, sides.dim, lows, hashes, senses
     )

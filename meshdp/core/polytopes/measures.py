@@ -15,7 +15,7 @@ from torch import Tensor
 
 from meshdp.core.cells import PolytopeMesh, cached_geometry, cell_layout, point_layout
 from meshdp.core.fields import on_columns
-from meshdp.core.kernels import empty, launch, load, wide_dtype, zeros
+from meshdp.core.kernels import block_on, empty, launch, load, wide_dtype, zeros
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
@@ -92,15 +92,11 @@ def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
         sizes, centres = (
             empty((n, k), points.dtype, points.device) for k in (1 if is_solid else 3, 3)
         )
-        launch(
-            SIDE_KERNELS.solids if is_solid else SIDE_KERNELS.polygons,
-            n,
-            sides.table,
-            points,
-            sizes,
-            centres,
-            grain=2048,
-        )
+        block, chosen = 1, SIDE_KERNELS.polygons
+        if is_solid:
+            block = block_on(points.device, 64)
+            chosen = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
+        launch(chosen, -(-n // block), sides.table, points, sizes, centres, grain=2048 // block)
         return sizes, centres
 
     def adjoint(points: Tensor, *gradients: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from meshdp.core.kernels.dialect import (
     array,
     double,
     kernel,
+    mixed_bits,
 )
 from meshdp.core.polytopes import measures
 from meshdp.core.simplices.dialect import angle, reciprocal
@@ -168,32 +169,6 @@ def corner_normals(
 
 
 @kernel
-def solids(
-    start: int, table: Table, points: DoubleVectors, volumes: Doubles2, centres: DoubleVectors
-) -> None:
-    """The apex is known only at the end, so the sums are kept as polynomials in it."""
-    cell = start + wp.tid()
-    base, first, n = table.offsets[cell], table.firsts[cell], n_sides(table, cell)
-    origin = points[row_at(table, base, table.pool_offsets[first])]
-    apex, closure, moment, mixed = wp.vec3d(), wp.vec3d(), wp.vec3d(), wp.mat33d()
-    tripled, surface = wp.float64(0), wp.float64(0)
-    for entry in range(first, first + n):
-        vector, centre = fan(table, points, base, side_run(table, entry), origin)
-        apex += centre
-        closure += vector
-        tripled += wp.dot(vector, centre)
-        moment += centre * wp.dot(vector, centre)
-        mixed += wp.outer(centre, vector)
-        surface += wp.length(vector)
-    apex *= ONE / wp.float64(n)
-    tripled -= wp.dot(closure, apex)
-    moment -= mixed * apex + apex * tripled
-    is_flat = wp.abs(tripled) * THIRD <= FLAT * surface * wp.sqrt(surface)
-    volumes[cell, 0] = tripled * THIRD
-    centres[cell] = origin + (apex + moment * wp.where(is_flat, ZERO, THREE_QUARTERS / tripled))
-
-
-@kernel
 def gauss_weights(
     start: int,
     table: Table,
@@ -224,6 +199,12 @@ def gauss_weights(
         far = wp.abs(wp.dot(vector, beyond[side] - own - centre))
         share = wp.where(across[side], near * reciprocal(near + far), ONE)
         out[side] = vector * (share * reciprocal(size))
+
+
+@kernel
+def point_marks(start: int, ids: Longs, marks: Longs) -> None:
+    i = start + wp.tid()
+    marks[i] = wp.int64(mixed_bits(mixed_bits(wp.uint64(ids[i]) + wp.uint64(1))))
 
 
 @kernel

@@ -134,7 +134,7 @@ def first_column(x: Tensor) -> Tensor:
 
 def narrowed(ids: Tensor, total: int) -> Tensor:
     """Ids below `total` in the smallest dtype for sending."""
-    return ids.int() if total < 1 << 31 else ids
+    return converted(ids, torch.int32) if total < 1 << 31 and ids.dtype != torch.int32 else ids
 
 
 def stable_order(keys: Tensor) -> Tensor:

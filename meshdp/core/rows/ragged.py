@@ -164,9 +164,10 @@ class Ragged:
             .to(torch.int64, copy=True)
             .index_put_((rows,), len(self.values) + new.offsets[:-1])
         )
-        return Ragged(None, torch.cat([self.values, new.values]), ends)._copy(
-            starts, Ragged(None, self.values, ends)
-        )
+        dtype = torch.promote_types(self.values.dtype, new.values.dtype)
+        both = empty((len(self.values) + len(new.values),), dtype, ends.device)
+        torch.cat([self.values, new.values], out=both)
+        return Ragged(None, both, ends)._copy(starts, Ragged(None, self.values, ends))
 
     def regrouped(self, counts: Tensor) -> Ragged:
         """Runs of `counts` consecutive rows, each joined into one."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +136,7 @@ class Case:
             name: self._copy.mesh_folder(name, self.time, self._region)
             for name in ("faces", "points", "boundary")
         }
-        self._sources: list[Source] = []
+        self._sources: dict[int, list[Source]] = {}
         self._collated: dict[Location, File] = {}
 
     def _merit(self, copy: Copy) -> tuple:
@@ -160,10 +161,15 @@ class Case:
         path = next(filter(None, (existing(top / inside) for top, _ in self._copy.places[0])))
         return Source(path, str(path.relative_to(self.root))).as_text()
 
-    def release(self) -> None:
-        """Free what has been unpacked. It is unpacked again if it is needed."""
-        while self._sources:
-            self._sources.pop().release()
+    @property
+    def shares_files(self) -> bool:
+        """Whether processors are in collated folders, where one file holds several."""
+        return any(top.name.startswith("processors") for top, _ in chain(*self._copy.places))
+
+    def release(self, part: int) -> None:
+        """Free what has been unpacked for it. That is unpacked again if it is needed."""
+        for source in self._sources.pop(part, ()):
+            source.release()
 
     def field_file(self, part: int, name: str) -> File:
         return self._required(part, str(Path(self._time_folder or "", self._region, name)))
@@ -189,7 +195,7 @@ class Case:
                 label = str(path.relative_to(self.root))
                 file = self._collated.get(path) or File(Source(path, label).as_text())
                 if file.header.get("class") != "decomposedBlockData":
-                    self._sources.append(file.source)
+                    self._sources.setdefault(part, []).append(file.source)
                     return file
                 return self._collated.setdefault(path, file).block(block)
         return None

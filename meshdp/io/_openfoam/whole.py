@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import Cells, Polytopes
+from meshdp.core.kernels import in_threads
 from meshdp.core.rows import Layout, Ragged, Route, positions
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshKeyError
@@ -28,6 +29,8 @@ from meshdp.io._openfoam.parts import Part, patches_of
 from meshdp.io._pieces import Request, cells_of_faces
 from meshdp.io._times import time_value
 from meshdp.mesh import PolyMesh
+
+_LANES = 4  # processors that are read at once
 
 
 class Whole:
@@ -91,17 +94,23 @@ class Whole:
             return str(error)
 
     def read_ahead(self, volume: bool) -> None:
-        """A part at a time, so that only one processor's faces and text are held."""
+        """A few parts at a time, so that only those processors' faces and text are held."""
         keys: list[tuple[str, ...]] = [("points",)]
         keys += [("faces",), *(("field", name) for name in self.kinds)] if volume else []
-        for slot, part in enumerate(self.parts):
-            self._check(part)
-            for name in self.kinds:
-                self.field(name, slot)
-            for key in keys:
-                self._held.setdefault(key, []).append(self._read(slot, *key))
-            if not self.case.is_whole:
-                self.case.release()
+        self._held = {key: [None] * len(self.parts) for key in keys}
+        waiting = iter(range(len(self.parts)))
+
+        def read_parts() -> None:
+            for slot in waiting:
+                self._check(self.parts[slot])
+                for name in self.kinds:
+                    self.field(name, slot)
+                for key in keys:
+                    self._held[key][slot] = self._read(slot, *key)
+                if not self.case.is_whole:
+                    self.case.release(self.parts[slot].index)
+
+        in_threads([read_parts] * (1 if self.case.shares_files else min(len(self.parts), _LANES)))
 
     def _taken(self, *key: str) -> list[Any]:
         with self.group.agreed():

@@ -5,6 +5,7 @@ from meshdp.core.simplices.dialect.adjoints import (
     copy_gradients,
     from_angles,
     from_corner_areas,
+    matrix_in,
     put_matrix,
     vector_in,
 )

@@ -75,6 +75,13 @@ def vector_in(columns: Doubles2, row: int, j: int) -> wp.vec3d:
 
 
 @wp.func
+def matrix_in(columns: Doubles2, row: int, j: int) -> wp.mat33d:
+    return wp.matrix_from_rows(
+        vector_in(columns, row, j), vector_in(columns, row + 3, j), vector_in(columns, row + 6, j)
+    )
+
+
+@wp.func
 def put_matrix(columns: Doubles2, row: int, j: int, value: wp.mat33d) -> None:
     for i in range(3):
         put_vector(columns, row + 3 * i, j, value[i])
