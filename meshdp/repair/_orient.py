@@ -56,7 +56,11 @@ def _sheets(faces: Faces, layout: Layout) -> Components:
 
 def _sums(mesh: SimplexMesh, members: Halo, *values: Tensor) -> list[Tensor]:
     """Each own component's sum of each of these values of the cells."""
-    return list(exact_sums_at(members, torch.stack(values, 1), cell_layout(mesh)).unbind(1))
+    return list(exact_sums_at(members, torch.stack(values).T, cell_layout(mesh)).unbind(1))
+
+
+def _negated_(values: Tensor, mask: Tensor) -> Tensor:
+    return values.mul_(1 - 2 * mask.view(torch.int8))
 
 
 def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -76,16 +80,20 @@ def _junctions(faces: Faces, sheet: Tensor, flips: Tensor, layout: Layout) -> tu
 
 
 def _outward(
-    mesh: SimplexMesh, members: Halo, firsts: Tensor, flips: Tensor, is_closed: Tensor, nested: bool
+    mesh: SimplexMesh,
+    members: Halo,
+    firsts: Tensor,
+    areas: Tensor,
+    flips: Tensor,
+    is_closed: Tensor,
+    nested: bool,
 ) -> tuple[Tensor, int]:
     """`flips`, with closed components turned to face out or in, and the number of cavities."""
     d, group = mesh.n_manifold_dims, ranks_of(mesh)
     points, cells = local_points(mesh), corner_halo(mesh).index
     apexes = members.gather(points[cells[firsts].amin(1)])
     cones = _cone_determinants(points, cells, apexes, members.index)
-    volumes, areas = _sums(
-        mesh, members, torch.where(flips, -cones, cones), unwrap(cell_areas(mesh))
-    )
+    (volumes,) = _sums(mesh, members, _negated_(cones, flips))
     is_closed = is_closed & (volumes.abs() > _VOLUME_TIE * areas ** ((d + 1) / d))
     flips = flips ^ members.take(is_closed & (volumes < 0))
     if not (nested and d <= 2 and group.sum(is_closed.sum()) > 1):
@@ -104,7 +112,7 @@ def _surface_flips(mesh: SimplexMesh, nested: bool) -> tuple[Tensor, dict[str, i
     firsts = (root == cell_layout(mesh).ids(mesh.device)).nonzero()[:, 0]
     is_closed = is_orientable = is_consistent[firsts]
     areas = unwrap(cell_areas(mesh))
-    against, size = _sums(mesh, members, torch.where(parity, areas, -areas), areas)
+    against, size = _sums(mesh, members, _negated_(areas.clone(), ~parity), areas)
     flips = parity ^ members.take(against > _AREA_TIE * size)
 
     if group.any(faces.n_unpaired > 0):
@@ -115,9 +123,10 @@ def _surface_flips(mesh: SimplexMesh, nested: bool) -> tuple[Tensor, dict[str, i
         labels, found = number_components(root, found)
         is_closed = ~Halo(labels[is_open], found).marked()
         members = Halo(members.take(labels), found)
+        (size,) = _sums(mesh, members, areas)
     n_cavities = 0
     if mesh.codimension == 1 and group.any(is_closed.any()):
-        flips, n_cavities = _outward(mesh, members, firsts, flips, is_closed, nested)
+        flips, n_cavities = _outward(mesh, members, firsts, size, flips, is_closed, nested)
     return flips, {
         "n_components": found.total,
         "n_cavities": n_cavities,
