@@ -54,6 +54,7 @@ CASES = {
     "polygons": (ball, [*ON_POLYTOPES, lambda m: m.point_normals]),
     "concave": (lambda: warped(polygons_2d()), ON_POLYTOPES),
     "polyhedra": (lambda: bricks(2), ON_POLYTOPES),
+    "hexahedra": (lambda: warped(primitives.hexahedral_box(5, **F64)), ON_POLYTOPES),
     "mixed": (lambda: warped(mixed()), ON_POLYTOPES),
 }
 

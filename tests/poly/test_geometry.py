@@ -28,7 +28,7 @@ from tests.poly.meshes import (
 )
 
 
-@pytest.mark.parametrize("build", [bricks, mixed])
+@pytest.mark.parametrize("build", [bricks, mixed, lambda: primitives.hexahedral_box(5, **F64)])
 def test_solids_follow_the_finite_volume_rule(mode, build):
     dense = warped(build())
     volumes, centres = zip(*(solid(dense.points.numpy(), faces) for faces in faces_of_cells(dense)))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from meshdp.core.cells import PolytopeMesh, cached_geometry, cell_layout, point_layout
 from meshdp.core.fields import on_columns
-from meshdp.core.kernels import block_on, empty, launch, load, wide_dtype, zeros
+from meshdp.core.kernels import block_on, empty, launch, load, wide_dtype
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
@@ -87,32 +87,29 @@ def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
     """
     sides = sides_of(mesh)
 
+    n = sides.n_cells
+
+    def on_solids(points: Tensor, *arrays: Tensor) -> None:
+        block = block_on(points.device, 64)
+        solids = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
+        launch(solids, -(-n // block), sides.table, points, *arrays, grain=2048 // block)
+
     def kernel(points: Tensor) -> tuple[Tensor, Tensor]:
-        is_solid, n = sides.dim == 3, sides.n_cells
-        sizes, centres = (
-            empty((n, k), points.dtype, points.device) for k in (1 if is_solid else 3, 3)
-        )
-        block, chosen = 1, SIDE_KERNELS.polygons
-        if is_solid:
-            block = block_on(points.device, 64)
-            chosen = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
-        launch(chosen, -(-n // block), sides.table, points, sizes, centres, grain=2048 // block)
+        widths = 1 if sides.dim == 3 else 3, 3
+        sizes, centres = (empty((n, k), points.dtype, points.device) for k in widths)
+        if sides.dim == 3:
+            on_solids(points, sizes, centres, points[:0])
+        else:
+            launch(SIDE_KERNELS.polygons, n, sides.table, points, sizes, centres, grain=2048)
         return sizes, centres
 
     def adjoint(points: Tensor, *gradients: Tensor) -> Tensor:
-        kernels, terms = (
-            load("meshdp.core.polytopes.adjoint_kernels"),
-            zeros((len(sides.table.ids), 3), points.dtype, points.device),
-        )
-        launch(
-            kernels.solids_adjoint if sides.dim == 3 else kernels.polygons_adjoint,
-            sides.n_cells,
-            sides.table,
-            points,
-            *gradients,
-            terms,
-            grain=1024,
-        )
+        terms = empty((len(sides.table.ids), 3), points.dtype, points.device)
+        if sides.dim == 3:
+            on_solids(points, *gradients, terms)
+        else:
+            polygons = load("meshdp.core.polytopes.adjoint_kernels").polygons_adjoint
+            launch(polygons, n, sides.table, points, *gradients, terms.zero_(), grain=1024)
         return terms
 
     points = wide_points(mesh)

@@ -25,7 +25,7 @@ from meshdp.core.cells import (
     cells_of,
     point_layout,
 )
-from meshdp.core.kernels import Fused, Kernels, chunk_on, lazy
+from meshdp.core.kernels import Fused, Kernels, chunk_on, converted, lazy
 from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, require_room, runs, take_rows
 
 SIDE_KERNELS = Kernels("meshdp.core.polytopes.side_kernels")
@@ -163,7 +163,7 @@ class Sides:
     @lazy
     def corners(self) -> Halo:
         """The points that `table.ids` names."""
-        return self.halo.for_part(self.halo.to_global(self.table.ids.long()))
+        return self.halo.for_part(self.halo.to_global(converted(self.table.ids, torch.int64)))
 
     @lazy
     def _whole(self) -> tuple[Block, Halo]:
