@@ -134,7 +134,9 @@ def first_column(x: Tensor) -> Tensor:
 
 def narrowed(ids: Tensor, total: int) -> Tensor:
     """Ids below `total` in the smallest dtype for sending."""
-    return converted(ids, torch.int32) if total < 1 << 31 and ids.dtype != torch.int32 else ids
+    if total >= 1 << 31 or ids.dtype == torch.int32:
+        return ids
+    return converted(ids, torch.int32) if type(ids) is Tensor else ids.int()
 
 
 def stable_order(keys: Tensor) -> Tensor:
