@@ -22,8 +22,8 @@ test-torch: $(READY)
 	$(if $(TORCH),,$(error name a version, as in TORCH=2.11.0))
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(OTHER)
 	grep -v '^torch==' constraints.txt > $(OTHER)/constraints.txt
-	$(BIN)/uv pip install --quiet --python $(OTHER) --constraint $(OTHER)/constraints.txt \
-		--editable ".[dev]" torch==$(TORCH)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(OTHER) \
+		--constraint $(OTHER)/constraints.txt --editable ".[dev]" torch==$(TORCH)
 	$(OTHER)/bin/pytest $(SUITE) $(ARGS)
 
 # The tests of the kernels, which then stop at an index that is out of range.

@@ -77,7 +77,7 @@ def test_one_ranks_compiler_does_not_disturb_its_thread(mode, tmp_path):
     expected = list(MeshLoader(MeshDataset(tmp_path, [TURN, SubsampleMesh(5)])))
     loader = MeshLoader(MeshDataset(tmp_path, [TURN, SubsampleMesh(5)], mode.dm))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(torch.compiler, "_is_compiling_flag", mode.rank == 0)
+        patch.setattr(torch.compiler, "is_compiling", lambda: mode.rank == 0)
         samples = list(loader)
     for ours, right in zip(samples, expected, strict=True):
         mode.check_mesh(ours, right)
