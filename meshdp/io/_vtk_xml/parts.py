@@ -105,12 +105,13 @@ class Part:
                 reader = self._face_stream if "faceoffsets" in names else self._face_lists
                 faces = reader(start, stop, types == POLYHEDRON)
         for held in (ids, faces.connectivity) if faces else (ids,):
-            for end in (held.min(), held.max()) if len(held) else ():
+            for end in map(int, torch.from_numpy(held).aminmax()) if len(held) else ():
                 if not 0 <= end < self.n_points:
                     raise MeshFileError(
                         f"point id {end} is out of range for {self.n_points} points"
                     )
-            held += first_point
+            if first_point:
+                held += first_point
         return CellRun(types, sizes, ids, faces)
 
     def _face_lists(self, start: int, stop: int, is_polyhedron: np.ndarray) -> Faces:

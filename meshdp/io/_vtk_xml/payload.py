@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from meshdp.core.files import Location, Url, concurrently, read_range
+from meshdp.core.files import Location, Url, concurrently, read_range, read_ranges
 from meshdp.core.kernels import in_threads
 from meshdp.errors import MeshFileError
 
@@ -92,7 +93,10 @@ class Raw:
             part = out[i : i + _STEP]
             part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
 
-        concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
+        if type(self) is Raw and isinstance(self.source, Path) and at + len(out) <= self.size:
+            read_ranges(self.source, [(self.start + at, out.data)])  # with no copy in between
+        else:
+            concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
 
 
 class Text(Raw):
