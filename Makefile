@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 # A file stays on one worker, which compares the bits of its tests' modes.
-SUITE := -q -n 2 --dist loadfile
+SUITE := -q -n 2 --dist loadfile --no-loadscope-reorder
+# The workers share the cores, so a waiting thread must not spin.
+test test-torch test-bounds: export OMP_WAIT_POLICY = PASSIVE
 
 .PHONY: install test test-torch test-bounds test-ranks opinfo lint kernels wheel demo bench
 

@@ -121,11 +121,15 @@ def test_a_rank_reads_only_its_rows(mode, tmp_path, variant):
     from meshdp.io._vtk_xml import payload, scanning
 
     path = mode.once(lambda: save(surface(120), tmp_path / "a.vtp", *variant, block=4096))
-    counts, read_at = [], payload.read_at
+    counts, read_at, read_ranges = [], payload.read_at, payload.read_ranges
 
     def counted(file, start, n):
         counts.append(n)
         return read_at(file, start, n)
+
+    def counted_ranges(file, ranges):
+        counts.extend(len(target) for _, target in ranges)
+        read_ranges(file, ranges)
 
     def share(call):
         counts.clear()
@@ -134,6 +138,7 @@ def test_a_rank_reads_only_its_rows(mode, tmp_path, variant):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(payload, "read_at", counted)
+        patch.setattr(payload, "read_ranges", counted_ranges)
         patch.setattr(scanning, "read_at", counted)
         whole = share(lambda: meshdp.read(path, mode.dm))
         assert 0.8 / mode.ranks < whole < 1 / mode.ranks + 0.08
