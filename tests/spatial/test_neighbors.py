@@ -138,7 +138,8 @@ def test_bad_input_is_refused_on_every_rank(mode):
     for message, call in cases:
         with pytest.raises(MeshError, match=message):
             call()
-    with mock.patch("meshdp.spatial._cloud._MOST_ENTRIES", 7), pytest.raises(MemoryError):
+    # The limit is a rank's own, and one query's six neighbours pass it on any split.
+    with mock.patch("meshdp.spatial._cloud._MOST_ENTRIES", 5), pytest.raises(MemoryError):
         radius_search(points, points, math.inf)
 
 
