@@ -12,8 +12,10 @@ from meshdp import MeshError, primitives
 from meshdp.errors import MeshFileExistsError
 
 TRIALS = int(os.environ.get("MESHDP_TRIALS", 10))
+TRIALS_OF_MANY_FILES = int(os.environ.get("MESHDP_TRIALS", 4))
 STORES = ["mdp", "pmsh", "pdmsh", "zarr"]
-FORMATS = [*STORES, "vtp", "vtu", "pvtp", "pvtu", "stl", "ply", "obj", "vtk", "vtp.gz", "vtm"]
+VTK = ["vtp", "vtu", "pvtp", "pvtu", "vtk", "vtkhdf", "vtp.gz", "vtm"]
+FORMATS = [*STORES, *VTK, "stl", "ply", "obj"]
 
 
 def version(k, suffix=""):
@@ -37,7 +39,7 @@ def version_at(path):
 def test_two_jobs_write_one_path(mode, tmp_path, suffix, overwrite):
     """Each rank is a job of its own, with a dense mesh."""
     mesh, chance = version(mode.rank, suffix), random.Random(mode.rank)
-    trials = TRIALS // 3 + 1 if suffix in ("pdmsh", "zarr", "vtm") else TRIALS  # of many files
+    trials = TRIALS_OF_MANY_FILES if suffix in ("pdmsh", "zarr", "vtm") else TRIALS
     for trial in range(trials):
         path = tmp_path / f"{trial // 2 if overwrite else trial}.{suffix}"
         mode.group.barrier()
