@@ -1,6 +1,6 @@
 """Gradient, divergence, curl and the Laplace-Beltrami operator."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, cast
 
@@ -9,7 +9,12 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.calculus._cell_gradient import fitted_slopes, green_gauss
-from meshdp.calculus._finite_volume import boundary_gradient, fitted_gradient, gauss_gradient
+from meshdp.calculus._finite_volume import (
+    boundary_gradient,
+    fit_inputs,
+    fitted_gradient,
+    gauss_gradient,
+)
 from meshdp.calculus._fit import MOST_KEPT, fit_weights, fitted_in_runs
 from meshdp.calculus._tangents import point_tangents, projected
 from meshdp.core import require_choice, warn
@@ -40,8 +45,10 @@ from meshdp.core.fields import (
 from meshdp.core.kernels import Fused, Map, needs_grad
 from meshdp.core.operators import (
     Operator,
+    Stencil,
     cotangent_weights,
     divided_by_row,
+    face_stencil,
     if_fast,
     mean_gradient_weights,
     point_stencil,
@@ -71,14 +78,27 @@ def _point_gradient(mesh: Any, method: str, intrinsic: bool) -> Operator:
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
-def _point_slopes(mesh: Any, method: str, intrinsic: bool) -> Map:
-    """For very many points the weights aren't kept, unless a gradient needs them."""
-    stencil, whole = point_stencil(mesh), cache(partial(_point_gradient, mesh, method, intrinsic))
-    in_runs = if_fast(mesh, fitted_in_runs) if method == "lsq" else None
+def _kept_if_few(
+    mesh: MeshBase, stencil: Stencil, kept: Callable[[], Operator], inputs: Callable[[], tuple]
+) -> Map:
+    """The weights of a very large fit aren't kept, unless a gradient needs them."""
+    in_runs = if_fast(mesh, fitted_in_runs)
     if in_runs is None or needs_grad(mesh.points) or stencil.most_entries <= MOST_KEPT:
-        return whole()
-    shape = mesh, stencil, unwrap(mesh.points), point_tangents(mesh), intrinsic
+        return kept()
+    whole, shape = cache(kept), (mesh, stencil, *inputs())
     return lambda own: whole()(own) if needs_grad(own) else in_runs(*shape, own)
+
+
+def _point_slopes(mesh: Any, method: str, intrinsic: bool) -> Map:
+    kept = partial(_point_gradient, mesh, method, intrinsic)
+    if method != "lsq":
+        return kept()
+    return _kept_if_few(
+        mesh,
+        point_stencil(mesh),
+        kept,
+        lambda: (unwrap(mesh.points), point_tangents(mesh), intrinsic, None),
+    )
 
 
 def _slopes(mesh: Any, source: str, method: str, intrinsic: bool) -> Map:
@@ -88,7 +108,10 @@ def _slopes(mesh: Any, source: str, method: str, intrinsic: bool) -> Map:
             raise MeshValueError("method 'gauss' takes a cell field")
         return _point_slopes(mesh, method, intrinsic)
     if isinstance(mesh, PolytopeMesh):
-        return gauss_gradient(mesh) if method == "gauss" else fitted_gradient(mesh, intrinsic)
+        if method == "gauss":
+            return gauss_gradient(mesh)
+        kept = partial(fitted_gradient, mesh, intrinsic)
+        return _kept_if_few(mesh, face_stencil(mesh), kept, partial(fit_inputs, mesh, intrinsic))
     slope = fitted_slopes(mesh, intrinsic or (method == "dec" and mesh.codimension > 0))
     return slope if method == "lsq" else lambda own: green_gauss(mesh, slope, own.squeeze(1))
 

@@ -27,9 +27,9 @@ from meshdp.core.tensor import for_each_row, is_sharded, place, select_rows, wra
 from meshdp.errors import MeshValueError
 
 
-@cached_geometry
-def fitted_gradient(mesh: PolytopeMesh, intrinsic: bool) -> Operator:
-    stencil, (sizes, centres) = face_stencil(mesh), measures_of(mesh)
+def fit_inputs(mesh: PolytopeMesh, intrinsic: bool) -> tuple[Tensor, Tensor, bool, Tensor]:
+    """What `fit_weights` takes after the stencil."""
+    sizes, centres = measures_of(mesh)
     d, n_dims = mesh.n_manifold_dims, mesh.n_spatial_dims
     is_layer = (n_outer_sides(mesh) > 1) & (sides_of(mesh).counts() > d + 1)
     normals = (
@@ -37,7 +37,13 @@ def fitted_gradient(mesh: PolytopeMesh, intrinsic: bool) -> Operator:
         if mesh.codimension
         else centres.new_zeros(1, n_dims).expand(len(centres), -1)
     )
-    weights = fit_weights(mesh, stencil, centres[:, :n_dims], normals, intrinsic, is_layer)
+    return centres[:, :n_dims], normals, intrinsic, is_layer
+
+
+@cached_geometry
+def fitted_gradient(mesh: PolytopeMesh, intrinsic: bool) -> Operator:
+    stencil = face_stencil(mesh)
+    weights = fit_weights(mesh, stencil, *fit_inputs(mesh, intrinsic))
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 

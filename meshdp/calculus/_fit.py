@@ -227,13 +227,15 @@ def fitted_in_runs(
     positions: Tensor,
     tangents: Tensor,
     intrinsic: bool,
+    is_layer: Tensor | None,
     own: Tensor,
 ) -> Tensor:
     """The slopes `(n, D, C)` of `(n, 1, C)` rows, with no gradient, and few weights at a time."""
-    fit, none = _fit_of(mesh, stencil, intrinsic, None), tangents.new_empty(0, 3)
+    fit, none = _fit_of(mesh, stencil, intrinsic, is_layer), tangents.new_empty(0, 3)
     local, values = in_3d(stencil.halo.gather(positions)), stencil.halo.gather(own)
     out = empty((len(own), positions.shape[1], own.shape[2]), own.dtype, own.device)
     for rows, run in stencil.runs(chunk_on(own.device, RUN)):
-        weights = fit._replace(stencil=run).run(local, tangents[rows], none, none)
+        part = fit._replace(stencil=run, floors=fit.floors[rows])
+        weights = part.run(local, tangents[rows], none, none)
         out[rows] = Operator(run, weights[..., None], on_differences=True).of_local_rows(values)
     return out

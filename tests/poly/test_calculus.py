@@ -114,3 +114,17 @@ def test_a_vector_gradient_on_many_simplices_goes_in_blocks(mode):
     mode.check(slopes, SLOPE.expand(mesh.n_cells, 3, 3))
     (pull,) = torch.autograd.grad(slopes.sum(), u)
     mode.check((pull * u).sum(), slopes.sum(), same_bits=False)
+
+
+def test_a_fit_on_very_many_cells_keeps_no_weights_and_has_the_same_bits(mode):
+    layer = warped(primitives.hexahedral_box((5, 4, 1), **F64))
+    for dense in (bricks(), layer, layer.get_boundary_mesh()):
+        field = dense.cell_centroids.sin().flip(1)
+        expected = dense.gradient(field, data_source="cells")
+        with (
+            mock.patch("meshdp.calculus._derivatives.MOST_KEPT", 0),
+            mock.patch("meshdp.calculus._fit.RUN", 5),
+            mock.patch("meshdp.calculus._finite_volume.fit_weights", side_effect=AssertionError),
+        ):
+            found = mode.shard(dense.clone()).gradient(mode.shard(field), data_source="cells")
+        mode.check(found, expected, 0)

@@ -84,11 +84,11 @@ def face_stencil(mesh: PolytopeMesh) -> Stencil:
     corners = Ragged(None, sides.table.ids, sides.table.offsets)
     needed = corners.take(outer)
     is_needed = sides.halo.gather(sides.halo.marked(needed.values))
-    at = positions(take_rows(is_needed, corners.values))
-    cells = torch.searchsorted(corners.offsets, at.int(), right=True) + (layout.start - 1)
-    lists = grouped(
-        sides.halo.to_global(corners.values[at].long()), cells.to(across.values.dtype), points
-    )
+    near = positions(corners.n_marked(is_needed))
+    theirs = corners.take(near)
+    at = positions(take_rows(is_needed, theirs.values))
+    cells = (near + layout.start).to(across.values.dtype).repeat_interleave(theirs.sizes)
+    lists = grouped(sides.halo.to_global(theirs.values[at].long()), cells[at], points)
     needed = needed.with_values(sides.halo.to_global(needed.values.long()))
     wide = two_steps(needed, _without_hubs(lists), points, "the stencil")
     wide = wide.joined(across.take(outer)).take(

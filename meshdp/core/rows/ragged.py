@@ -165,9 +165,17 @@ class Ragged:
             .index_put_((rows,), len(self.values) + new.offsets[:-1])
         )
         dtype = torch.promote_types(self.values.dtype, new.values.dtype)
-        both = empty((len(self.values) + len(new.values),), dtype, ends.device)
-        torch.cat([self.values, new.values], out=both)
-        return Ragged(None, both, ends)._copy(starts, Ragged(None, self.values, ends))
+        both = self.values.to(dtype), new.values.to(dtype)
+        out = empty((int(ends[-1]),), dtype, ends.device)
+        launch(_KERNELS[dtype].copy_rows_of_two, len(self), starts, *both, ends, out)
+        return Ragged(None, out, ends)
+
+    def n_marked(self, is_marked: Tensor) -> Tensor:
+        """How many of each row's ids are set in this mask, where the offsets are int32."""
+        kernel = _KERNELS[self.values.dtype].count_marked
+        out = empty((len(self),), torch.int32, is_marked.device)
+        launch(kernel, len(self), self.offsets, self.values, is_marked, out)
+        return out
 
     def regrouped(self, counts: Tensor) -> Ragged:
         """Runs of `counts` consecutive rows, each joined into one."""

@@ -7,6 +7,7 @@ import warp as wp
 from meshdp.core.kernels import ROW_BLOCK
 from meshdp.core.kernels.dialect import (
     Flags,
+    Ints,
     Longs,
     array,
     global_id,
@@ -123,3 +124,28 @@ def copy_rows(start: int, starts: Longs, values: Ids, offsets: Longs, out: Ids) 
     shift = int(starts[row] - offsets[row])
     for i in range(int(offsets[row]), int(offsets[row + 1])):
         out[i] = values[i + shift]
+
+
+@kernel
+def copy_rows_of_two(
+    start: int, starts: Longs, values: Ids, more: Ids, offsets: Longs, out: Ids
+) -> None:
+    """As `copy_rows`, as if `more` followed the values."""
+    row = start + wp.tid()
+    first, end = int(offsets[row]), int(offsets[row + 1])
+    past = int(starts[row] - wp.int64(values.shape[0]))
+    if past < 0:
+        for i in range(first, end):
+            out[i] = values[int(starts[row]) + i - first]
+    else:
+        for i in range(first, end):
+            out[i] = more[past + i - first]
+
+
+@kernel
+def count_marked(start: int, offsets: Ints, values: Ids, is_marked: Flags, out: Ints) -> None:
+    row = start + wp.tid()
+    count = int(0)
+    for i in range(offsets[row], offsets[row + 1]):
+        count += int(is_marked[values[i]])
+    out[row] = count
