@@ -118,12 +118,17 @@ def copy_as_global(
         out[i] = global_id(ids, int(values[i + shift]))
 
 
+@wp.func
+def copy_row(row: int, first: wp.int64, values: Ids, offsets: Longs, out: Ids) -> None:
+    shift = int(first - offsets[row])
+    for i in range(int(offsets[row]), int(offsets[row + 1])):
+        out[i] = values[i + shift]
+
+
 @kernel
 def copy_rows(start: int, starts: Longs, values: Ids, offsets: Longs, out: Ids) -> None:
     row = start + wp.tid()
-    shift = int(starts[row] - offsets[row])
-    for i in range(int(offsets[row]), int(offsets[row + 1])):
-        out[i] = values[i + shift]
+    copy_row(row, starts[row], values, offsets, out)
 
 
 @kernel
@@ -132,14 +137,11 @@ def copy_rows_of_two(
 ) -> None:
     """As `copy_rows`, as if `more` followed the values."""
     row = start + wp.tid()
-    first, end = int(offsets[row]), int(offsets[row + 1])
-    past = int(starts[row] - wp.int64(values.shape[0]))
-    if past < 0:
-        for i in range(first, end):
-            out[i] = values[int(starts[row]) + i - first]
+    past = starts[row] - wp.int64(values.shape[0])
+    if past < wp.int64(0):
+        copy_row(row, starts[row], values, offsets, out)
     else:
-        for i in range(first, end):
-            out[i] = more[past + i - first]
+        copy_row(row, past, more, offsets, out)
 
 
 @kernel
