@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from meshdp.core import encoding_of, plain_bytes
-from meshdp.core.files import Location, read_range
+from meshdp.core.files import Location, read_range, read_ranges
 from meshdp.errors import MeshFileError
 
 _MOST_RATIO = 1032  # by which deflate can expand its input
@@ -62,15 +62,12 @@ class Source:
     def fill(self, out: np.ndarray, at: int) -> None:
         """Read into a contiguous array."""
         left = out.reshape(-1).view(np.uint8).data
-        if self._held is not None or self._is_packed:
-            while len(left) and (data := self.read(at, min(len(left), _STEP))):
-                left[: len(data)] = data
-                left, at = left[len(data) :], at + len(data)
-        else:
-            with self.path.open("rb", buffering=0) as file:
-                file.seek(self.start + at)
-                while len(left) and (n := file.readinto(left)):
-                    left = left[n:]
+        if self._held is None and not self._is_packed:
+            read_ranges(self.path, [(self.start + at, left)])
+            return
+        while len(left) and (data := self.read(at, min(len(left), _STEP))):
+            left[: len(data)] = data
+            left, at = left[len(data) :], at + len(data)
         if len(left):
             raise MeshFileError(f"{self.name} is truncated or damaged: it ends inside a list")
 

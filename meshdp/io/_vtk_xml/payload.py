@@ -11,8 +11,7 @@ import zlib
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -89,14 +88,10 @@ class Raw:
         return self._fetch(at, n)
 
     def fill(self, out: np.ndarray, at: int) -> None:
-        def fill_step(i: int) -> None:
-            part = out[i : i + _STEP]
-            part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
-
-        if type(self) is Raw and isinstance(self.source, Path) and at + len(out) <= self.size:
-            read_ranges(self.source, [(self.start + at, out.data)])  # with no copy in between
-        else:
-            concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
+        """Straight from the file: only `Text` is ever held in a buffer."""
+        if at + len(out) > self.size:
+            raise truncated()
+        read_ranges(cast(Location, self.source), [(self.start + at, out.data)])
 
 
 class Text(Raw):
@@ -127,6 +122,13 @@ class Text(Raw):
         if len(data) < n:
             raise truncated()
         return data
+
+    def fill(self, out: np.ndarray, at: int) -> None:
+        def fill_step(i: int) -> None:
+            part = out[i : i + _STEP]
+            part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
+
+        concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
 
 
 class Plain:
