@@ -138,9 +138,9 @@ def test_bad_input_is_refused_on_every_rank(mode):
     for message, call in cases:
         with pytest.raises(MeshError, match=message):
             call()
-    # The limit is a rank's own, and one query's six neighbours pass it on any split.
-    with mock.patch("meshdp.spatial._cloud._MOST_ENTRIES", 5), pytest.raises(MemoryError):
-        radius_search(points, points, math.inf)
+    queries = mode.shard(sorted_cloud(mode.ranks + 6))  # two on some rank, which pass its limit
+    with mock.patch("meshdp.spatial._cloud._MOST_ENTRIES", 7), pytest.raises(MemoryError):
+        radius_search(points, queries, math.inf)
 
 
 @pytest.mark.ranks(0, 3)
