@@ -37,8 +37,9 @@ ROUND = double(1e-2)  # above this ratio of moments, turning them to the frame i
 
 # A point's column holds its moments, then its frame, then these.
 FRAME, REACH, LONGEST, ALL_WEIGHTS, IS_THIN, FLOOR, GAINS, DOUBT, N_ROWS = map(
-    wp.constant, (9, 18, 21, 22, 23, 24, 25, 28, 29)
+    wp.constant, (9, 18, 21, 22, 23, 24, 25, 28, 39)
 )
+DIRECT, IS_ROUND = wp.constant(29), wp.constant(38)
 
 
 @wp.func
@@ -103,6 +104,22 @@ def invert(columns: Doubles2, j: int, n_tangents: int, fades: bool) -> wp.mat33d
         directions -= wp.outer(directions * pulled * gain, v)
     inverse[2] = either(fades, wp.vec3d(), inverse[2])
     return inverse
+
+
+@wp.func
+def invert_if_round(columns: Doubles2, j: int) -> int:
+    """1 for a stencil that plainly spans all three directions, and so needs no frame."""
+    m = matrix_in(columns, 0, j)
+    cofactors = wp.matrix_from_rows(
+        wp.cross(m[1], m[2]), wp.cross(m[2], m[0]), wp.cross(m[0], m[1])
+    )
+    volume, trace = wp.dot(m[0], cofactors[0]), wp.trace(m)
+    weakest = FOUR * volume / (trace * trace)  # no direction has a smaller moment
+    margin = (weakest - columns[FLOOR, j]) * columns[LONGEST, j]
+    is_spanned = wp.where(margin > wp.length_sq(vector_in(columns, REACH, j)), ONE, ZERO)
+    columns[IS_ROUND, j] = wp.where(weakest > ROUND * trace, is_spanned, ZERO)
+    put_matrix(columns, DIRECT, j, mirrored(cofactors) * (ONE / volume))
+    return wp.where(columns[IS_ROUND, j] == ONE, 1, 0)
 
 
 @wp.func
@@ -217,9 +234,14 @@ def fit_weights(
         columns[FLOOR, j] = floor * floor
         columns[LONGEST, j] = longest
         columns[ALL_WEIGHTS, j] = all_weights
+        columns[IS_ROUND, j] = ZERO
 
-    bulges = n_tangents == 2 and not intrinsic
-    for j in range(n):
+    n_round = int(0)
+    if n_tangents == 3 and on_rows.shape[0] == 0:
+        for j in range(n):
+            n_round += invert_if_round(columns, j)
+    n_framed, bulges = wp.where(n_round == n, 0, n), n_tangents == 2 and not intrinsic
+    for j in range(n_framed):
         moments, normal = matrix_in(columns, 0, j), vector_in(columns, FRAME, j)
         major = strongest(moments, normal)
         minor = either(
@@ -233,8 +255,8 @@ def fit_weights(
         put_matrix(columns, FRAME, j, frame)
         columns[IS_THIN, j] = wp.where(bulges, ONE, wp.where(is_thin, ONE, ZERO))
 
-    for j in range(n):
-        if columns[IS_THIN, j] == ONE:
+    for j in range(n_framed):
+        if columns[IS_THIN, j] == ONE and columns[IS_ROUND, j] == ZERO:
             own, frame = point(positions, first + base + j), matrix_in(columns, FRAME, j)
             moments = wp.mat33d()
             for k in range(offsets[base + j], offsets[base + j + 1]):
@@ -262,7 +284,7 @@ def fit_weights(
                 out,
             )
         return
-    for j in range(n):
+    for j in range(n_framed):
         frame = matrix_in(columns, FRAME, j)
         solve = wp.transpose(frame) * invert(columns, j, n_tangents, fades)
         from_axes = solve * frame  # a thin stencil's steps are in the frame already
@@ -272,6 +294,6 @@ def fit_weights(
             )
 
     for j in range(n):
-        solve = matrix_in(columns, 0, j)
+        solve = matrix_in(columns, wp.where(columns[IS_ROUND, j] == ONE, DIRECT, 0), j)
         for k in range(offsets[base + j], offsets[base + j + 1]):
             out[k] = solve * out[k]

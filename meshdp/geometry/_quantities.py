@@ -18,7 +18,16 @@ from meshdp.core.cells import (
     require_hypersurface,
 )
 from meshdp.core.fields import aggregated
-from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, launch_scatter, load, zeros
+from meshdp.core.kernels import (
+    KERNEL_DTYPES,
+    Fused,
+    converted,
+    empty,
+    launch,
+    launch_scatter,
+    load,
+    zeros,
+)
 from meshdp.core.operators import (
     Kernel,
     block_kernels,
@@ -89,7 +98,11 @@ def _cell_quantity(
 
 def _from_measures(mesh: PolytopeMesh, formula: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """From the own cells' signed sizes and their centroids, in the mesh's dtype."""
-    cast = Fused(lambda *measures: formula(*measures).to(mesh.points.dtype, copy=True))
+    dtype = mesh.points.dtype
+    cast = Fused(
+        lambda *measures: formula(*measures).to(dtype, copy=True),
+        lambda *measures: converted(formula(*measures), dtype),
+    )
     return wrap(cast(*measures_of(mesh)), cell_layout(mesh))
 
 

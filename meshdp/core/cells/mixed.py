@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells.cell_types import CELL_TYPES, POLYGON, QUAD, SIMPLEX_TYPES, TRIANGLE
-from meshdp.core.rows import Layout, Ragged, look_up, moved, offsets_of
+from meshdp.core.rows import Layout, Ragged, look_up, moved, offsets_of, take_rows
 
 
 @dataclass
@@ -46,11 +46,13 @@ class Cells:
         return len(self.types)
 
     def kinds(self) -> list[int]:
+        if len(self) and (kind := self.types.min()) == self.types.max():
+            return [int(kind)]
         return torch.bincount(self.types).nonzero()[:, 0].tolist()
 
     def dims(self) -> Tensor:
         table = [CELL_TYPES[kind].dim if kind in CELL_TYPES else -1 for kind in range(256)]
-        return torch.tensor(table, dtype=torch.int8, device=self.types.device)[self.types.int()]
+        return take_rows(self.types.new_tensor(table, dtype=torch.int8), self.types.int())
 
     def ids(self) -> Tensor:
         """Every point id that is held, for `with_ids`."""

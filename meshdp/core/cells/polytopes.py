@@ -90,7 +90,9 @@ def own_cells(cells: Connectivity) -> Cells:
 
 def own_ids(cells: Connectivity) -> Tensor:
     """All the point ids that this rank's cells hold."""
-    return unwrap(cells) if isinstance(cells, Tensor) else cells.own.ids()
+    if isinstance(cells, Tensor):
+        return unwrap(cells)
+    return cells.own.ids() if "face_ids" in cells.parts else unwrap(cells.parts["ids"])
 
 
 def map_cells(cells: Any, fn: Callable[[Tensor], Any]) -> Any:

@@ -14,12 +14,14 @@ from typing import Any, TypeVar
 from meshdp.core import checked_path
 from meshdp.core.files import urls
 from meshdp.core.files.urls import Url, side_by_side
+from meshdp.core.kernels import in_threads
 from meshdp.errors import MeshFileError
 
 T = TypeVar("T")
 Location = Path | Url
 
 _PROTOCOL = re.compile(r"([a-z][a-z0-9+]*::)*[a-z][a-z0-9+]+://")
+_THREAD_BYTES = 1 << 23
 _CHEAP_GAP_BYTES = 1 << 15  # fetching this much more takes far less time than another request
 
 
@@ -85,10 +87,25 @@ def read_ranges(file: Location, ranges: Sequence[tuple[int, memoryview]]) -> Non
     if isinstance(file, Url):
         is_whole = all(side_by_side(partial(_fetch, file, batch) for batch in _batches(ranges)))
     else:
-        with open(file, "rb", buffering=0) as source:
-            is_whole = all(_fill(source, start, target) for start, target in ranges)
+        is_whole = _fill_from_disk(file, ranges)
     if not is_whole:
         raise MeshFileError(f"{file.name} is truncated")
+
+
+def _fill_from_disk(file: Path, ranges: Sequence[tuple[int, memoryview]]) -> bool:
+    """A long range is shared among the threads."""
+    found: list[bool] = []
+
+    def fill(*parts: tuple[int, memoryview]) -> None:
+        with open(file, "rb", buffering=0) as source:
+            found.extend(_fill(source, *part) for part in parts)
+
+    jobs = [partial(fill, *(each for each in ranges if len(each[1]) <= _THREAD_BYTES))]
+    for start, target in (each for each in ranges if len(each[1]) > _THREAD_BYTES):
+        steps = range(0, len(target), _THREAD_BYTES)
+        jobs += [partial(fill, (start + at, target[at : at + _THREAD_BYTES])) for at in steps]
+    in_threads(jobs)
+    return all(found)
 
 
 def _fill(source: Any, start: int, target: memoryview) -> bool:

@@ -20,6 +20,7 @@ from meshdp.core.kernels.memory import (
     converted,
     empty,
     full,
+    in_dtype,
     lazy,
     longs,
     on_huge_pages,

@@ -10,7 +10,7 @@ from meshdp.core.kernels.launching import KERNEL_DTYPES, block_on, load
 
 Variant = tuple[str, torch.dtype | None, int | None]
 
-_CPU_BLOCKS = {"_fit_kernels": 32, "unique_kernels": 512}  # the others' have 64 items
+_CPU_BLOCKS = {"_fit_kernels": 32, "solid_kernels": 32, "unique_kernels": 512}  # or else 64
 _WIDTHS = {"_level_kernels": (1, 2, 3), "_farthest_kernels": (2, 3)}  # in place of a block size
 
 

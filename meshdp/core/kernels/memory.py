@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.background import is_compiling
+from meshdp.core.kernels.linear import needs_grad
 
 T = TypeVar("T")
 
@@ -52,6 +53,11 @@ def arange(start: int, stop: int, device: torch.device | str) -> Tensor:
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous copy in `dtype`, with no gradient."""
     return empty(tuple(x.shape), dtype, x.device).copy_(x.detach())
+
+
+def in_dtype(x: Tensor, dtype: torch.dtype) -> Tensor:
+    """`x.to(dtype)`, on huge pages if it needs no gradient."""
+    return x.to(dtype) if x.dtype == dtype or needs_grad(x) else converted(x, dtype)
 
 
 def longs(n: int, like: Tensor) -> Tensor:

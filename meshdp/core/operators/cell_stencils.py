@@ -19,6 +19,8 @@ _HUB = 256  # a point of more cells than this would pair too many of them, and i
 
 
 def _without_hubs(lists: Ragged) -> Ragged:
+    if not len(lists) or lists.sizes.max() <= _HUB:
+        return lists
     return lists.fronts(lists.sizes.masked_fill(lists.sizes > _HUB, 0))
 
 
@@ -88,17 +90,14 @@ def face_stencil(mesh: PolytopeMesh) -> Stencil:
     theirs = corners.take(near)
     at = positions(take_rows(is_needed, theirs.values))
     cells = (near + layout.start).to(across.values.dtype).repeat_interleave(theirs.sizes)
-    lists = grouped(sides.halo.to_global(theirs.values[at].long()), cells[at], points)
+    ids = sides.halo.to_global(take_rows(theirs.values, at).long())
+    lists = grouped(ids, take_rows(cells, at), points)
     needed = needed.with_values(sides.halo.to_global(needed.values.long()))
-    wide = two_steps(needed, _without_hubs(lists), points, "the stencil")
-    wide = wide.joined(across.take(outer)).take(
-        torch.arange(2 * len(outer), device=mesh.device).view(2, -1).T.flatten()
-    )
-    return Stencil.of(
-        across.with_rows(outer, wide.regrouped(torch.full_like(outer, 2)).distinct()),
-        layout,
-        layout,
-    )
+    wide = two_steps(needed, kept := _without_hubs(lists), points, "the stencil")
+    if layout.group.any(kept is not lists):  # all the points of a face may be hubs
+        turns = torch.arange(2 * len(outer), device=mesh.device).view(2, -1).T.flatten()
+        wide = wide.joined(across.take(outer)).take(turns).regrouped(torch.full_like(outer, 2))
+    return Stencil.of(across.with_rows(outer, wide.distinct()), layout, layout)
 
 
 @cached_topology

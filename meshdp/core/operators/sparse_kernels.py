@@ -21,6 +21,12 @@ def base_value(values: Reals3, row: int, b: int, c: int, is_used: bool) -> wp.fl
     return ZERO
 
 
+@wp.func
+def triple(values: Reals2, row: int, c: int) -> wp.vec3d:
+    x, y, z = values[row, c], values[row, c + 1], values[row, c + 2]
+    return wp.vec3d(wp.float64(x), wp.float64(y), wp.float64(z))
+
+
 @kernel
 def gradients(
     start: int,
@@ -31,9 +37,16 @@ def gradients(
     values: Reals2,
     out: Reals3,
 ) -> None:
-    """`products` for 3 x 1 blocks on differences, faster."""
-    i = start + wp.tid()
-    for c in range(values.shape[1]):
+    """`products` for 3 x 1 blocks on differences, faster. Components go three at a time."""
+    i, n_together = start + wp.tid(), values.shape[1] // 3 * 3
+    for c in range(0, n_together, 3):
+        base, sums = triple(values, first + i, c), wp.mat33d()
+        for k in range(offsets[i], offsets[i + 1]):
+            sums += wp.outer(weights[k], triple(values, columns[k], c) - base)
+        for a in range(3):
+            for b in range(3):
+                out[i, a, c + b] = real(sums[a, b])
+    for c in range(n_together, values.shape[1]):
         own = wp.float64(values[first + i, c])
         total = wp.vec3d()
         for k in range(offsets[i], offsets[i + 1]):

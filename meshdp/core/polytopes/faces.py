@@ -54,7 +54,7 @@ def _side_keys(mesh: PolytopeMesh) -> tuple[Tensor, Tensor, Tensor]:
         for dtype in (torch.int32, torch.int64, torch.int8)
     )
     marks = empty((sides.halo.n_rows,), torch.int64, mesh.device)
-    launch(SIDE_KERNELS.point_marks, len(marks), sides.halo.global_ids, marks)
+    launch(SIDE_KERNELS.point_marks, len(marks), sides.halo.id_table, marks)
     launch(
         SIDE_KERNELS.side_keys, sides.n_cells, sides.table, marks, sides.dim, lows, hashes, senses
     )

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from meshdp.core.cells import PolytopeMesh, cached_geometry, cell_layout, point_layout
 from meshdp.core.fields import on_columns
-from meshdp.core.kernels import block_on, empty, launch, load, wide_dtype
+from meshdp.core.kernels import block_on, empty, in_dtype, launch, load, wide_dtype
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
@@ -76,7 +76,7 @@ def side_measures(block: Block, corners: Tensor, sizes: Tensor) -> tuple[Tensor,
 
 def wide_points(mesh: PolytopeMesh) -> Tensor:
     """The own points in float64 and 3D."""
-    return in_3d(unwrap(mesh.points).double())
+    return in_3d(in_dtype(unwrap(mesh.points), torch.float64))
 
 
 @partial(cached_geometry, keeps_graph=True)
@@ -90,7 +90,7 @@ def measures_of(mesh: PolytopeMesh) -> tuple[Tensor, Tensor]:
     n = sides.n_cells
 
     def on_solids(points: Tensor, *arrays: Tensor) -> None:
-        block = block_on(points.device, 64)
+        block = block_on(points.device, 32)
         solids = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
         launch(solids, -(-n // block), sides.table, points, *arrays, grain=2048 // block)
 

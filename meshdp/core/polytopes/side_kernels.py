@@ -4,6 +4,7 @@ from typing import Any
 
 import warp as wp
 
+from meshdp.core.cells import CELL_TYPES, HEXAHEDRON
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
@@ -16,15 +17,19 @@ from meshdp.core.kernels.dialect import (
     Longs,
     array,
     double,
+    global_id,
     kernel,
     mixed_bits,
 )
 from meshdp.core.polytopes import measures
 from meshdp.core.simplices.dialect import angle, reciprocal
 
-FLAT, THIRD, THREE_QUARTERS = double(measures.FLAT), double(1 / 3), double(0.75)
+FLAT, THIRD, QUARTER, THREE_QUARTERS = map(double, (measures.FLAT, 1 / 3, 0.25, 0.75))
 LONGEST_CHAIN = wp.constant(32)
+BRICK = CELL_TYPES[HEXAHEDRON].outline
 Bytes: Any = array(wp.int8)
+Corners: Any = wp.types.vector(8, wp.int32)
+Marks: Any = wp.types.vector(8, wp.uint64)
 
 
 @wp.struct
@@ -47,25 +52,30 @@ def row_at(table: Table, base: int, k: int) -> int:
 
 
 @wp.func
+def signed_length(blade: wp.vec3d, normal: wp.vec3d) -> wp.float64:
+    return wp.where(wp.dot(blade, normal) < ZERO, -wp.length(blade), wp.length(blade))
+
+
+@wp.func
 def blade_area(a: wp.vec3d, b: wp.vec3d, normal: wp.vec3d) -> wp.float64:
-    blade = wp.cross(a, b)
-    return wp.where(wp.dot(blade, normal) < ZERO, -HALF, HALF) * wp.length(blade)
+    return HALF * signed_length(wp.cross(a, b), normal)
 
 
 @wp.func
 def quad(p: wp.vec3d, q: wp.vec3d, r: wp.vec3d, s: wp.vec3d):  # type: ignore[no-untyped-def]
-    """`fan` for the commonest face, with no loops."""
-    mean, vector = (p + q + r + s) * (HALF * HALF), wp.cross(r - p, s - q)
-    a, b, c, d = p - mean, q - mean, r - mean, s - mean
-    ab, bc, cd, da = (
-        blade_area(a, b, vector),
-        blade_area(b, c, vector),
-        blade_area(c, d, vector),
-        blade_area(d, a, vector),
-    )
-    total, moment = ab + bc + cd + da, (a + b) * (ab - cd) + (b + c) * (bc - da)
-    reach = wp.length_sq(a) + wp.length_sq(b) + wp.length_sq(c) + wp.length_sq(d)
-    return vector * HALF, mean + moment * wp.where(total > FLAT * reach, THIRD / total, ZERO)
+    """`fan` for the commonest face, with no loops.
+
+    Its corners are `(mean ± u ± v ± twist) / 4`, so opposite blades are a sum and a difference.
+    """
+    mean, twist = (p + r) + (q + s), (p + r) - (q + s)
+    u, v = (r - p) + (q - s), (r - p) - (q - s)
+    vector, along, athwart = wp.cross(u, v), wp.cross(v, twist), wp.cross(u, twist)
+    pq, rs = signed_length(vector + along, vector), signed_length(vector - along, vector)
+    qr, sp = signed_length(vector + athwart, vector), signed_length(vector - athwart, vector)
+    total, moment = pq + qr + rs + sp, u * (qr - sp) - v * (pq - rs)
+    reach = wp.length_sq(u) + wp.length_sq(v) + wp.length_sq(twist)
+    share = wp.where(total * QUARTER > FLAT * reach, HALF * THIRD / total, ZERO)
+    return vector * QUARTER, mean * QUARTER + moment * share
 
 
 @wp.func
@@ -108,6 +118,16 @@ def side_run(table: Table, entry: int) -> wp.vec3i:
 @wp.func
 def n_sides(table: Table, cell: int) -> int:
     return table.starts[cell + 1] - table.starts[cell]
+
+
+@wp.func
+def is_hexahedron(table: Table, cell: int) -> bool:
+    if table.offsets[cell + 1] - table.offsets[cell] != 8 or n_sides(table, cell) != 6:
+        return False
+    at, is_same = table.pool_offsets[table.firsts[cell]], bool(True)
+    for k in range(4):
+        is_same = is_same and table.pool[at + k] == wp.static(BRICK[0][k])
+    return is_same
 
 
 @kernel
@@ -204,7 +224,39 @@ def gauss_weights(
 @kernel
 def point_marks(start: int, ids: Longs, marks: Longs) -> None:
     i = start + wp.tid()
-    marks[i] = wp.int64(mixed_bits(mixed_bits(wp.uint64(ids[i]) + wp.uint64(1))))
+    marks[i] = wp.int64(mixed_bits(mixed_bits(wp.uint64(global_id(ids, i)) + wp.uint64(1))))
+
+
+@wp.func
+def is_proper(p: int, q: int, r: int, s: int) -> bool:
+    return p != q and q != r and r != s and s != p and p != r and q != s
+
+
+@wp.func
+def put_quad_key(p: int, q: int, r: int, s: int, side: int, lows: Ints, senses: Bytes) -> None:
+    is_even = wp.min(p, r) < wp.min(q, s)
+    turn = wp.where(is_even, wp.where(p < r, s - q, q - s), wp.where(q < s, p - r, r - p))
+    lows[side] = wp.min(wp.min(p, r), wp.min(q, s))
+    senses[side] = wp.int8(wp.where(turn > 0, 1, -1))
+
+
+@wp.func
+def put_brick_keys(
+    table: Table, marks: Longs, cell: int, lows: Ints, hashes: Longs, senses: Bytes
+) -> bool:
+    """`side_keys` for a hexahedron, whose points are read once. False if a side repeats one."""
+    base, first = table.offsets[cell], table.starts[cell]
+    rows, own, is_sound = Corners(), Marks(), bool(True)
+    for k in range(8):
+        rows[k] = table.ids[base + k]
+        own[k] = wp.uint64(marks[rows[k]])
+    for i in range(6):
+        a, b = wp.static(BRICK[i][0]), wp.static(BRICK[i][1])
+        c, d = wp.static(BRICK[i][2]), wp.static(BRICK[i][3])
+        is_sound = is_sound and is_proper(rows[a], rows[b], rows[c], rows[d])
+        put_quad_key(rows[a], rows[b], rows[c], rows[d], first + i, lows, senses)
+        hashes[first + i] = wp.int64(own[a] + own[b] + own[c] + own[d])
+    return is_sound
 
 
 @kernel
@@ -218,24 +270,22 @@ def side_keys(
     """
     cell = start + wp.tid()
     base = table.offsets[cell]
+    if is_hexahedron(table, cell):
+        if put_brick_keys(table, marks, cell, lows, hashes, senses):
+            return
     for i in range(n_sides(table, cell)):
         run, side = side_run(table, table.firsts[cell] + i), table.starts[cell] + i
         if run[1] - run[0] == 4:  # the commonest face, with no loops
             p, q = row_at(table, base, run[0]), row_at(table, base, run[0] + 1)
             r, s = row_at(table, base, run[0] + 2), row_at(table, base, run[0] + 3)
-            if p != q and q != r and r != s and s != p and p != r and q != s:
-                is_even = wp.min(p, r) < wp.min(q, s)
-                turn = wp.where(
-                    is_even, wp.where(p < r, s - q, q - s), wp.where(q < s, p - r, r - p)
-                )
-                lows[side] = wp.min(wp.min(p, r), wp.min(q, s))
+            if is_proper(p, q, r, s):
+                put_quad_key(p, q, r, s, side, lows, senses)
                 hashes[side] = wp.int64(
                     wp.uint64(marks[p])
                     + wp.uint64(marks[q])
                     + wp.uint64(marks[r])
                     + wp.uint64(marks[s])
                 )
-                senses[side] = wp.int8(wp.where(turn > 0, 1, -1))
                 continue
         before, total, n = row_at(table, base, run[1] - 1), wp.uint64(0), int(0)
         lowest, behind, ahead = int(before), int(-1), int(-1)

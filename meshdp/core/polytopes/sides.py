@@ -134,8 +134,10 @@ class Sides:
                 is_polyhedron, len(sides) + offsets_of(own.face_counts)[:-1], firsts
             )
             counts = torch.where(is_polyhedron, own.face_counts, counts)
-        columns = own.corners.offsets, ids, offsets_of(counts), firsts, offsets_of(sizes), pool
-        self.table = SideTable(*(x.int() for x in columns))
+        offsets, starts, ends = (
+            offsets_of(x, torch.int32) for x in (own.corners.sizes, counts, sizes)
+        )
+        self.table = SideTable(offsets, ids, starts, firsts.int(), ends, pool)
         self.layout = Layout.of_local(group, int(self.table.starts[-1]))
 
     def counts(self) -> Tensor:

@@ -4,7 +4,6 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells import CELL_TYPES, HEXAHEDRON
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
@@ -23,6 +22,7 @@ from meshdp.core.polytopes.side_kernels import (
     Table,
     blade_area,
     fan,
+    is_hexahedron,
     n_sides,
     quad,
     row_at,
@@ -36,7 +36,6 @@ BLOCK = block_size(__name__)
 APEX, CLOSURE, MOMENT, MIXED, TRIPLED, SURFACE, N_SUMS = map(wp.constant, (0, 3, 6, 9, 18, 19, 20))
 # In the backward pass, what a cell's sides need takes their place, beside the apex itself.
 SHARE, ON_APEX, ON_TRIPLED = CLOSURE, MOMENT, TRIPLED
-FIRST_SIDE = wp.constant(wp.vec4i(*CELL_TYPES[HEXAHEDRON].outline[0]))
 Quad: Any = wp.types.matrix((4, 3), wp.float64)
 
 
@@ -55,16 +54,6 @@ def add_side(sums: Doubles2, j: int, vector: wp.vec3d, centre: wp.vec3d) -> None
 @wp.func
 def origin_of(table: Table, points: DoubleVectors, cell: int) -> wp.vec3d:
     return points[row_at(table, table.offsets[cell], table.pool_offsets[table.firsts[cell]])]
-
-
-@wp.func
-def is_hexahedron(table: Table, cell: int) -> bool:
-    if table.offsets[cell + 1] - table.offsets[cell] != 8 or n_sides(table, cell) != 6:
-        return False
-    at, is_same = table.pool_offsets[table.firsts[cell]], bool(True)
-    for k in range(4):
-        is_same = is_same and table.pool[at + k] == FIRST_SIDE[k]
-    return is_same
 
 
 @wp.func
@@ -175,9 +164,12 @@ def solids(
                 vector_in(corners, at[2], j),
                 vector_in(corners, at[3], j),
             )
-            add_side(sums, j, vector, centre)
             put_vector(sides, 6 * i, j, vector)
             put_vector(sides, 6 * i + 3, j, centre)
+    if brick >= 0:
+        for j in range(n):
+            for side in range(6):
+                add_side(sums, j, vector_in(sides, 6 * side, j), vector_in(sides, 6 * side + 3, j))
 
     for j in range(n):
         cell = base + j

@@ -26,18 +26,19 @@ ORDER_KERNELS = Kernels("meshdp.core.rows.order_kernels")
 _WORTH_A_KERNEL = 1 << 16
 
 
-def _is_taken_by_kernel(x: Tensor, index: Tensor, out: Tensor) -> bool:
-    """torch calls `memcpy` for each row, which on short rows takes three times as long."""
+def _is_moved_by_kernel(name: str, x: Tensor, index: Tensor, out: Tensor) -> bool:
+    """torch moves a row by a call of `memcpy`, or value by value, in three times as long."""
     width, words = math.prod(x.shape[1:]), {4: torch.int32, 8: torch.int64}.get(x.itemsize)
-    if is_compiling() or not (words and type(x) is Tensor is type(index) and x.is_cpu):
+    if is_compiling() or not (words and type(x) is type(out) is Tensor is type(index) and x.is_cpu):
         return False
-    is_plain = x.is_contiguous() and not (x.is_conj() or x.is_neg())
+    is_plain = all(y.is_contiguous() and not (y.is_conj() or y.is_neg()) for y in (x, out))
     fits = index.numel() >= _WORTH_A_KERNEL and max(x.numel(), out.numel()) < 1 << 31
     if not (is_plain and fits and 1 < width <= 16 and index.dtype == torch.int64):
         return False
-    rows, taken = (y.detach().view(len(y) if y is x else -1, width).view(words) for y in (x, out))
+    rows, moved = (y.detach().view(-1, width).view(words) for y in (x, out))
     strays = index.new_zeros(1, dtype=torch.int32)  # for torch to report
-    launch(ORDER_KERNELS[words].take_rows, len(taken), rows, index.reshape(-1), taken, strays)
+    kernel = getattr(ORDER_KERNELS[words], name)
+    launch(kernel, index.numel(), rows, index.reshape(-1), moved, strays)
     return not strays.item()
 
 
@@ -48,7 +49,7 @@ def take_rows(x: Tensor, index: Tensor) -> Tensor:
     if needs_grad(x):
         return x.index_select(0, index.reshape(-1)).view((*index.shape, *x.shape[1:]))
     out = empty((*index.shape, *x.shape[1:]), x.dtype, x.device)
-    if _is_taken_by_kernel(x, index, out):
+    if _is_moved_by_kernel("take_rows", x, index, out):
         return out
     is_vector = x.ndim == 1 and index.dtype == torch.int64  # on those, index_select has one thread
     select = torch.gather if is_vector else torch.index_select
@@ -58,6 +59,10 @@ def take_rows(x: Tensor, index: Tensor) -> Tensor:
 
 def put_rows_(out: Tensor, index: Tensor, rows: Tensor) -> Tensor:
     """`out[index] = rows`, for every dtype."""
+    is_alike = rows.dtype == out.dtype and rows.shape == (index.numel(), *out.shape[1:])
+    has_graph = needs_grad(rows) or needs_grad(out)
+    if is_alike and not has_graph and _is_moved_by_kernel("put_rows", rows, index, out):
+        return out
     bits = SIGNED.get(out.dtype)
     (out.view(bits) if bits else out)[index] = rows.view(bits) if bits else rows
     return out

@@ -1,4 +1,4 @@
-"""A counting sort and a row gather, for the CPU, on the integer type that `load` names."""
+"""A counting sort and moving rows, for the CPU, on the integer type that `load` names."""
 
 from typing import Any
 
@@ -29,16 +29,29 @@ def place_keys(
         order[at] = wp.int64(wp.tid())
 
 
+@wp.func
+def copy_row(rows: Words2, source: int, out: Words2, target: int) -> None:
+    if rows.shape[1] == 3:
+        for k in range(3):
+            out[target, k] = rows[source, k]
+    else:
+        for c in range(rows.shape[1]):
+            out[target, c] = rows[source, c]
+
+
 @kernel
 def take_rows(start: int, rows: Words2, index: Longs, out: Words2, strays: Ints) -> None:
     i = start + wp.tid()
     if wp.uint64(index[i]) >= wp.uint64(rows.shape[0]):
         strays[0] = 1
         return
-    at = int(index[i])
-    if rows.shape[1] == 3:
-        for k in range(3):
-            out[i, k] = rows[at, k]
-    else:
-        for c in range(rows.shape[1]):
-            out[i, c] = rows[at, c]
+    copy_row(rows, int(index[i]), out, i)
+
+
+@kernel
+def put_rows(start: int, rows: Words2, index: Longs, out: Words2, strays: Ints) -> None:
+    i = start + wp.tid()
+    if wp.uint64(index[i]) >= wp.uint64(out.shape[0]):
+        strays[0] = 1
+        return
+    copy_row(rows, i, out, int(index[i]))

@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import exchange
-from meshdp.core.kernels import Kernels, empty, launch, launch_on_rows, lazy, longs
+from meshdp.core.kernels import (
+    Kernels,
+    converted,
+    empty,
+    launch,
+    launch_on_rows,
+    lazy,
+    longs,
+    zeros,
+)
 from meshdp.core.rows.checks import require_room
 from meshdp.core.rows.halo import Halo
 from meshdp.core.rows.layout import Layout
@@ -20,11 +29,11 @@ _KERNELS = Kernels("meshdp.core.rows.ragged_kernels")
 _KEEP_ALL = -(1 << 31)  # as a first row id, it makes no row's id equal to any value
 
 
-def offsets_of(sizes: Tensor) -> Tensor:
-    """`(n + 1,)` int64: where each of n consecutive runs starts, and where the last ends."""
-    offsets = longs(len(sizes) + 1, sizes)
-    offsets[0] = 0
-    torch.cumsum(sizes, 0, out=offsets[1:])
+def offsets_of(sizes: Tensor, dtype: torch.dtype = torch.int64) -> Tensor:
+    """`(n + 1,)`: where each of n consecutive runs starts, and where the last ends."""
+    offsets = empty((len(sizes) + 1,), dtype, sizes.device)
+    offsets[0], ends = 0, offsets[1:]
+    torch.cumsum(sizes if sizes.dtype == dtype else ends.copy_(sizes), 0, dtype=dtype, out=ends)
     return offsets
 
 
@@ -77,10 +86,8 @@ class Ragged:
         return Ragged(self.sizes[start:stop], self.values[self.offsets[start] : self.offsets[stop]])
 
     def take(self, rows: Tensor) -> Ragged:
-        return self._copy(
-            starts := self.offsets[rows].long(),
-            Ragged(self.offsets[rows + 1] - starts, self.values),
-        )
+        starts, ends = (take_rows(x, rows).long() for x in (self.offsets, self.offsets[1:]))
+        return self._copy(starts, Ragged(ends.sub_(starts), self.values))
 
     def fronts(self, sizes: Tensor, ids: Tensor | None = None) -> Ragged:
         """The first `sizes[i]` ids of each row. A halo's `id_table` makes int32 ids global."""
@@ -159,11 +166,8 @@ class Ragged:
         """A copy in which these rows are the new ones."""
         sizes = self.offsets.diff()
         ends = offsets_of(sizes.index_put_((rows,), new.sizes.to(sizes.dtype)))
-        starts = (
-            self.offsets[:-1]
-            .to(torch.int64, copy=True)
-            .index_put_((rows,), len(self.values) + new.offsets[:-1])
-        )
+        starts = converted(self.offsets[:-1], torch.int64)
+        starts[rows] = len(self.values) + new.offsets[:-1]
         dtype = torch.promote_types(self.values.dtype, new.values.dtype)
         both = self.values.to(dtype), new.values.to(dtype)
         out = empty((int(ends[-1]),), dtype, ends.device)
@@ -203,7 +207,10 @@ def grouped(ids: Tensor, values: Tensor, layout: Layout) -> Ragged:
     """For each own row of `layout`, all ranks' values that have its id, in order. A collective."""
     route = Route.to_owners(ids, layout)
     rows = route.sort_by(narrowed(ids, layout.total)) - layout.start
-    return Ragged(torch.bincount(rows, minlength=layout.n_local), route.send(values))
+    sizes = zeros((layout.n_local,), torch.int64, ids.device)
+    return Ragged(
+        sizes.index_add_(0, rows, sizes.new_ones(1).expand(len(rows))), route.send(values)
+    )
 
 
 def two_steps(first: Ragged, second: Ragged, layout: Layout, what: str) -> Ragged:
@@ -213,5 +220,5 @@ def two_steps(first: Ragged, second: Ragged, layout: Layout, what: str) -> Ragge
     """
     halo = Halo(first.values, layout)
     near = second.gathered(halo)
-    require_room(int(near.sizes[halo.index].sum()), layout.group, what)
+    require_room(int(take_rows(near.sizes, halo.index).sum()), layout.group, what)
     return near.take(halo.index).regrouped(first.sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from meshdp.core.cells import HEXAHEDRON, Cells
 from meshdp.core.comm import Group
-from meshdp.core.kernels import empty, full, zeros
+from meshdp.core.kernels import empty, full, in_threads, zeros
 from meshdp.core.rows import (
     Halo,
     Layout,
@@ -129,9 +129,12 @@ class Numbering:
         if self.read.group.any(is_mixed):
             return _joined_cells(runs, point_ids, dtype).fetched(self.sources, self.read)
         tables = [run.corners.values for run in runs]
-        for i, ids in enumerate(point_ids):
-            final = ids.index_select(0, tables[i])
+
+        def renumber(i: int) -> None:
+            final = point_ids[i].index_select(0, tables[i])
             tables[i] = tables[i].copy_(final) if tables[i].dtype == dtype else final
+
+        in_threads([partial(renumber, i) for i in range(len(tables))])
         table = self.of_runs([x.view(-1, 8) for x in tables], 8, dtype)
         sizes = self.ids.new_full((1,), 8).expand(len(table))
         types = torch.full_like(sizes, HEXAHEDRON, dtype=torch.uint8)

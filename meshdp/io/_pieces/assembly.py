@@ -159,7 +159,8 @@ def _visible(
 
 def _chosen_dim(dims: Tensor, group: Group, asked: int | None, declared: int) -> int | None:
     """None means a point cloud."""
-    found = group.all_gather_ints([declared, *(int((dims == d).any()) for d in range(4))])
+    counts = torch.bincount(dims + 1, minlength=5)[1:]
+    found = group.all_gather_ints([declared, *counts.tolist()])
     present = [d for d in range(4) if any(row[1 + d] for row in found)]
     present = present or [d for d in [max(row[0] for row in found)] if d >= 0]
     if asked is None or asked in present:

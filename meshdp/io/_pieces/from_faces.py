@@ -4,9 +4,17 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import HEXAHEDRON, MOST_POLYHEDRON_CORNERS, Cells
-from meshdp.core.kernels import Kernels, empty, launch
+from meshdp.core.kernels import Kernels, empty, launch, launch_on_rows
 from meshdp.core.polytopes import cells_from_faces, wound_alike
-from meshdp.core.rows import Layout, Ragged, narrowed, offsets_of, positions
+from meshdp.core.rows import (
+    Layout,
+    Ragged,
+    narrowed,
+    offsets_of,
+    positions,
+    stable_order,
+    take_rows,
+)
 from meshdp.errors import MeshFileError
 
 _KERNELS = Kernels("meshdp.io._pieces.from_faces_kernels")
@@ -29,36 +37,46 @@ def cells_of_faces(
     for count in map(int, torch.aminmax(counts)) if n_cells else ():
         if not 4 <= count <= MOST_POLYHEDRON_CORNERS // 3:
             raise MeshFileError(f"the faces are damaged: a cell has {count} faces")
-    starts = offsets_of(counts)
+    starts = offsets_of(counts, torch.int32)
     codes = empty((int(starts[-1]),), torch.int32, owner.device)
-    order = starts[:0] if keys is None else keys.long()
-    arrays = owner, neighbour, order, starts, counts.zero_(), codes
+    arrays = owner, neighbour, counts.copy_(starts[:-1]), codes
     launch(_KERNELS.list_sides, len(owner), *arrays, grain=len(owner))
 
     corners = empty((n_cells, 8), torch.int32, owner.device)
     is_found = torch.zeros_like(counts, dtype=torch.bool)
-    ids, offsets = faces.values, empty((len(faces) + 1,), torch.int32, owner.device)
-    offsets[0] = 0
-    torch.cumsum(faces.sizes, 0, dtype=torch.int32, out=offsets[1:])
-    faces = Ragged(None, ids, offsets)
-    if not len(ids) or ids.dtype == torch.int32 or int(ids.max()) < _MOST_IDS:
-        arrays = starts, codes, offsets, ids.int(), corners.view(-1), is_found
-        launch(_KERNELS.find_hexahedra, n_cells, *arrays, grain=4096)
+    faces = Ragged(None, ids := faces.values, offsets_of(faces.sizes, torch.int32))
+    if keys is not None and not _fits(keys):
+        keys = stable_order(stable_order(keys))
+    if _fits(ids):
+        order = codes[:0] if keys is None else keys.int()
+        lists = starts, codes, order, faces.offsets, ids.int()
+        launch_on_rows(_KERNELS.find_hexahedra, n_cells, *lists, corners, is_found)
     types = torch.full_like(counts, HEXAHEDRON, dtype=torch.uint8)
-    hexahedra = Ragged(starts.new_full((1,), 8).expand(n_cells), corners.view(-1))
+    hexahedra = Ragged(torch.full((1,), 8, device=owner.device).expand(n_cells), corners.view(-1))
     if is_found.all():
         return Cells.without_faces(types, hexahedra)
 
     rest = positions(~is_found)
-    others = _other_cells(faces, Ragged(None, codes, starts).take(rest))
+    sides = Ragged(None, codes, starts).take(rest)
+    others = _other_cells(faces, sides if keys is None else _in_order(sides, keys))
     values = narrowed(others.corners.values, int(others.corners.values.max()) + 1)
     lists = hexahedra.with_values(hexahedra.values.to(values.dtype))
     return Cells(
         types.index_put_((rest,), others.types),
         lists.with_rows(rest, others.corners.with_values(values)),
-        starts.new_zeros(n_cells).index_put_((rest,), others.face_counts),
+        rest.new_zeros(n_cells).index_put_((rest,), others.face_counts),
         others.faces.with_values(others.faces.values.to(values.dtype)),
     )
+
+
+def _fits(values: Tensor) -> bool:
+    return values.dtype == torch.int32 or not len(values) or int(values.max()) < _MOST_IDS
+
+
+def _in_order(codes: Ragged, keys: Tensor) -> Ragged:
+    """Each row by the keys of its faces, which fit in 31 bits."""
+    words = take_rows(keys, codes.values >> 1).long() << 32 | codes.values
+    return (ordered := codes.with_values(words).distinct()).with_values(ordered.values.int())
 
 
 def _other_cells(faces: Ragged, codes: Ragged) -> Cells:

@@ -4,7 +4,8 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Flags, Ints, Longs, kernel
+from meshdp.core.kernels import ROW_BLOCK
+from meshdp.core.kernels.dialect import Flags, Ints, Ints2, kernel, scratch
 
 Corners: Any = wp.types.vector(8, wp.int32)
 NO_POINT = wp.constant(-1)
@@ -19,94 +20,116 @@ def count_sides(start: int, cells: Ints, counts: Ints) -> None:
 
 
 @wp.func
-def add_side(cell: int, code: int, keys: Longs, starts: Longs, filled: Ints, codes: Ints) -> None:
-    if cell < 0 or cell >= filled.shape[0]:
-        return
-    first = int(starts[cell])
-    at = first + filled[cell]
-    filled[cell] = filled[cell] + 1
-    if keys.shape[0] > 0:
-        while at > first:
-            if keys[codes[at - 1] >> 1] <= keys[code >> 1]:
-                break
-            codes[at] = codes[at - 1]
-            at -= 1
-    codes[at] = code
+def add_side(cell: int, code: int, ends: Ints, codes: Ints) -> None:
+    if cell >= 0 and cell < ends.shape[0]:
+        at = ends[cell]
+        codes[at] = code
+        ends[cell] = at + 1
 
 
 @kernel
-def list_sides(
-    start: int, owner: Ints, neighbour: Ints, keys: Longs, starts: Longs, filled: Ints, codes: Ints
-) -> None:
-    """Each cell's sides in the order of their faces' keys, or else of the faces. For one thread."""
+def list_sides(start: int, owner: Ints, neighbour: Ints, ends: Ints, codes: Ints) -> None:
+    """Each cell's sides in the order of the faces, from where `ends` says. For one thread."""
     face = start + wp.tid()
-    add_side(owner[face], 2 * face, keys, starts, filled, codes)
+    add_side(owner[face], 2 * face, ends, codes)
     if face < neighbour.shape[0]:
-        add_side(neighbour[face], 2 * face + 1, keys, starts, filled, codes)
+        add_side(neighbour[face], 2 * face + 1, ends, codes)
 
 
 @wp.func
-def corner(ids: Ints, first: int, code: int, k: int) -> int:
-    """Point k of an outward quad."""
-    return ids[first + (wp.where((code & 1) == 1, 4 - k, k) & 3)]
+def put_quads(table: Ints2, j: int, first: int, codes: Ints, offsets: Ints, ids: Ints) -> bool:
+    """Give column j the outward points of six sides, unless one is not a quad."""
+    for side in range(6):
+        code = codes[first + side]
+        at, turn = int(offsets[code >> 1]), 2 * (code & 1)
+        if offsets[(code >> 1) + 1] - at != 4:
+            return False
+        table[4 * side, j] = ids[at]
+        table[4 * side + 1, j] = ids[at + 1 + turn]
+        table[4 * side + 2, j] = ids[at + 2]
+        table[4 * side + 3, j] = ids[at + 3 - turn]
+    return True
 
 
 @wp.func
-def place_in_base(points: Corners, point: int) -> int:
-    """0 to 3, or 4 for a point that isn't in it."""
-    found = int(4)
+def lead_with_least(first: int, codes: Ints, keys: Ints) -> None:
+    """Of six sides. The order of the others doesn't matter to a hexahedron."""
+    at, least = int(first), int(keys[codes[first] >> 1])
+    for side in range(1, 6):
+        key = keys[codes[first + side] >> 1]
+        at = wp.where(key < least, first + side, at)
+        least = wp.min(key, least)
+    code = codes[at]
+    codes[at] = codes[first]
+    codes[first] = code
+
+
+@wp.func
+def corner(table: Ints2, j: int, side: int, k: int) -> int:
+    return table[4 * side + (k & 3), j]
+
+
+@wp.func
+def hexahedron_in(table: Ints2, j: int) -> Corners:
+    """The first side is the base. Each of its edges must have a wall, which gives the two points
+    above it, and a side must be the top. If not, the first point is `NO_POINT`."""
+    points, again, n_faults = Corners(NO_POINT), wp.vec4i(NO_POINT), int(0)
     for i in range(4):
-        found = wp.where(points[i] == point, i, found)
-    return found
+        points[i] = corner(table, j, 0, 4 - i)
+    for side in range(1, 6):
+        for k in range(4):
+            tail, head = corner(table, j, side, k), corner(table, j, side, k + 1)
+            for i in range(4):
+                is_wall = ((tail ^ points[i]) | (head ^ points[(i + 1) & 3])) == 0
+                again[i] = wp.where(is_wall, corner(table, j, side, k + 2), again[i])
+                points[4 + i] = wp.where(is_wall, corner(table, j, side, k + 3), points[4 + i])
+    n_tops = int(0)
+    for side in range(1, 6):
+        for k in range(4):
+            differences = int(0)
+            for i in range(4):
+                differences |= corner(table, j, side, k + i) ^ points[4 + i]
+            n_tops += int(differences == 0)
+    for i in range(4):
+        n_faults += int(again[i] != points[4 + ((i + 1) & 3)])
+    for i in range(8):
+        for earlier in range(8):
+            if wp.static(earlier < i):
+                n_faults += int(points[i] == points[earlier])
+    points[0] = wp.where((n_faults | (n_tops ^ 1)) == 0, points[0], NO_POINT)
+    return points
 
 
 @kernel
 def find_hexahedra(
-    start: int, starts: Longs, codes: Ints, offsets: Ints, ids: Ints, out: Ints, is_found: Flags
+    start: int,
+    size: int,
+    starts: Ints,
+    codes: Ints,
+    keys: Ints,
+    offsets: Ints,
+    ids: Ints,
+    out: Ints2,
+    is_found: Flags,
 ) -> None:
-    """The first side is the base. Each of its edges must have a wall, which gives the two points
-    above it, and the last side must be the top."""
-    cell = start + wp.tid()
-    first = int(starts[cell])
-    is_found[cell] = False
-    if int(starts[cell + 1]) - first != 6:
-        return
-    for side in range(6):
-        face = codes[first + side] >> 1
-        if int(offsets[face + 1] - offsets[face]) != 4:
-            return
-    points, again = Corners(NO_POINT), Corners(NO_POINT)
-    for i in range(4):
-        points[i] = corner(ids, int(offsets[codes[first] >> 1]), codes[first], 4 - i)
-    top = int(NO_POINT)
-    for side in range(1, 6):
-        code = codes[first + side]
-        at = int(offsets[code >> 1])
-        places = int(0)
-        for k in range(4):
-            places |= place_in_base(points, corner(ids, at, code, k)) << (4 * k)
-        if places == 0x4444:
-            top = code
-        else:
-            turn = int(0)  # until the wall starts with its edge on the base
-            while turn < 4 and (places & 0x4444) != 0x4400:
-                places = (places >> 4) | ((places & 15) << 12)
-                turn += 1
-            low, high = places & 3, (places >> 4) & 3
-            if turn == 4 or high != ((low + 1) & 3):
-                return
-            again[4 + high] = corner(ids, at, code, turn + 2)
-            points[4 + low] = corner(ids, at, code, turn + 3)
-    if top == NO_POINT:
-        return
-    at, shift, is_sound = int(offsets[top >> 1]), int(0), bool(True)
-    for k in range(4):
-        shift = wp.where(corner(ids, at, top, k) == points[4], k, shift)
-    for i in range(4):
-        above = points[4 + i]
-        is_sound = is_sound and above == again[4 + i] and above == corner(ids, at, top, shift + i)
-        is_sound = is_sound and above != points[4 + ((i + 1) & 3)]
-        is_sound = is_sound and above != points[4 + ((i + 2) & 3)]
-    for i in range(8):
-        out[8 * cell + i] = points[i]
-    is_found[cell] = is_sound
+    """A block of cells, whose sides become columns and are matched in SIMD."""
+    base = (start + wp.tid()) * size
+    n = wp.min(size, out.shape[0] - base)
+    table = scratch(wp.empty((32, ROW_BLOCK), dtype=wp.int32))
+    for j in range(n):
+        first, is_filled = int(starts[base + j]), bool(False)
+        if starts[base + j + 1] - first == 6:
+            if keys.shape[0] > 0:
+                lead_with_least(first, codes, keys)
+            is_filled = put_quads(table, j, first, codes, offsets, ids)
+        if not is_filled:
+            for row in range(24):
+                table[row, j] = NO_POINT
+    for j in range(n):
+        points = hexahedron_in(table, j)
+        for i in range(8):
+            table[24 + i, j] = points[i]
+    for j in range(n):
+        is_found[base + j] = table[24, j] != NO_POINT
+        for i in range(8):
+            out[base + j, i] = table[24 + i, j]
