@@ -21,7 +21,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.core.simplices.dialect import (
     Spans,
-    add_block,
+    add_weighted_block,
     angle,
     corner_dots,
     corner_in,
@@ -48,7 +48,7 @@ def normal_sums(
     axis = wp.vec3d(OBLIQUE_X, OBLIQUE_Y, OBLIQUE_Z)
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
-    parts = scratch(wp.empty((15, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((10, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
@@ -56,12 +56,12 @@ def normal_sums(
         rise, runs = wp.length(n), corner_dots(a, b, c)
         opposite = wp.vec3d(wp.dot(b - c, axis), wp.dot(c - a, axis), wp.dot(a - b, axis))
         half = wp.where(is_flat_triangle(a, b, c), ZERO, HALF)
+        put_vector(parts, 0, j, n)
+        parts[3, j] = rise
         for i in range(3):
-            weight = half * angle(rise, runs[i], IS_SINGLE)
-            put_vector(parts, 5 * i, j, n * weight)
-            parts[5 * i + 3, j] = rise * weight
-            parts[5 * i + 4, j] = opposite[i]
-    add_block(count, low, high, kept, parts, sums)
+            parts[4 + i, j] = half * angle(rise, runs[i], IS_SINGLE)
+        put_vector(parts, 7, j, opposite)
+    add_weighted_block(count, low, high, kept, parts, sums)
 
 
 @kernel

@@ -121,5 +121,5 @@ def capped(mesh: B, is_on: Tensor, normal: Tensor) -> B:
         cells = evenly(torch.cat([mesh.cells, wrap(caps, added)]))
     parents = evenly(torch.cat([row_ids(cell_rows(mesh)), wrap(sources, added)]))
     copy = Transfer.of_rows(parents).copy
-    to_cells = Transfer(copy, is_new=lambda: row_ids(parents) >= mesh.n_cells)
+    to_cells = Transfer(copy).new_where(row_ids(parents) >= mesh.n_cells)
     return mesh.replace(cells=cells, cell_data=to_cells(mesh.cell_data))

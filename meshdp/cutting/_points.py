@@ -80,4 +80,4 @@ def to_cut_points(
             steps = steps.masked_fill(is_still & ~steps.detach().isfinite(), 0)
         return (first + steps * by_row(shares, steps)).to(mean_dtype(x.dtype))
 
-    return Transfer(lambda x: select_rows(x, near), blend, lambda: is_new)
+    return Transfer(lambda x: select_rows(x, near), blend).new_where(is_new)

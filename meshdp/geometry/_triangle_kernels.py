@@ -20,6 +20,7 @@ from meshdp.core.kernels.dialect import (
 from meshdp.core.simplices.dialect import (
     Spans,
     add_block,
+    add_weighted_block,
     angle,
     at_corners,
     copy_block,
@@ -81,19 +82,18 @@ def normal_sums(
     """The weighted normals, and their lengths."""
     kept = scratch(wp.empty(BLOCK, dtype=wp.vec3i))
     corners = scratch(wp.empty((9, BLOCK), dtype=real))
-    parts = scratch(wp.empty((12, BLOCK), dtype=wp.float64))
+    parts = scratch(wp.empty((7, BLOCK), dtype=wp.float64))
     count = fill_block(wp.tid(), low, high, spans, points, cells, kept, corners)
     for j in range(count):
         a, b, c = corner_in(corners, j, 0), corner_in(corners, j, 1), corner_in(corners, j, 2)
         n = wp.cross(b - a, c - a)
         rise, runs = wp.length(n), corner_dots(a, b, c)
         scale = wp.where(by_area, HALF, reciprocal(rise))
-        n *= scale
+        put_vector(parts, 0, j, n * scale)
+        parts[3, j] = rise * scale
         for i in range(3):
-            weight = wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
-            put_vector(parts, 4 * i, j, n * weight)
-            parts[4 * i + 3, j] = rise * scale * weight
-    add_block(count, low, high, kept, parts, sums)
+            parts[4 + i, j] = wp.where(by_angle, angle(rise, runs[i], IS_SINGLE), ONE)
+    add_weighted_block(count, low, high, kept, parts, sums)
 
 
 @kernel

@@ -1,9 +1,12 @@
 """Splitting every cell at its edges' midpoints, level by level."""
 
+from torch import Tensor
+
 from meshdp.core import checked_count, require_choice
 from meshdp.core.cells import M, cell_layout, point_layout
 from meshdp.core.fields import Transfer, with_source_ids
-from meshdp.core.rows import take_rows
+from meshdp.core.kernels import full
+from meshdp.core.rows import put_rows_, take_rows
 from meshdp.core.tensor import evenly, unwrap, wrap
 from meshdp.errors import MeshValueError
 from meshdp.subdivision._budget import require_memory
@@ -15,10 +18,15 @@ def _one_level(mesh: M, filter: str, smooth_fields: bool) -> M:
     plan, n_children = split(mesh, filter != "linear"), 1 << mesh.n_manifold_dims
     points, cells, ends = point_layout(mesh), cell_layout(mesh), plan.parents[:, :2]
     for_points = FILTERS[filter](plan)
+
+    def trace(ids: Tensor) -> Tensor:
+        rows = full((plan.layout.n_local, *ids.shape[1:]), -1, ids.dtype, ids.device)
+        return wrap(put_rows_(rows, plan.old_rows, unwrap(ids, points)), plan.layout)
+
     to_points = Transfer(
         lambda x: wrap(take_rows(unwrap(x, points), ends[:, 0] - plan.halo.own.start), plan.layout),
         for_points if smooth_fields else Linear(plan),
-        lambda: wrap(ends[:, 0] != ends[:, 1], plan.layout),
+        trace,
     )
     return mesh.replace(
         points=evenly(for_points(mesh.points)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -34,13 +34,13 @@ class Transfer:
         Gives each new row its main parent's value, in any dtype.
     blend
         Gives each new row the weighted sum of its parents' values. None if each has one parent.
-    is_new
-        A function that gives the mask of the rows with no source. None if there are none.
+    trace
+        Gives each new row its source's id, or -1 if it has no source. None if all have one.
     """
 
     copy: Map
     blend: Map | None = None
-    is_new: Callable[[], Tensor] | None = None
+    trace: Map | None = None
 
     @staticmethod
     def of_rows(ids: Tensor) -> Transfer:
@@ -109,26 +109,33 @@ class Transfer:
 
     def then(self, move: Map) -> Transfer:
         """This transfer, and then a function that selects or moves the new rows."""
-        copy, blend, is_new = self.copy, self.blend, self.is_new
+        copy, blend, trace = self.copy, self.blend, self.trace
         return Transfer(
             lambda x: move(copy(x)),
             blend and (lambda x: move(blend(x))),
-            is_new and (lambda: move(is_new())),
+            trace and (lambda x: move(trace(x))),
         )
+
+    def new_where(self, is_new: Tensor) -> Transfer:
+        """This transfer, where the new rows of a mask have no source."""
+
+        def trace(ids: Tensor) -> Tensor:
+            return (copies := self.copy(ids)).masked_fill(by_row(is_new, copies), -1)
+
+        return replace(self, trace=trace)
 
     def all_new(self, like: Tensor) -> Transfer:
         """This transfer, where none of the new rows, which are those of `like`, has a source."""
-        return replace(self, is_new=lambda: torch.ones_like(first_column(like), dtype=torch.bool))
+        return self.new_where(torch.ones_like(first_column(like), dtype=torch.bool))
 
     def field(self, path: KeyPath, x: Tensor, labels: Collection[KeyPath] | None = None) -> Tensor:
         """One field on the new rows. If `labels` are listed, other integers blend to float64."""
         is_label = not is_float(x) if labels is None else path in labels
         if self.blend is not None and not (is_label or path in ID_KEYS):
             return self.blend(x)
-        if self.is_new is None or path not in _SOURCE_KEYS:
+        if self.trace is None or path not in _SOURCE_KEYS:
             return self.copy(x)
-        ids = self.copy(x if x.dtype.is_signed else x.long())
-        return ids.masked_fill(by_row(self.is_new(), ids), -1)
+        return self.trace(x if x.dtype.is_signed else x.long())
 
     def __call__(self, data: TensorDict, labels: Collection[KeyPath] | None = None) -> dict:
         """A nested dict of all the fields on the new rows."""

@@ -21,10 +21,12 @@ from meshdp.core.kernels.dialect import (
 
 integer, _ = precision(__name__)
 Ids: Any = array(integer)
+Ids2: Any = array(integer, 2)
 
 
 LARGEST = wp.constant(integer((1 << (63 if integer is wp.int64 else 31)) - 1))
-SHORT, HEIGHT = wp.constant(16), wp.constant(18)  # a column ends with two counts
+SHORT, N_SLOTS = wp.constant(16), wp.constant(512)
+LENGTH, N_KEPT, N_SINGLE, HEIGHT = map(wp.constant, range(16, 20))  # the end of a column
 Row: Any = wp.types.vector(SHORT, integer)
 sorted_row = short_sort(SHORT, integer)
 
@@ -38,6 +40,25 @@ def has_single_value(values: Ids, begin: int, end: int, unwanted: integer) -> bo
             if not (is_repeat or (i + 1 < end and values[i] == values[wp.min(i + 1, end - 1)])):
                 return True
     return False
+
+
+@wp.func
+def slot_of(value: integer) -> int:  # type: ignore[valid-type]
+    return int(wp.uint32(value) * wp.uint32(1779033703) >> wp.uint32(23))
+
+
+@wp.func
+def thinned(values: Ids, begin: int, end: int, seen: Ids2) -> int:
+    """Drop most of a row's repeats, and give its new end. `seen` is a hash table, left empty."""
+    stop = int(begin)
+    for i in range(begin, end):
+        value = values[i]
+        values[stop] = value
+        stop += int(seen[0, slot_of(value)] != value)
+        seen[0, slot_of(value)] = value
+    for i in range(begin, stop):
+        seen[0, slot_of(values[i])] = LARGEST
+    return stop
 
 
 @kernel
@@ -56,9 +77,15 @@ def sort_rows(
         wp.min(size, counts.shape[0] - base),
         scratch(wp.empty((HEIGHT, ROW_BLOCK), dtype=integer)),
     )
+    seen, is_ready = scratch(wp.empty((1, N_SLOTS), dtype=integer)), bool(False)
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
-        table[SHORT, j] = integer(end - begin)
+        if end - begin > SHORT and has_single.shape[0] == 0:
+            for slot in range(wp.where(is_ready, 0, N_SLOTS)):
+                seen[0, slot] = LARGEST
+            is_ready = True
+            end = thinned(values, begin, end, seen)
+        table[LENGTH, j] = integer(end - begin)
         if begin + SHORT <= values.shape[0]:  # what lies past the row's end is masked below
             for i in range(SHORT):
                 table[i, j] = values[begin + i]
@@ -68,9 +95,9 @@ def sort_rows(
     for j in range(n):
         row, own, kept = Row(), integer(first + wp.int64(base + j)), integer(0)
         for i in range(SHORT):
-            row[i] = wp.where(
-                integer(i) < table[SHORT, j] and table[i, j] != own, table[i, j], LARGEST
-            )
+            value = integer(table[i, j])  # `where` on an element would choose between addresses
+            value = wp.where(value != own, value, LARGEST)
+            row[i] = wp.where(integer(i) < table[LENGTH, j], value, LARGEST)
         row = sorted_row(row)
         n_single, is_repeat = int(0), int(0)
         for i in range(SHORT):
@@ -85,23 +112,24 @@ def sort_rows(
         for i in range(SHORT):
             table[i, j] = row[i]
             kept += integer(row[i] != LARGEST)
-        table[SHORT, j] = kept
-        table[SHORT + 1, j] = integer(n_single)
+        table[N_KEPT, j] = kept
+        table[N_SINGLE, j] = integer(n_single)
     for j in range(n):
-        begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
+        begin = int(offsets[base + j])
+        end = begin + int(table[LENGTH, j])
         if has_single.shape[0] > 0:
             if end - begin > SHORT:
                 has_single[base + j] = has_single_value(
                     values, begin, end, integer(first + wp.int64(base + j))
                 )
             else:
-                has_single[base + j] = table[SHORT + 1, j] > integer(0)
+                has_single[base + j] = table[N_SINGLE, j] > integer(0)
         if end - begin > SHORT:
             counts[base + j] = wp.int64(
                 sort_distinct(values, begin, end, integer(first + wp.int64(base + j)))
             )
         else:
-            count = int(table[SHORT, j])
+            count = int(table[N_KEPT, j])
             counts[base + j] = wp.int64(count)
             for i in range(SHORT):
                 if i < count:

@@ -40,13 +40,14 @@ def points_beside(star: Star) -> Ragged:
 
 class Rings(NamedTuple):
     points: Ragged  # `points_beside`, as int32 rows of `star.points`, with int32 offsets
-    has_lone_edge: Tensor  # whether each own point has an edge that only one cell has
+    has_lone_edge: Tensor  # for triangles, whether each own point has an edge that only one has
 
 
 @cached_topology
 def rings_of(mesh: MeshBase) -> Rings:
     star = star_of(mesh)
-    is_lone = empty((star.points.layout.n_local,), torch.bool, mesh.device)
+    n_flags = star.points.layout.n_local if mesh.n_manifold_dims == 2 else 0
+    is_lone = empty((n_flags,), torch.bool, mesh.device)
     rows = _beside(star).distinct(star.points.own.start, has_single=is_lone)
     return Rings(Ragged(None, rows.values, converted(rows.offsets, torch.int32)), is_lone)
 

@@ -12,6 +12,7 @@ from meshdp.core.simplices.dialect.adjoints import (
 from meshdp.core.simplices.dialect.blocks import (
     Spans,
     add_block,
+    add_weighted_block,
     copy_block,
     corner_in,
     fill_block,

@@ -73,3 +73,23 @@ def add_block(
             if is_within(row, low, high):
                 for k in range(width):
                     wp.atomic_add(sums, row, k, parts[i * width + k, j])
+
+
+@wp.func
+def add_weighted_block(
+    n: int, low: int, high: int, kept: Triangles, parts: Doubles2, sums: Doubles2
+) -> None:
+    """A column of `parts` has four values, and then each corner's weight for them.
+
+    Three more rows, if there are any, are the corners' terms for a fifth column of `sums`.
+    """
+    for j in range(n):
+        shared = wp.vec4d(parts[0, j], parts[1, j], parts[2, j], parts[3, j])
+        for i in range(3):
+            row = kept[j][i]
+            if is_within(row, low, high):
+                terms = shared * parts[4 + i, j]
+                for k in range(4):
+                    wp.atomic_add(sums, row, k, terms[k])
+                if parts.shape[0] > 7:
+                    wp.atomic_add(sums, row, 4, parts[7 + i, j])
