@@ -2,17 +2,14 @@
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Ints, Longs, kernel
-
-BLOCK = wp.constant(4096)
+from meshdp.core.kernels.dialect import Ints, Longs, kernel, mixed_bits
 
 
 @kernel
-def hash_blocks(start: int, words: Ints, sums: Longs) -> None:
+def hash_blocks(start: int, words: Ints, keys: Ints, sums: Longs) -> None:
+    """A block has a word for each key. The keys are random and odd."""
     block = start + wp.tid()
-    total = wp.uint64(0)
-    for i in range(block * BLOCK, wp.min(block * BLOCK + BLOCK, words.shape[0])):
-        key = wp.uint32(i + 1) * wp.uint32(1779033703)
-        key = (key ^ (key >> wp.uint32(15))) * wp.uint32(1013904243)
-        total += wp.uint64(wp.uint32(words[i])) * wp.uint64(key | wp.uint32(1))
-    sums[block] = wp.int64(total)
+    first, total = block * keys.shape[0], wp.uint64(0)
+    for i in range(wp.min(keys.shape[0], words.shape[0] - first)):
+        total += wp.uint64(wp.uint32(words[first + i])) * wp.uint64(wp.uint32(keys[i]))
+    sums[block] = wp.int64(mixed_bits(total + mixed_bits(wp.uint64(block))))

@@ -1,5 +1,8 @@
 """Telling whether a tensor has changed, where torch keeps no count: through `.data`, or NumPy."""
 
+import random
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -7,6 +10,13 @@ from meshdp.core.kernels.launching import Kernels, launch
 from meshdp.core.kernels.memory import longs
 
 _KERNELS = Kernels("meshdp.core.kernels.digest_kernels")
+_BLOCK = 4096
+
+
+@cache
+def _keys(device: torch.device) -> Tensor:
+    draws = random.Random(0).sample(range(-(1 << 31) + 1, 1 << 31, 2), _BLOCK)
+    return torch.tensor(draws, dtype=torch.int32, device=device)
 
 
 def digest(x: Tensor) -> list[int]:
@@ -14,8 +24,8 @@ def digest(x: Tensor) -> list[int]:
     flat = x.detach().reshape(-1).to(torch.promote_types(x.dtype, torch.float32)).contiguous()
     found = []
     for words in flat.view(torch.int32).split(1 << 30) if len(flat) else ():
-        sums = longs(-(-len(words) // 4096), words)
-        launch(_KERNELS.hash_blocks, len(sums), words, sums, grain=1024)
+        sums = longs(-(-len(words) // _BLOCK), words)
+        launch(_KERNELS.hash_blocks, len(sums), words, _keys(words.device), sums, grain=512)
         found.append(int(sums.sum()))
     return found
 

@@ -15,7 +15,7 @@ from meshdp.core.kernels.linear import needs_grad
 
 T = TypeVar("T")
 
-_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 22, 1 << 26
+_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 21, 1 << 26
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if _madvise else None
 
