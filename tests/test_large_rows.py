@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives
-from meshdp.core.rows import graphs, stable_order, take_rows, unique
+from meshdp.core.files import read_ranges
+from meshdp.core.rows import Ragged, graphs, local, put_rows_, stable_order, take_rows, unique
+from meshdp.errors import MeshFileError
 from meshdp.neighbors import connected_components
 from tests.harness.shapes import shuffled
 
@@ -29,6 +31,50 @@ def test_long_gathers_match_torch(dtype):
         assert torch.equal(take_rows(x, index), x[index])
     with pytest.raises((IndexError, RuntimeError), match="out of"):
         take_rows(torch.zeros(49, 3, dtype=dtype), index)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.uint32, torch.bool])
+def test_long_scatters_match_torch(dtype):
+    generator = torch.Generator().manual_seed(0)
+    order = torch.randperm(70_000, generator=generator)
+    for shape in ((3,), (2, 4), (1,)):
+        rows = torch.randint(9, (70_000, *shape), generator=generator).to(dtype)
+        for index in (order, order - 70_000):
+            found = put_rows_(torch.zeros_like(rows), index, rows)
+            assert torch.equal(found.long()[order], rows.long())
+    with pytest.raises(IndexError, match="out of"):
+        put_rows_(torch.zeros(69_999, 3), order, torch.zeros(70_000, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_ids_outside_a_range_are_found_in_a_long_vector(dtype):
+    ids = torch.randint(-5, 3000, (70_001,), generator=torch.Generator().manual_seed(0))
+    for low, high in ((-5, 3000), (0, 2999), (1000, 2000), (7, 7), (1 << 33, 1 << 34)):
+        expected = ((ids < low) | (ids >= high)).nonzero()[:, 0]
+        assert torch.equal(local.positions_outside(ids.to(dtype), low, high), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_rows_of_any_length_give_their_distinct_ids(dtype):
+    generator = torch.Generator().manual_seed(0)
+    sizes = torch.randint(120, (200,), generator=generator)
+    for span in (12, 40, 5000):
+        values = torch.randint(span, (int(sizes.sum()),), generator=generator).to(dtype)
+        rows = [set(row.tolist()) - {i} for i, row in enumerate(values.split(sizes.tolist()))]
+        found = Ragged(sizes, values).distinct(0)
+        assert [x.tolist() for x in found.values.split(found.sizes.tolist())] == [
+            *map(sorted, rows)
+        ]
+
+
+def test_a_long_range_of_a_file_is_read_whole_or_refused(tmp_path):
+    data = torch.arange(2_500_000).numpy().tobytes()
+    (file := tmp_path / "long").write_bytes(data)
+    short, long = bytearray(5), bytearray(len(data) - 11)
+    read_ranges(file, [(3, memoryview(short)), (11, memoryview(long))])
+    assert (short, long) == (data[3:8], data[11:])
+    with pytest.raises(MeshFileError, match="truncated"):
+        read_ranges(file, [(12, memoryview(long))])
 
 
 def test_copies_are_found_when_only_shared_regions_travel(mode):

@@ -4,7 +4,6 @@ Matches are sought only among the triangles that the collapses have related, so 
 sides never mix, as they would in a search of all space.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -51,7 +50,7 @@ def to_points(descent: Descent, ids: Tensor) -> Transfer:
     launch(_KERNELS.corner_weights, len(parents), *pairs, found, grain=4096)
     is_new = (found[:, 3] > 0) | (found[:, :3].amax(1) < 1)
     parts = (wrap(x.contiguous(), layout_of(ids)) for x in (parents, found[:, :3]))
-    return replace(Transfer.of_weights(*parts), is_new=lambda: wrap(is_new, layout_of(ids)))
+    return Transfer.of_weights(*parts).new_where(wrap(is_new, layout_of(ids)))
 
 
 def _covering_cells(descent: Descent, rows: Tensor) -> Tensor:

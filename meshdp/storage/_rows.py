@@ -15,6 +15,7 @@ from torch import Tensor
 from meshdp.core.cells import KINDS, QUADRATIC_POLYGON, STRIP, Cells, Polytopes, check_file_cells
 from meshdp.core.comm import Group
 from meshdp.core.files import Location, concurrently
+from meshdp.core.kernels import in_dtype
 from meshdp.core.rows import Layout, Route, moved, own_range, take_rows
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshIndexError, MeshTypeError, MeshValueError
@@ -58,7 +59,7 @@ class RowReader:
 
     def _cells(self, mesh: StoredMesh, runs: Runs) -> Any:
         if not mesh.lists:
-            return mesh.cells.read(runs).long()
+            return in_dtype(mesh.cells.read(runs), torch.int64)
         arrays = mesh.lists | {"types": mesh.cells}
         lengths = {name: x.shape[0] for name, x in arrays.items()}
         cells = own_part(lambda name, rows: arrays[name].read(rows), lengths, runs)

@@ -24,7 +24,14 @@ from meshdp.core.kernels import (
 )
 from meshdp.core.rows.checks import widest_range
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.local import narrowed, neutral, positions, put_rows_, reduce_rows_, take_rows
+from meshdp.core.rows.local import (
+    narrowed,
+    neutral,
+    positions_outside,
+    put_rows_,
+    reduce_rows_,
+    take_rows,
+)
 from meshdp.core.rows.unique import sorted_ids
 from meshdp.errors import MeshValueError
 
@@ -248,7 +255,7 @@ class Halo:
     def _seam(self) -> _Seam | None:
         """None where so many terms meet in few rows that sending them would be a gather."""
         index, own = self.index.view(-1), self.own
-        outside = positions((index < own.start) | (index >= own.stop))
+        outside = positions_outside(index, own.start, own.stop)
         if self._group.sum(len(outside) - _CROWDED * len(self.ghosts)) > 0:
             return None
         rows, order = index[outside].sort(stable=True)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from meshdp.core.comm import SOLO, Group, Pattern
 from meshdp.core.kernels import arange
+from meshdp.core.rows.local import positions_outside
 from meshdp.errors import MeshValueError
 
 
@@ -103,7 +104,7 @@ class Layout:
         """The positions of those of `(n,)` global ids that other ranks own."""
         if self.n_local == self.total:
             return ids.new_empty(0, dtype=torch.int64)
-        return (ids < self.start).logical_or_(ids >= self.stop).nonzero()[:, 0]
+        return positions_outside(ids, self.start, self.stop)
 
     def evened(self) -> Layout:
         return Layout.even(self.group, self.total)

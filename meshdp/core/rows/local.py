@@ -23,7 +23,7 @@ from meshdp.core.kernels import (
 )
 
 ORDER_KERNELS = Kernels("meshdp.core.rows.order_kernels")
-_WORTH_A_KERNEL = 1 << 16
+_WORTH_A_KERNEL, _BLOCK = 1 << 16, 256
 
 
 def _is_moved_by_kernel(name: str, x: Tensor, index: Tensor, out: Tensor) -> bool:
@@ -71,6 +71,19 @@ def put_rows_(out: Tensor, index: Tensor, rows: Tensor) -> Tensor:
 def positions(mask: Tensor) -> Tensor:
     """Where a vector is not zero."""
     return mask.nonzero()[:, 0]
+
+
+def positions_outside(ids: Tensor, low: int, high: int) -> Tensor:
+    """Where an int32 or int64 vector is not in `range(low, high)`. Quick where that is rare."""
+    is_plain = type(ids) is Tensor and ids.is_cpu and not is_compiling()
+    if not (is_plain and _WORTH_A_KERNEL <= len(ids) < 1 << 31):
+        return positions((ids < low).logical_or_(ids >= high))
+    kernels, n_blocks = ORDER_KERNELS[ids.dtype], -(-len(ids) // _BLOCK)
+    offsets, test = ids.new_zeros(n_blocks + 1, dtype=torch.int32), (ids, _BLOCK, low, high)
+    launch(kernels.count_outside, n_blocks, *test, offsets[1:], grain=1024)
+    out = longs(int(offsets.cumsum_(0)[-1]), ids)
+    launch(kernels.list_outside, n_blocks, *test, offsets, out, grain=1024)
+    return out
 
 
 def by_row(values: Tensor, like: Tensor) -> Tensor:

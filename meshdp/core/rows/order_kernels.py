@@ -1,4 +1,4 @@
-"""A counting sort and moving rows, for the CPU, on the integer type that `load` names."""
+"""A counting sort, moving rows and finding ids. For the CPU, and the integers that `load` names."""
 
 from typing import Any
 
@@ -55,3 +55,31 @@ def put_rows(start: int, rows: Words2, index: Longs, out: Words2, strays: Ints) 
         strays[0] = 1
         return
     copy_row(rows, i, out, int(index[i]))
+
+
+@wp.func
+def is_outside(value: integer, low: wp.int64, high: wp.int64) -> bool:  # type: ignore[valid-type]
+    return wp.uint64(wp.int64(value) - low) >= wp.uint64(high - low)
+
+
+@kernel
+def count_outside(
+    start: int, ids: Words, size: int, low: wp.int64, high: wp.int64, counts: Ints
+) -> None:
+    """In each block of `size` ids."""
+    block, count = start + wp.tid(), int(0)
+    for i in range(wp.min(size, ids.shape[0] - block * size)):
+        count += int(is_outside(ids[block * size + i], low, high))
+    counts[block] = count
+
+
+@kernel
+def list_outside(
+    start: int, ids: Words, size: int, low: wp.int64, high: wp.int64, offsets: Ints, out: Longs
+) -> None:
+    block = start + wp.tid()
+    at, i = int(offsets[block]), block * size
+    while at < offsets[block + 1]:
+        out[at] = wp.int64(i)
+        at += int(is_outside(ids[i], low, high))
+        i += 1

@@ -49,8 +49,8 @@ def cells_of_faces(
         keys = stable_order(stable_order(keys))
     if _fits(ids):
         order = codes[:0] if keys is None else keys.int()
-        lists = starts, codes, order, faces.offsets, ids.int()
-        launch_on_rows(_KERNELS.find_hexahedra, n_cells, *lists, corners, is_found)
+        tables = starts, codes, order, faces.offsets, ids.int()
+        launch_on_rows(_KERNELS.find_hexahedra, n_cells, *tables, corners, is_found)
     types = torch.full_like(counts, HEXAHEDRON, dtype=torch.uint8)
     hexahedra = Ragged(torch.full((1,), 8, device=owner.device).expand(n_cells), corners.view(-1))
     if is_found.all():

@@ -133,6 +133,11 @@ def test_the_kernel_for_hexahedra_agrees_with_the_general_rule():
         theirs = cells_from_faces(faces, owner, neighbour, Layout.dense(12))
         assert torch.equal(ours.types, theirs.types)
         assert ours.corners.values.tolist() == theirs.corners.values.tolist()
+        mixed = torch.tensor(rng.permutation(len(order)))
+        keys = mixed << 40 if trial % 3 == 0 else mixed.int()
+        ours = cells_of_faces(faces.take(mixed), owner[mixed], neighbour[mixed], 12, keys)
+        assert ours.corners.values.tolist() == theirs.corners.values.tolist()
+        assert ours.faces.values.tolist() == theirs.faces.values.tolist()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "error::RuntimeWarning")
