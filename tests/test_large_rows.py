@@ -46,6 +46,14 @@ def test_long_scatters_match_torch(dtype):
         put_rows_(torch.zeros(69_999, 3), order, torch.zeros(70_000, 3))
 
 
+def test_long_sums_of_transposed_rows_keep_their_order():
+    generator = torch.Generator().manual_seed(0)
+    index, columns = torch.randint(50, (300_000,), generator=generator), torch.empty(3, 300_000)
+    columns.normal_(generator=generator)
+    expected = torch.stack([torch.zeros(50).index_add_(0, index, x) for x in columns], 1)
+    assert torch.equal(local.reduce_rows_(torch.zeros(50, 3), index, columns.T, "sum"), expected)
+
+
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
 def test_ids_outside_a_range_are_found_in_a_long_vector(dtype):
     ids = torch.randint(-5, 3000, (70_001,), generator=torch.Generator().manual_seed(0))

@@ -24,6 +24,7 @@ from meshdp.core.kernels import (
 
 ORDER_KERNELS = Kernels("meshdp.core.rows.order_kernels")
 _WORTH_A_KERNEL, _BLOCK = 1 << 16, 256
+_COPIED_ROWS = 1 << 17  # a kernel takes contiguous rows, and so many are made so at a time
 
 
 def _is_moved_by_kernel(name: str, x: Tensor, index: Tensor, out: Tensor) -> bool:
@@ -122,9 +123,10 @@ def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tenso
             load("meshdp.core.rows.sum_kernels", out.dtype).add_rows,
             math.prod(out.shape[1:]),
         )
-        launch_scatter(
-            kernel, len(index), len(out), index.long(), rows.reshape(-1, width), out.view(-1, width)
-        )
+        step = len(index) if rows.is_contiguous() else _COPIED_ROWS
+        for ids, part in zip(index.split(step), rows.split(step)):
+            terms = part.reshape(-1, width)
+            launch_scatter(kernel, len(ids), len(out), ids.long(), terms, out.view(-1, width))
         return out
     spread = index.view(-1, *[1] * (rows.ndim - 1)).expand(rows.shape)
     if reduce == "sum":
