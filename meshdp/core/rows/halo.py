@@ -68,8 +68,14 @@ class Halo:
 
     def __init__(self, ids: Tensor, layout: Layout, ends: Sequence[int] = ()) -> None:
         self.layout, self._group = layout, layout.group
-        self.ghosts, ghost = sorted_ids(self._adopt(ids))
-        self._ghost: Tensor | None = ghost  # for each id in `_outside`, until `index` is built
+        self.ghosts = self.wanted = self._adopt(ids)
+        self._ghost: Tensor | None = None  # for each id in `_outside`, until `index` is built
+        if self._group.size == 1:
+            self.own, self.n_rows = slice(0, layout.total), layout.total
+            self._pattern = Pattern(0, (0,), (0,), False)
+            self.ends = widest_range([list(ends)]) if ends else (0, -1)
+            return
+        self.ghosts, self._ghost = sorted_ids(self.ghosts)
         starts = torch.searchsorted(self.ghosts, self.ghosts.new_tensor(layout.offsets)).cpu()
         requests, notes = agreed_pattern(self._group, starts.diff().tolist(), *ends)
         self.ends = widest_range(notes.tolist()) if ends else (0, -1)
