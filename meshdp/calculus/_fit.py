@@ -8,6 +8,9 @@ factorization would. Elimination in that frame meets one direction at a time:
   gradient is the shortest that fits.
 - In an intrinsic gradient the normal slope is fitted too, then dropped. That makes a crease exact.
   Where the surface is nearly flat that slope is mostly truncation error, so it fades out.
+
+Most stencils in a volume are round enough to need none of this, and the kernel inverts them as they
+are.
 """
 
 from functools import partial
