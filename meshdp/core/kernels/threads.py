@@ -4,6 +4,7 @@ import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -37,11 +38,13 @@ def _openmp_parallel() -> Any:
 def in_threads(jobs: Sequence[Callable[[], object]]) -> None:
     """Run the jobs on `torch.get_num_threads()` threads, and raise the first error, if any."""
     queue, errors, threads = iter(jobs), [], torch.get_num_threads()
+    mode = torch.inference_mode if torch.is_inference_mode_enabled() else nullcontext
 
     def drain(_: object = None) -> None:
         try:
-            for job in queue:
-                job()
+            with mode():  # each thread has its own, and needs it to write to the caller's tensors
+                for job in queue:
+                    job()
         except BaseException as error:  # it can't pass through the runtime's C frames
             errors.append(error)
 

@@ -117,6 +117,19 @@ def test_no_rank_reads_much_more_than_its_share(mode, tmp_path):
         assert read_so_far() - before < 0.35 * size
 
 
+def test_processors_are_read_in_threads_under_inference_mode(mode, tmp_path):
+    ranks = np.arange(16**3) % 16
+    mode.once(lambda: write_case(tmp_path, box((16, 16, 16)), ranks=ranks))
+    threads = torch.get_num_threads()
+    torch.set_num_threads(4)
+    try:
+        with torch.inference_mode():
+            mesh = whole(mode, tmp_path)
+            mode.check(mesh.cell_data["U"], mesh.cell_centroids)
+    finally:
+        torch.set_num_threads(threads)
+
+
 def test_the_kernel_for_hexahedra_agrees_with_the_general_rule():
     rng = np.random.default_rng(1)
     for trial in range(20):
