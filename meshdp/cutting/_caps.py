@@ -1,7 +1,8 @@
 """Closing a clipped surface or curve in the plane of its cut.
 
 A cap is one flat region, whose rim has about the square root of the mesh's number of cells. Its
-loops nest in each other, so one rank is sent all of them.
+loops nest in each other, so one rank is sent all of them. It fills them on the host, since each
+bridge between loops and each flip of an edge depends on the one before.
 """
 
 import torch
@@ -103,7 +104,8 @@ def capped(mesh: B, is_on: Tensor, normal: Tensor) -> B:
     if mesh.n_manifold_dims == 1:
         caps, sources, n_open = _fill_line(rim, xyz, look_up(is_on, layout, rim[:, :2]), normal)
     else:
-        caps, sources, n_open = _fill_region(rim, xyz, normal)
+        caps, sources, n_open = _fill_region(rim.cpu(), xyz.cpu(), normal.cpu())
+        caps, sources = caps.to(rim.device), sources.to(rim.device)
     if n_open := group.sum(n_open):
         raise MeshValueError(
             f"{n_open} {'ends' if mesh.n_manifold_dims == 1 else 'edges'} of the cut are in no "

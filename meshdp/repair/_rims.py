@@ -37,18 +37,32 @@ def _boundary_edges(mesh: MeshBase) -> Tensor:
 
 
 def _walk(mesh: MeshBase, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor]:
-    """For each slot, its dart and the slot at which its loop starts, or -1."""
+    """For each slot, its dart and the slot at which its loop starts, or -1.
+
+    A walk has one thread, and a rim may be long, so it is made on the host.
+    """
     corners = look_up(unwrap(mesh.points.detach()), point_layout(mesh), edges[:, :3]).double()
     along, inward = unit(corners[:, 1] - corners[:, 0]), corners[:, 2] - corners[:, 0]
     outward = unit(along * (along * inward).sum(1, keepdim=True) - inward)
-    along = torch.stack([along, -along], 1).flatten(0, 1)
     _, tails, degrees = edges[:, :2].reshape(-1).unique(return_inverse=True, return_counts=True)
-    graph = tails, offsets_of(degrees), tails.argsort(stable=True), along, outward
-    path, darts, loops = (torch.full_like(edges[:, 0], -1) for _ in range(3))
-    scratch = torch.zeros_like(path, dtype=torch.bool), torch.full_like(degrees, -1), path
-    kernel = load("meshdp.repair._rim_kernels").walk_rims
-    launch(kernel, len(starts) - 1, starts, *graph, *scratch, darts, loops, grain=1024)
-    return darts, loops
+    path, darts, loops = torch.full((3, len(edges)), -1, device="cpu")
+    launch(
+        load("meshdp.repair._rim_kernels").walk_rims,
+        len(starts) - 1,
+        starts.cpu(),
+        tails.cpu(),
+        offsets_of(degrees).cpu(),
+        tails.argsort(stable=True).cpu(),
+        torch.stack([along, -along], 1).flatten(0, 1).cpu(),
+        outward.cpu(),
+        torch.zeros_like(path, dtype=torch.bool),
+        torch.full_like(degrees, -1, device="cpu"),
+        path,
+        darts,
+        loops,
+        grain=1024,
+    )
+    return darts.to(edges.device), loops.to(edges.device)
 
 
 def boundary_loops(mesh: MeshBase, max_edges: float) -> Loops:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import Kernels, arange, empty, launch
+from meshdp.core.kernels import Kernels, arange, block_on, empty, launch
 from meshdp.core.operators import Stencil
 from meshdp.core.rows import Halo, Layout, Ragged
 from meshdp.solvers._aggregation import aggregate
@@ -83,6 +83,17 @@ def _clusters(matrix: Matrix, diagonal: Tensor, others: Tensor) -> tuple[Tensor,
     return members.take((is_kept.cumsum(0) + coarse.start) * is_kept - 1), coarse
 
 
+def _inverse_factor(a: Tensor) -> Tensor:
+    """`L⁻ᵀ` in the upper triangle, where `a` is `L Lᵀ`.
+
+    A solve is then two products, whose rows are independent, where a substitution has one thread.
+    """
+    factor, size = torch.empty_like(a), block_on(a.device, max(len(a), 1))
+    for column in range(0, len(a), size):
+        launch(_KERNELS.factorize, len(a) // size, size, column, a, factor)
+    return factor
+
+
 class Multigrid:
     """One V-cycle from zero, which is a symmetric positive linear map. All of it is collective."""
 
@@ -104,8 +115,7 @@ class Multigrid:
         layout = stencil.layout
         at = stencil.columns.rows() + layout.start, Entries.of(stencil, values).columns.values
         dense = values.new_zeros(layout.total, layout.total).index_put_(at, values)
-        self._factor = layout.group.all_reduce(dense)
-        launch(_KERNELS.factorize, 1, self._factor)
+        self._factor = _inverse_factor(layout.group.all_reduce(dense))
 
     def _coarsened(self, cluster: Tensor, coarse: Layout) -> Matrix:
         """`Pᵀ A P`, where P is the clusters' indicators after a step of Jacobi's iteration."""
@@ -135,9 +145,12 @@ class Multigrid:
             layout = self.matrix.stencil.layout
             x = b.new_zeros(layout.total, b.shape[1])
             x[layout.start : layout.stop] = b
-            x = layout.group.all_reduce(x)
-            launch(_KERNELS.substitute, b.shape[1], self._factor, x)
-            return x[layout.start : layout.stop]
+            whole, half, x = layout.group.all_reduce(x), torch.empty_like(x), b.new_empty(b.shape)
+            launch(_KERNELS.times_inverse, half.numel(), self._factor, whole, half)
+            launch(
+                _KERNELS.times_inverse_transposed, x.numel(), layout.start, self._factor, half, x
+            )
+            return x
         x = self._relaxed(b * (_FACTORS[0] * self._steps)[:, None], b, _FACTORS[1:])
         if self.coarser is not None:
             rest = self._down.times(self.matrix.times(x, -1.0, b))

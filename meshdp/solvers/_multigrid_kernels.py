@@ -122,33 +122,53 @@ def relax(
         out[i, c] = x[first + i, c] + factor * steps[i] * rest
 
 
+@wp.func
+def reduced(factor: Doubles2, given: wp.float64, i: int, j: int, first: int) -> wp.float64:
+    rest = wp.float64(given)
+    for k in range(first, j):
+        rest -= factor[i, k] * factor[j, k]
+    return rest
+
+
 @kernel
-def factorize(start: int, a: Doubles2) -> None:
-    """Cholesky's factor, in place, with its diagonal inverted. A singular pivot gets 0."""
-    for i in range(a.shape[0]):
-        for j in range(i + 1):
-            rest = a[i, j]
-            for k in range(j):
-                rest -= a[i, k] * a[j, k]
-            if j < i:
-                a[i, j] = rest * a[j, j]
+def factorize(start: int, size: int, column: int, a: Doubles2, factor: Doubles2) -> None:
+    """Cholesky's L below the diagonal, and the transpose of its inverse in the rest of `factor`.
+
+    An item fills in `size` rows of the `size` columns from `column` on. A column needs all rows of
+    those before it, so `size` is one or all. A singular pivot's column is zero.
+    """
+    item = start + wp.tid()
+    for j in range(column, column + size):
+        pivot = reduced(factor, a[j, j], j, j, 0)
+        scale = wp.where(pivot > SINGULAR * a[j, j], ONE / wp.sqrt(wp.abs(pivot)), ZERO)
+        for i in range(item * size, (item + 1) * size):
+            if i > j:
+                factor[i, j] = reduced(factor, a[i, j], i, j, 0) * scale
+            elif i < j:
+                factor[i, j] = reduced(factor, ZERO, i, j, i) * scale
             else:
-                a[i, i] = wp.where(rest > SINGULAR * a[i, i], ONE / wp.sqrt(wp.abs(rest)), ZERO)
+                factor[i, j] = scale
 
 
 @kernel
-def substitute(start: int, factor: Doubles2, x: Doubles2) -> None:
-    """Solve one column in place."""
-    c = start + wp.tid()
-    n = factor.shape[0]
-    for i in range(n):
-        rest = x[i, c]
-        for k in range(i):
-            rest -= factor[i, k] * x[k, c]
-        x[i, c] = rest * factor[i, i]
-    for back in range(n):
-        row = n - 1 - back
-        found = x[row, c] * factor[row, row]
-        x[row, c] = found
-        for k in range(row):
-            x[k, c] = x[k, c] - factor[row, k] * found
+def times_inverse(start: int, factor: Doubles2, b: Doubles2, out: Doubles2) -> None:
+    """`L⁻¹ b`, with an item for each value."""
+    item = start + wp.tid()
+    i, c = item // b.shape[1], item % b.shape[1]
+    total = wp.float64(0.0)
+    for k in range(i + 1):
+        total += factor[k, i] * b[k, c]
+    out[i, c] = total
+
+
+@kernel
+def times_inverse_transposed(
+    start: int, first: int, factor: Doubles2, b: Doubles2, out: Doubles2
+) -> None:
+    """The rows of `L⁻ᵀ b` from `first` on, with an item for each value."""
+    item = start + wp.tid()
+    i, c = item // b.shape[1], item % b.shape[1]
+    total = wp.float64(0.0)
+    for k in range(first + i, b.shape[0]):
+        total += factor[first + i, k] * b[k, c]
+    out[i, c] = total

@@ -4,6 +4,10 @@ In a round the ranks pool their points of widest gap. All of them then sample th
 as long as its best point beats every point that was left out. Gaps only shrink, so those are the
 samples that a search of all points would give. Each rank then updates the runs of its own points
 that the new samples are near.
+
+A CPU samples the pool one by one. A GPU takes at once every candidate that would shrink the gap of
+no better one, since nothing can then shrink its own before its turn. Sorted by their gaps, those
+are the same samples in the same order.
 """
 
 import math
@@ -11,12 +15,13 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import full, launch, load
+from meshdp.core.kernels import empty, full, launch, load, zeros
 from meshdp.core.rows import Layout, positions, take_rows
 from meshdp.spatial._bvh import check_finite
 from meshdp.spatial._tree import build_structure, tree_points
 
 RUN, RUNS = 64, 32
+LANES = 64  # GPU threads for each candidate
 _POOL = 2048
 _NONE = -1.0  # the gap of a sample, and of padding
 
@@ -28,7 +33,7 @@ def _best(gaps: Tensor, ids: Tensor, n: int) -> Tensor:
 
 
 class _Gaps:
-    """This rank's points in runs that are close together, with the gap of each."""
+    """This rank's points in runs that are close together, with the gap of each. For a CPU."""
 
     def __init__(self, points: Tensor, start: int) -> None:
         (n, width), device = points.shape, points.device
@@ -50,8 +55,8 @@ class _Gaps:
         arguments = self._points.view(-1), *self._boxes, samples, self._gaps, self._widest
         launch(self.kernels.shrink_gaps, len(self._boxes[1]), *arguments, grain=8)
 
-    def offers(self, n: int) -> Tensor:
-        """`(n, 3 + D)`: the gap, id, position here and place of the n best points, or padding."""
+    def _best_rows(self, n: int) -> Tensor:
+        """The positions of the n widest gaps, in any order. Samples may be left out."""
         by_run, floor = self._gaps.view(-1, RUN), 0.0
         # A sample of the gaps gives a floor that few enough pass. It is lowered until enough do.
         sample = by_run[:, 0]
@@ -68,13 +73,84 @@ class _Gaps:
             wider, tied = rows[gaps > least], rows[gaps == least]
             firsts = self._ids[tied].topk(n - len(wider), largest=False, sorted=False).indices
             rows = torch.cat([wider, tied[firsts]])
-        found = self._gaps.new_full((n, 3 + self._points.shape[1]), _NONE)
+        return rows
+
+    def offers(self, n: int) -> Tensor:
+        """`(n, 3 + D)`: the gap, id, position here and place of the n best points, or padding."""
+        rows, found = self._best_rows(n), self._gaps.new_full((n, 3 + self._points.shape[1]), _NONE)
         found[: len(rows), :3] = torch.stack([self._gaps[rows], self._ids[rows], rows], 1)
         found[: len(rows), 3:] = self._points[rows // RUN, :, rows % RUN]
-        return found
+        return found.masked_fill_(found[:, :1] < 0, _NONE)
 
     def row_of(self, point: int) -> Tensor:
         return positions(self._ids == point)[:1]
+
+    def pick(self, places: Tensor, gaps: Tensor, most: int) -> Tensor:
+        """The next samples among the candidates, which are as the kernel `pick` takes them."""
+        picks = full((most,), -1, torch.int64, gaps.device)
+        launch(self.kernels.pick, 1, places, gaps, picks)
+        return picks[picks >= 0]
+
+
+class _ParallelGaps(_Gaps):
+    """The same for a GPU: a thread for each point, and few waits for the host."""
+
+    def shrink(self, samples: Tensor, rows: Tensor) -> None:
+        gaps, boxes = self._gaps.index_fill_(0, rows, _NONE), self._boxes[1]
+        samples, reaches = samples.contiguous(), gaps.view(-1, RUN * RUNS).amax(1)
+        counts = zeros((len(boxes),), torch.int32, gaps.device)
+        near = empty((len(boxes), len(samples)), torch.int32, gaps.device)
+        launch(
+            self.kernels.list_near_samples,
+            near.numel(),
+            boxes,
+            reaches,
+            samples,
+            counts,
+            near,
+            grain=near.numel(),
+        )
+        launch(
+            self.kernels.shrink_each_gap,
+            len(gaps),
+            self._points.view(-1),
+            samples,
+            counts,
+            near,
+            gaps,
+        )
+
+    def _best_rows(self, n: int) -> Tensor:
+        if len(self._gaps) <= n:
+            return torch.arange(len(self._gaps), device=self._gaps.device)
+        least = self._gaps.topk(n, sorted=False).values.min()
+        turns = self._ids.masked_fill(self._gaps < least, torch.iinfo(torch.int64).max)
+        turns.masked_fill_(self._gaps > least, -1)
+        return turns.topk(n, largest=False, sorted=False).indices
+
+    def pick(self, places: Tensor, gaps: Tensor, most: int) -> Tensor:
+        n, sweeps = places.shape[1], range(1, 3)
+        held, picked_at = zeros((n,), torch.int32, gaps.device), torch.full_like(gaps[:n], _NONE)
+        while True:
+            for sweep in sweeps:
+                launch(self.kernels.hold_back, n * LANES, places, gaps, sweep, held)
+                launch(
+                    self.kernels.pick_unheld,
+                    n * LANES,
+                    places,
+                    sweep,
+                    held,
+                    gaps,
+                    picked_at,
+                    grain=n * LANES,
+                )
+            # A pick has its place in the order once no candidate that is left can come before it.
+            order = torch.maximum(picked_at, gaps[:n]).argsort(descending=True, stable=True)
+            n_placed = (picked_at[order] >= 0).cumprod(0).sum()
+            n_placed, is_going = torch.stack([n_placed, (held != sweeps[-1]).any()]).tolist()
+            if n_placed >= most or not is_going:
+                return order[: min(n_placed, most)]
+            sweeps = range(sweeps.stop, 2 * sweeps.stop + 1)
 
 
 def farthest_ids(points: Tensor, layout: Layout, n: int, first: int) -> Tensor:
@@ -83,7 +159,8 @@ def farthest_ids(points: Tensor, layout: Layout, n: int, first: int) -> Tensor:
     with group.agreed():
         check_finite(points, "points")
     points = points if points.dtype == torch.float64 else points.float()
-    gaps, found = _Gaps(points, layout.start), [torch.tensor([first], device=device)]
+    gaps = (_Gaps if points.is_cpu else _ParallelGaps)(points, layout.start)
+    found = [torch.full((1,), first, device=device)]
     own = points[max(first - layout.start, 0) : max(first + 1 - layout.start, 0)]
     samples, rows, n_left = group.all_reduce(own.double().sum(0, True)), gaps.row_of(first), n - 1
     while n_left > 0:
@@ -92,9 +169,8 @@ def farthest_ids(points: Tensor, layout: Layout, n: int, first: int) -> Tensor:
         pool = pool[_best(pool[:, 0], pool[:, 1], _POOL + 1)]
         pool, (floor, rival) = pool[:-1][pool[:-1, 1].argsort()], pool[-1, :2]
         limits = torch.stack([floor, (pool[:, 1] < rival).sum().double()])
-        picks = full((min(n_left, _POOL),), -1, torch.int64, device)
-        launch(gaps.kernels.pick, 1, pool[:, 3:].T, torch.cat([pool[:, 0], limits]), picks)
-        chosen = pool[picks[picks >= 0]]
+        places = pool[:, 3:].T.contiguous()
+        chosen = pool[gaps.pick(places, torch.cat([pool[:, 0], limits]), min(n_left, _POOL))]
         ids, samples, n_left = chosen[:, 1].long(), chosen[:, 3:], n_left - len(chosen)
         rows = chosen[(ids >= layout.start) & (ids < layout.stop), 2].long()
         found.append(ids)

@@ -1,10 +1,12 @@
 """Splitting polygons into triangles, on one rank."""
 
+import copy
+
 import torch
 from torch import Tensor
 
 from meshdp.core.kernels import empty, launch, load
-from meshdp.core.rows import Ragged, positions
+from meshdp.core.rows import Ragged, positions, runs
 from meshdp.errors import MeshValueError
 
 LARGE = 256  # a concave polygon with more corners has a search tree
@@ -29,10 +31,12 @@ def triangulate(points: Coordinates, polygons: Ragged, canonical: bool = False) 
     A convex polygon becomes a fan from its first point. With `canonical` the triangles depend on
     neither its first point nor its direction, so two cells split a shared face alike.
     """
+    large = positions(polygons.sizes > LARGE)
+    if len(large) and not large.is_cpu:
+        return _with_large_on_host(points, polygons, large, canonical)
     ids, device = polygons.values.contiguous(), polygons.values.device
     triangles = empty((len(ids) - 2 * len(polygons), 3), torch.int64, device)
     links = empty((len(ids), 3), torch.int32, device)  # touched only for concave polygons
-    large = positions(polygons.sizes > LARGE)
     n = len(ids) if len(large) else 0
     shapes = {(n, 2): torch.int32, (n,): torch.int64, (n, 4): torch.float64}
     scratch = links, *(empty(shape, dtype, device) for shape, dtype in shapes.items())
@@ -41,4 +45,20 @@ def triangulate(points: Coordinates, polygons: Ragged, canonical: bool = False) 
     launch(kernel, len(polygons), *arguments, *scratch, triangles, grain=4096)
     for size in polygons.sizes[large[triangles[polygons.offsets[large] - 2 * large, 0] < 0]][:1]:
         raise MeshValueError(f"a polygon of {int(size)} corners is too intricate to split")
+    return triangles
+
+
+def _with_large_on_host(
+    points: Coordinates, polygons: Ragged, large: Tensor, canonical: bool
+) -> Tensor:
+    """A polygon has one thread, and a GPU's is too slow for the rim of a hole or of a cut."""
+    sizes, small = polygons.sizes, positions(polygons.sizes <= LARGE)
+    used, corners = polygons.take(large).values.unique(return_inverse=True)
+    on_host = copy.copy(points)
+    on_host.xyz = points.xyz[used].cpu()
+    of_large = triangulate(on_host, Ragged(sizes[large].cpu(), corners.cpu()), canonical)
+    of_small = triangulate(points, polygons.take(small), canonical)
+    triangles = of_small.new_empty(len(of_small) + len(of_large), 3)
+    for rows, found in ((small, of_small), (large, used[of_large.to(used.device)])):
+        triangles[runs(polygons.offsets[rows] - 2 * rows, sizes[rows] - 2)] = found
     return triangles

@@ -1,0 +1,52 @@
+"""What a GPU runs in place of a CPU's one thread gives the CPU's answer. Any device can test it."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+from meshdp import sampling
+from meshdp.core.rows import Ragged, positions
+from meshdp.core.topology import Coordinates, polygons
+from meshdp.solvers import _multigrid
+from meshdp.spatial import _farthest
+from tests.calculus.meshes import F64
+from tests.remeshing.test_coarsen import plain_farthest
+
+
+@pytest.mark.ranks(0, 3)
+def test_farthest_points_in_parallel(mode):
+    """Grids give ties and copies. A small pool leaves most points out, as a large cloud does."""
+    grid = torch.cartesian_prod(*[torch.arange(13.0)] * 3)
+    copies = torch.randint(0, 5, (2500, 2)).double()
+    cases = (torch.randn(5000, 3), 200), (grid, 300), (copies, 150), (grid[:7], 7)
+    with mock.patch.multiple(_farthest, _Gaps=_farthest._ParallelGaps, _POOL=100):
+        for points, n in cases:
+            ids = sampling.farthest_points(mode.shard(points), n, start=5)
+            mode.check(ids, plain_farthest(points, n, 5))
+
+
+@pytest.mark.ranks(0)
+def test_the_coarsest_matrix_is_factorized_column_by_column(mode):
+    root = torch.randn(30, 40, **F64)
+    root[7] = 0
+    a = root @ root.T
+    whole = _multigrid._inverse_factor(a.to(mode.device))
+    with mock.patch.object(_multigrid, "block_on", return_value=1):
+        mode.check(_multigrid._inverse_factor(a.to(mode.device)), whole, 0)
+    mode.check(whole.triu() @ whole.triu().T, torch.linalg.pinv(a), 1e-10)
+
+
+@pytest.mark.ranks(0)
+@pytest.mark.parametrize("canonical", [False, True])
+def test_large_polygons_are_split_apart_from_the_rest(mode, canonical):
+    sizes = [5, 300, 3, 8, 400]
+    turns = torch.cat([torch.arange(n, **F64) * (2 * torch.pi / n) for n in sizes])
+    stars = torch.stack([turns.cos(), turns.sin()], 1) * (1 + torch.rand(len(turns), 1))
+    ids = torch.randperm(len(stars))
+    points = Coordinates(stars[ids.argsort()].to(mode.device))
+    loops = Ragged(torch.tensor(sizes).to(mode.device), ids.to(mode.device))
+    large = positions(loops.sizes > polygons.LARGE)
+    on_host = Coordinates(points.xyz.cpu()), Ragged(loops.sizes.cpu(), loops.values.cpu())
+    found = polygons._with_large_on_host(points, loops, large, canonical)
+    mode.check(found, polygons.triangulate(*on_host, canonical), 0)
