@@ -4,9 +4,9 @@ READY := .venv/.installed
 # A file stays on one worker, which compares the bits of its tests' modes.
 SUITE := -q -n 2 --dist loadfile --no-loadscope-reorder
 # The workers share the cores, so a waiting thread must not spin.
-test test-two-ranks test-torch test-bounds test-solvers: export OMP_WAIT_POLICY = PASSIVE
+test test-two-ranks test-device test-torch test-bounds test-solvers: export OMP_WAIT_POLICY = PASSIVE
 
-.PHONY: install test test-two-ranks test-torch test-bounds test-ranks test-solvers opinfo lint kernels wheel demo bench
+.PHONY: install test test-two-ranks test-device test-torch test-bounds test-ranks test-solvers opinfo lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -21,6 +21,10 @@ test: $(READY)
 # The third mode of most tests. On two ranks, a ring's neighbours on both sides are one.
 test-two-ranks: $(READY)
 	$(BIN)/pytest $(SUITE) --two-ranks $(ARGS)
+
+# The tests that have modes, on a stand-in for a GPU or on a real one: make test-device DEVICE=cuda
+test-device: $(READY)
+	$(BIN)/pytest $(SUITE) --device $(or $(DEVICE),standin) $(ARGS)
 
 # The suite on another torch, in an environment of its own: make test-torch TORCH=2.11.0
 test-torch: OTHER = .venv-torch-$(TORCH)

@@ -8,6 +8,7 @@ import torch
 
 import meshdp
 from meshdp.core.comm import TRANSPORTS
+from tests.harness import standin
 from tests.harness.mode import Mode
 from tests.harness.object_store import Bucket, running_store
 from tests.harness.pool import Pool
@@ -18,7 +19,8 @@ _pools, _first_bits = {}, {}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda", standin.NAME])
+    parser.addoption("--nccl", action="store_true", help="use NCCL even if ranks share a GPU")
     parser.addoption(
         "--ranks", type=int, help="run the tests of 3 ranks on this many, and no others"
     )
@@ -30,6 +32,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "ranks(*counts): run on these rank counts; 0 is dense")
     config.addinivalue_line("markers", "rounds(why): its bits may differ between modes")
+    config.addinivalue_line("markers", "devices(*types, why): run only on these device types")
+    if config.getoption("device") == standin.NAME:
+        standin.install()
 
 
 def pytest_unconfigure():
@@ -63,7 +68,15 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Under torchrun, keep the tests whose mode has torchrun's rank count."""
+    """Keep the tests that suit the device, and under torchrun its rank count."""
+    device = config.getoption("device")
+
+    def suits(item):
+        if marker := item.get_closest_marker("devices"):
+            return device in marker.args
+        return device == "cpu" or "mode" in item.fixturenames
+
+    items[:] = filter(suits, items)
     if config.getoption("two_ranks"):
         items[:] = [
             x for x in items if "mode" in x.fixturenames and not x.get_closest_marker("ranks")
@@ -96,9 +109,8 @@ def pytest_pyfunc_call(pyfuncitem):
     arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
     ranks = arguments.pop("mode", None)
     if ranks and not UNDER_TORCHRUN:
-        pool = _pools.setdefault(
-            ranks, Pool(ranks, device, pyfuncitem.config.getoption("transport"))
-        )
+        choices = map(pyfuncitem.config.getoption, ("transport", "nccl"))
+        pool = _pools.setdefault(ranks, Pool(ranks, device, *choices))
         _require_same_bits(pyfuncitem, pool.run(pyfuncitem.obj, arguments, timeout))
         return True
     if ranks is not None:

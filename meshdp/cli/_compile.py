@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.cli._steps import progress
@@ -13,9 +12,8 @@ from meshdp.core.kernels import compile_variant, kernel_variants
 
 def compile(dm: DeviceMesh | None = None) -> dict[str, Any]:
     """Put every kernel into the cache. The ranks share the work."""
-    group, device = group_of(dm), torch.device("cpu")
-    if dm is not None and dm.device_type == "cuda":
-        device = torch.device("cuda", torch.cuda.current_device())
+    group = group_of(dm)
+    device = group.device
     variants = kernel_variants(device)
     for first in range(0, len(variants), group.size):
         progress(dm, f"compiling module {first + 1} of {len(variants)}")

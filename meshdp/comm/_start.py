@@ -18,6 +18,8 @@ from meshdp.core import Task, checked_number, require_choice, this_task
 from meshdp.core.comm import TRANSPORTS, Group, group_of, inboxes_of
 from meshdp.errors import MeshValueError
 
+DEVICE_TYPES = ["cpu", "cuda"]
+
 
 def init(
     *,
@@ -104,7 +106,7 @@ def _take_gpu(device: torch.device, may_share: bool = False) -> torch.device | N
 
 
 def checked_device(device: str | torch.device) -> torch.device:
-    if str(device).partition(":")[0] not in ("cpu", "cuda"):
+    if str(device).partition(":")[0] not in DEVICE_TYPES:
         raise MeshValueError(f"device must be 'cpu' or 'cuda', got {device!r}")
     if str(device).startswith("cuda") and not torch.cuda.is_available():
         raise MeshValueError("device 'cuda' was asked for, but torch sees no GPU")

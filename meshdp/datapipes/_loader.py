@@ -14,9 +14,10 @@ from meshdp.comm import checked_device
 from meshdp.core import checked_count
 from meshdp.core.comm import Group, group_of
 from meshdp.core.rows import Layout, random_bits
-from meshdp.datapipes._ahead import Worker, is_self_contained, leading_steps, moved_to
+from meshdp.datapipes._ahead import Worker, is_self_contained, leading_steps
 from meshdp.datapipes._collate import collate_meshes
 from meshdp.datapipes._dataset import MeshDataset, sample_of, start_reading, transformed
+from meshdp.datapipes._devices import moved_to
 from meshdp.datapipes._transform import Compose, mixed_seed
 from meshdp.errors import MeshTypeError, MeshValueError
 
@@ -68,8 +69,11 @@ class MeshLoader:
         that code must use no random generator or sharded mesh that the program uses, and no
         collective but meshdp's. False leaves it only the waiting for files.
     device : optional
-        Where the samples go; by default the DeviceMesh's device. The thread works on the CPU, and
-        then copies to a GPU through pinned memory, on a stream of its own.
+        Where the samples go; by default the DeviceMesh's device. The thread copies to a GPU
+        through pinned memory, on a stream of its own, and so doesn't wait for the model.
+    transform_on_device : bool
+        True copies a sample as soon as it is read, so that the thread's transforms run on that
+        stream too. The GPU then needs room for samples as they are read.
 
     Notes
     -----
@@ -80,6 +84,7 @@ class MeshLoader:
 
     prepare_ahead: bool | None = None
     device: torch.device | None = None
+    transform_on_device = False
 
     def __init__(
         self,
@@ -94,6 +99,7 @@ class MeshLoader:
         collate_fn: Callable[[Sequence[Any]], Any] = collate_meshes,
         prepare_ahead: bool | None = None,
         device: str | torch.device | None = None,
+        transform_on_device: bool = False,
     ) -> None:
         if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
             raise MeshTypeError(f"dataset must be a MeshDataset, got {type(dataset).__name__}")
@@ -116,6 +122,7 @@ class MeshLoader:
         self.device = None if self._domain.device.type == "cpu" else self._domain.device
         if device is not None:
             self.device = torch.empty(0, device=checked_device(device)).device  # with its index
+        self.transform_on_device = bool(transform_on_device)
         self._epoch = 0
         self._position = 0  # the samples of this epoch that all groups together have been given
         self._resuming = False
@@ -199,8 +206,9 @@ class MeshLoader:
         steps = chain.transforms if type(chain) is Compose else [chain]
         first = leading_steps(steps, bool(self.prepare_ahead))
         rest, later = Compose(steps[len(first) :]), replace(sample, step=len(first))
+        place = self.device if self.transform_on_device else None
         return (
-            lambda: transformed(Compose(first), start()(), sample),
+            lambda: transformed(Compose(first), moved_to(start()(), place), sample),
             (lambda mesh: transformed(rest, mesh, later)) if rest.transforms else None,
         )
 
@@ -215,9 +223,9 @@ class MeshLoader:
             self.batch_size is None or self.prepare_ahead or is_self_contained(self.collate_fn)
         )
         if may_join and not any(rests):
-            return worker.submit(lambda: self._batch([job() for job in jobs])).result
-        future = worker.submit(lambda: [moved_to(job(), self.device) for job in jobs])
-        return lambda: self._batch([f(x) if f else x for f, x in zip(rests, future.result())])
+            return worker.submit(lambda: self._batch([job() for job in jobs]))
+        done = worker.submit(lambda: [moved_to(job(), self.device) for job in jobs])
+        return lambda: self._batch([f(x) if f else x for f, x in zip(rests, done())])
 
     def _check_agreement(self) -> None:
         settings = self.state_dict() | {"batch_size": self.batch_size, "drop_last": self.drop_last}
@@ -237,7 +245,7 @@ class MeshLoader:
         stops = [min(start + starts.step, len(order)) for start in starts]
         waiting = deque(self._share(order, start, stop) for start, stop in zip(starts, stops))
         pending: deque[Callable[[], Any]] = deque()
-        worker = Worker(self._domain, self._works_ahead)
+        worker = Worker(self._domain, self._works_ahead, self.device)
         try:
             for stop in stops:
                 while waiting and len(pending) <= self.prefetch:

@@ -15,7 +15,7 @@ from meshdp.datapipes import (
     SubsampleMesh,
     TranslateMesh,
 )
-from meshdp.datapipes._ahead import moved_to
+from meshdp.datapipes._devices import moved_to
 from tests.datapipes.samples import numbers, write_samples
 from tests.harness.domains import channel
 

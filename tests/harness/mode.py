@@ -6,7 +6,7 @@ import torch
 
 import meshdp
 from meshdp.core.cells import cells_of
-from meshdp.core.comm import group_of
+from meshdp.core.comm import current_device, group_of
 from meshdp.sharded import ShardTensor, shard_tensor
 from tests.harness.bits import Bits
 
@@ -20,7 +20,7 @@ class Mode:
     def __init__(self, dm, device):
         self.dm, self.group = dm, group_of(dm)
         self.rank, self.ranks = self.group.rank, self.group.size
-        self.device = torch.device(device) if dm is None else self.group.device
+        self.device = current_device(device) if dm is None else self.group.device
         self.bits = Bits()
 
     def sizes(self, n, variant=0):

@@ -22,6 +22,7 @@ from _pytest.assertion.rewrite import rewrite_asserts
 
 import meshdp
 from meshdp.comm._start import start_process_group, use_loopback
+from tests.harness import standin
 from tests.harness.mode import Mode
 
 _context = multiprocessing.get_context("forkserver")
@@ -41,12 +42,17 @@ def _load(name, path):
     return module
 
 
-def _serve(pipe, folder, rank, ranks, device, transport, environment):
+def _serve(pipe, folder, rank, ranks, device, transport, nccl, environment):
     os.environ.update(environment, LOCAL_RANK=str(rank))
+    if device == standin.NAME:
+        standin.install()
+    if nccl:  # it refuses two ranks on one GPU, unless it takes them for two hosts
+        gpu = rank % torch.cuda.device_count()
+        os.environ.update(NCCL_HOSTID=f"rank{rank}", LOCAL_RANK=str(gpu))
     torch.set_num_threads(1)
     use_loopback()
     store = dist.FileStore(f"{folder}/store", ranks)
-    backend = "gloo" if ranks > torch.cuda.device_count() else None  # then ranks share a GPU
+    backend = None if nccl or ranks <= torch.cuda.device_count() else "gloo"
     start_process_group(torch.device(device), 3600, store, rank, ranks, backend)
     with open(f"{folder}/stack-{rank}", "w") as stack:
         faulthandler.enable(stack, all_threads=False)
@@ -71,8 +77,8 @@ def _serve(pipe, folder, rank, ranks, device, transport, environment):
 class Pool:
     """Ranks that are started on first use, and again after a failure."""
 
-    def __init__(self, ranks, device, transport):
-        self.ranks, self.choices, self.processes = ranks, (device, transport), []
+    def __init__(self, ranks, device, transport, nccl):
+        self.ranks, self.choices, self.processes = ranks, (device, transport, nccl), []
 
     def _start(self):
         self.folder, self.pipes = tempfile.TemporaryDirectory(), []

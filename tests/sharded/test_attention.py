@@ -1,12 +1,15 @@
 """Ring attention against torch's dense attention."""
 
+from unittest import mock
+
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from meshdp import ShardTensor
-from meshdp.core.tensor import attention_blocks as _attention
+from meshdp.core.tensor import attention_blocks as _attention, fused_attention
 from meshdp.errors import UnsupportedOpError
 from tests.harness.shapes import random_normal
 
@@ -39,16 +42,37 @@ def compare(
 @pytest.mark.parametrize("sharded", ["qkv", "q", "kv", "qv"])
 @pytest.mark.rounds("matrix products")
 def test_matches_dense(mode, sharded):
-    budget, _attention._TILE_SCORES["cpu"] = _attention._TILE_SCORES["cpu"], 1  # several tiles
-    try:
+    with mock.patch.multiple(_attention, _CPU_TILE_SCORES=1, _GPU_TILE_SCORES=1):  # several tiles
         compare(mode, sharded)
         compare(mode, sharded, is_causal=True, scale=0.5)
         compare(mode, sharded, attn_mask=random_normal(2, 1, 1, 171).to(mode.device) > 0.3)
-    finally:
-        _attention._TILE_SCORES["cpu"] = budget
     compare(mode, sharded, 2, 2, attn_mask=random_normal(1, 2).to(mode.device))
     compare(mode, sharded, dtype=torch.float32)
     compare(mode, sharded, dtype=torch.float32, autocast=True)
+
+
+@pytest.mark.devices("standin", "cuda", why="these are a GPU's kernels")
+@pytest.mark.parametrize("kernel", ["efficient", "flash", "cudnn"])
+def test_each_gpu_kernel_gives_the_gradient_in_half_precision(mode, kernel):
+    """The efficient kernel reads its output as if that were stored as (B, N, H, D)."""
+    dense = [random_normal(150, 6, 16, seed=i).to(mode.device) for i in range(4)]
+    mask = random_normal(1, 150).to(mode.device) > 0.3
+
+    def gradients(operands, **options):
+        *leaves, weights = (x.detach().requires_grad_() for x in operands)
+        out = F.scaled_dot_product_attention(*(x.movedim(0, 1) for x in leaves), **options)
+        return out, *torch.autograd.grad((out.movedim(1, 0) * weights).sum(), leaves)
+
+    for options in ({}, {"is_causal": True}, {"attn_mask": mask}):
+        with (
+            sdpa_kernel(getattr(SDPBackend, f"{kernel.upper()}_ATTENTION")),
+            mock.patch.object(fused_attention, "aten", mock.Mock(wraps=torch.ops.aten)) as aten,
+        ):
+            found = gradients([mode.shard(x.bfloat16()) for x in dense], **options)
+        for actual, expected in zip(found, gradients(dense, **options)):
+            mode.check(actual, expected, 2e-2)
+        calls = getattr(aten, f"_scaled_dot_product_{kernel}_attention_backward").call_count
+        assert mode.group.sum(calls) > 0 or "attn_mask" in options
 
 
 def test_equal_keys_give_the_mean_value(mode):

@@ -7,6 +7,7 @@ from meshdp.core.comm.group import (
     TRANSPORTS,
     Group,
     as_bytes,
+    current_device,
     group_of,
     is_debugging,
     on_device,

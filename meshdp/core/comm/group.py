@@ -52,6 +52,17 @@ def as_bytes(x: Tensor) -> Tensor:
     return flat.view(torch.uint8)
 
 
+def current_device(kind: str) -> torch.device:
+    """The CPU, or this thread's GPU with its index."""
+    index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
+    return torch.device(kind, index)
+
+
+def _name_of(device_mesh: DeviceMesh) -> str:
+    """The same ranks may hold rows on the CPU and on GPUs."""
+    return f"{device_mesh.get_group().group_name}:{device_mesh.device_type}".removesuffix(":cpu")
+
+
 class Group:
     """The ranks of a 1-D DeviceMesh, or `SOLO`, the group of a dense tensor.
 
@@ -65,17 +76,13 @@ class Group:
         self.device_mesh = device_mesh
         self.process_group: Any = None
         self.rank, self.size, self.name = 0, 1, ""
-        self.device, self._backends = (
-            torch.device("cpu"),
-            "",
-        )  # where rows live, and what moves them
+        self.device = torch.device("cpu")  # where rows live
+        self._backends, self._has_met_on_gpus = "", False
         if device_mesh is not None:
             self.process_group = ranks = device_mesh.get_group()
             self.rank, self.size, self.name = ranks.rank(), ranks.size(), ranks.group_name
             self._backends = dist.get_backend_config(ranks)
-            if device_mesh.device_type == "cuda":
-                self.device = torch.device("cuda", torch.cuda.current_device())
-                self.name += ":cuda"  # the same ranks may hold rows on the CPU too
+            self.device, self.name = current_device(device_mesh.device_type), _name_of(device_mesh)
         _groups[self.name] = self
 
     @property
@@ -106,6 +113,17 @@ class Group:
 
     def backend_for(self, x: Tensor) -> Any:
         return self._on_cpu if x.is_cpu else self.process_group
+
+    def connect(self, x: Tensor) -> None:
+        """Open the connections that will carry `x`, before calls that only some ranks make.
+
+        NCCL sets a group up in its first call, and so does our own gloo group. Both wait for all.
+        """
+        if x.is_cpu:
+            _ = self._on_cpu
+        elif not self._has_met_on_gpus:
+            dist.all_reduce(x.new_zeros(1, dtype=torch.uint8), group=self.process_group)
+            self._has_met_on_gpus = True
 
     def start_calls(self, calls: list[tuple[bool, int, Tensor]], tag: int = _ROWS) -> list[Any]:
         """Start sends (True) and receives (False), each with its other rank and its bytes."""
@@ -397,9 +415,8 @@ def group_of(device_mesh: DeviceMesh | None) -> Group:
             f"expected a 1-D DeviceMesh, got {device_mesh.ndim} dimensions; "
             "pass one of them, as in device_mesh['name']"
         )
-    process_group = device_mesh.get_group()
-    known = _groups.get(process_group.group_name + ":cuda" * (device_mesh.device_type == "cuda"))
-    if known is not None and known.process_group is process_group:
+    known = _groups.get(_name_of(device_mesh))
+    if known is not None and known.process_group is device_mesh.get_group():
         return known
     return Group(device_mesh)
 

@@ -54,6 +54,7 @@ def start_exchange(group: Group, rows: Tensor, pattern: Pattern) -> Pending:
         group.check_in_step(f"exchange(rows of {width} bytes)")
     transport = "ring" if is_background() else group.transport
     try:
+        group.connect(source)
         works = _TRANSPORTS[transport](group, source, out, pattern, width) if width else ()
     except (RuntimeError, MemoryError) as error:
         raise group.explained(error, "an exchange") from error
@@ -124,8 +125,12 @@ def _calls(
 
 
 def _ring(group: Group, source: Tensor, out: Tensor, pattern: Pattern, width: int) -> list:
-    """Step k is one send to rank r + k and one receive from r - k, where there are rows for
-    them."""
+    """Step k is one send to rank r + k and one receive from r - k, where there are rows for them.
+
+    NCCL would run the steps one after another, so a GPU's are posted together.
+    """
+    if not source.is_cpu:
+        return _point_to_point(group, source, out, pattern, width)
 
     def shift(call: tuple[bool, int, Tensor]) -> int:
         return (call[1] - group.rank) * (1 if call[0] else -1) % group.size

@@ -106,6 +106,6 @@ def compile_module(module: Any, device: str) -> None:
     """Call it under `WARP_LOCK`."""
     wp = _start_warp()
     try:
-        _load(wp, module, device, 1 if device == "cpu" else 256)
+        _load(wp, module, device, 256 if wp.get_device(device).is_cuda else 1)
     except OSError as error:
         raise _cache_error(wp, error) from error

@@ -32,4 +32,4 @@ def digest(x: Tensor) -> list[int]:
 
 def is_exposed(x: Tensor) -> bool:
     """Whether NumPy shares the memory of a plain tensor, and so could write to it."""
-    return not x.untyped_storage().resizable()
+    return x.is_cpu and not x.untyped_storage().resizable()

@@ -24,6 +24,7 @@ def _blocks(memory: Tensor, layout: Layout, travels: bool) -> Iterable[tuple[Ten
 
 def _method(
     queries: Tensor,
+    memory: Tensor,
     seed: Tensor | None,
     places: Sequence[int],
     layout: Layout,
@@ -32,17 +33,10 @@ def _method(
     dropout: float,
     how: int,
 ) -> Tiles:
-    kind = Tiles if how == BY_TILES else FusedBlocks
-    return kind(
-        queries,
-        places[0],
-        (places[1], layout.total),
-        scale,
-        causal,
-        how == BY_MASKED_KERNEL,
-        dropout,
-        seed,
-    )
+    totals, is_masked = (places[1], layout.total), how == BY_MASKED_KERNEL
+    options = queries, places[0], totals, scale, causal, is_masked, dropout, seed
+    fused = FusedBlocks(*options)
+    return fused if how != BY_TILES and fused.serves(memory) else Tiles(*options)
 
 
 def _fake_attend(queries: Tensor, memory: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -71,7 +65,7 @@ def _attend(
     query's global position, and the number of all queries.
     """
     layout = Layout(Group.named(group), sizes)
-    method = _method(queries, seed, places, layout, scale, causal, dropout, how)
+    method = _method(queries, memory, seed, places, layout, scale, causal, dropout, how)
     out, log_sums = _fake_attend(queries, memory)
     out.zero_()
     log_sums.fill_(-math.inf)
@@ -111,10 +105,8 @@ def _attend_backward(
 ) -> tuple[Tensor, Tensor]:
     """A block's gradient follows it one step behind, and is home after a full circle."""
     layout = Layout(Group.named(group), sizes)
-    ranks, method = (
-        layout.group,
-        _method(queries, seed, places, layout, scale, causal, dropout, how),
-    )
+    ranks = layout.group
+    method = _method(queries, memory, seed, places, layout, scale, causal, dropout, how)
     d_queries, pending = torch.zeros_like(queries, dtype=out.dtype), None
     for step, (block, position) in enumerate(_blocks(memory, layout, travels)):
         d_block = torch.zeros_like(block, dtype=out.dtype)

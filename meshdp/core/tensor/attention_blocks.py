@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend
 
 from meshdp.core.rows import keep_mask
-from meshdp.core.tensor import internals
+from meshdp.core.tensor.fused_attention import attend, attend_backward, gpu_kernel, laid_out
 
-_TILE_SCORES = {"cpu": 1 << 20, "cuda": 1 << 27}
+_CPU_TILE_SCORES, _GPU_TILE_SCORES = 1 << 20, 1 << 27
 
 
 def wide(x: Tensor) -> Tensor:
@@ -49,9 +49,8 @@ class Tiles:
     def _tiles(self, block: Tensor, start: int) -> Iterator[tuple[slice, slice, Tensor, Any]]:
         """The rows and columns of each, its scores, and what dropout multiplies its weights by."""
         (batch, n, _), device = self.queries.shape, block.device
-        side = max(
-            64, math.isqrt(_TILE_SCORES.get(device.type, _TILE_SCORES["cpu"]) // max(batch, 1))
-        )
+        most = _CPU_TILE_SCORES if block.is_cpu else _GPU_TILE_SCORES
+        side = max(64, math.isqrt(most // max(batch, 1)))
         for j in range(0, len(block), side):
             keys, _, bias = self._split(wide(block[j : j + side]))
             for i in range(0, n, side):
@@ -136,11 +135,18 @@ class FusedBlocks(Tiles):
         """The kernels take heads of one width, and on a GPU a multiple of 8."""
         width = max(x.shape[2] for x in (self.queries, self._split(block)[1]))
         width += 0 if block.is_cpu else -width % 8
-        return [F.pad(x.to(block.dtype), (0, width - x.shape[2]))[None].contiguous() for x in parts]
+        return [laid_out(x.to(block.dtype), width) for x in parts]
+
+    def serves(self, memory: Tensor) -> bool:
+        """Whether the device has a fused kernel for these heads and this dtype."""
+        if memory.is_cpu or not self.queries.numel():
+            return True
+        (probe,) = self._padded(memory, self.queries[:, :8])
+        return gpu_kernel(probe, probe, probe, False) != SDPBackend.MATH
 
     def parts(self, block: Tensor, start: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
         for rows, _, causal, (q, k, v), mask in self._calls(block, start):
-            out, log_sums = internals.fused_attention(q, k, v, mask, causal, self.scale)
+            out, log_sums = attend(q, k, v, mask, causal, self.scale)
             if mask is not None:
                 log_sums = log_sums.masked_fill((mask == -math.inf).all(3), -math.inf)
                 out = out.masked_fill(log_sums[..., None] == -math.inf, 0)
@@ -153,8 +159,6 @@ class FusedBlocks(Tiles):
         for rows, columns, causal, (q, k, v), mask in self._calls(block, start):
             d_out, part = self._padded(block, gradient[:, rows], out[:, rows])
             sums = finite(log_sums[None, :, rows, 0])
-            found = internals.fused_attention_gradients(
-                d_out, part, sums, q, k, v, mask, causal, self.scale
-            )
+            found = attend_backward(d_out, part, sums, q, k, v, mask, causal, self.scale)
             d_queries, d_keys, d_values = (x[0, :, :, :n] for x, n in zip(found, widths))
             yield rows, columns, d_queries, (d_keys, d_values, torch.zeros_like(d_keys[:, :, :1]))

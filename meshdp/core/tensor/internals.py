@@ -131,58 +131,6 @@ def are_aliases(a: Tensor, b: Tensor) -> bool:
     return torch._C._is_alias_of(a, b)  # type: ignore[attr-defined]
 
 
-def fused_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Any, causal: bool, scale: float
-) -> tuple[Tensor, Tensor]:
-    """The output, and the log of each query's sum of weights. A GPU takes no mask."""
-    aten = torch.ops.aten
-    if q.is_cpu:
-        return aten._scaled_dot_product_flash_attention_for_cpu(
-            q, k, v, 0.0, causal, attn_mask=mask, scale=scale
-        )
-    out, log_sums, *_ = aten._scaled_dot_product_efficient_attention(
-        q, k, v, None, True, 0.0, causal, scale=scale
-    )
-    return out, log_sums[..., : q.shape[2]]
-
-
-def fused_attention_gradients(
-    gradient: Tensor,
-    out: Tensor,
-    log_sums: Tensor,
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Any,
-    causal: bool,
-    scale: float,
-) -> Any:
-    aten = torch.ops.aten
-    if q.is_cpu:
-        return aten._scaled_dot_product_flash_attention_for_cpu_backward(
-            gradient, q, k, v, out, log_sums, 0.0, causal, attn_mask=mask, scale=scale
-        )
-    log_sums, unused = (
-        torch.nn.functional.pad(log_sums, (0, -q.shape[2] % 32), value=torch.inf),
-        torch.zeros((), dtype=torch.int64, device="cpu"),
-    )
-    return aten._scaled_dot_product_efficient_attention_backward(
-        gradient,
-        q,
-        k,
-        v,
-        None,
-        out,
-        log_sums,
-        unused,
-        unused,
-        0.0,
-        [True, True, True, False],
-        causal,
-        scale=scale,
-    )
-
-
 def with_torch_function() -> AbstractContextManager:
     """Inside a rule, let a user's code see the rules again."""
     return torch._C._EnableTorchFunction()  # type: ignore[attr-defined]

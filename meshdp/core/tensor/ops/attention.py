@@ -83,8 +83,7 @@ def _attention(
     if sides != {-2}:
         raise UnsupportedOpError("attention needs operands sharded along the sequence or the batch")
     how = BY_KERNEL if attn_mask is None else BY_MASKED_KERNEL
-    needs_tiles = attn_mask is not None and (is_causal or needs_grad(attn_mask) or not query.is_cpu)
-    if needs_tiles or dropout_p or (query.dtype == torch.float64 and not query.is_cpu):
+    if dropout_p or (attn_mask is not None and (is_causal or needs_grad(attn_mask))):
         how = BY_TILES
     return _over_sequence(
         query,
