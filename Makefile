@@ -80,4 +80,4 @@ demo: $(READY)
 	$(BIN)/python examples/demo.py
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks --device $(or $(DEVICE),cpu) $(ARGS)

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 import meshdp
-from benchmarks import halos, peers, pipeline, scaling
+from benchmarks import halos, pipeline, scaling
 from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
@@ -45,7 +45,12 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", default=[], help="rows whose names hold these words")
     parser.add_argument("--scale", type=float, default=1, help="multiplies every size")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--device", default="cpu", help="cuda runs the GPU's tables instead")
     args = parser.parse_args()
+    if args.device != "cpu":
+        import_module("benchmarks.gpu").run(args.device, args.scale, args.repeats, args.only)
+        return 0
+    peers = import_module("benchmarks.peers")
     parts, targets = args.parts or (() if args.files else PARTS), Targets()
     n_cells, options = int(1e6 * args.scale), (args.repeats, args.only)
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from meshdp.core import require_choice
 from meshdp.core.cells import (
     MeshBase,
-    cached_geometry,
     cached_topology,
     has_polytopes,
     point_layout,
+    quick_geometry,
     require_hypersurface,
 )
 from meshdp.core.comm import is_compiling
@@ -129,7 +129,7 @@ def point_normals(mesh: MeshBase, weighting: str = "angle_area") -> Tensor:
     return _point_normals(mesh, *_WEIGHTINGS[weighting])
 
 
-@cached_geometry
+@quick_geometry
 def _point_normals(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
     dtype = mesh.points.dtype
 

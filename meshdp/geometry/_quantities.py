@@ -10,10 +10,10 @@ from torch import Tensor
 from meshdp.core.cells import (
     MeshBase,
     bare,
-    cached_geometry,
     cell_layout,
     cell_rows,
     has_polytopes,
+    quick_geometry,
     require_hypersurface,
     require_whole,
 )
@@ -111,7 +111,7 @@ def bounds(mesh: MeshBase) -> Tensor:
     return torch.stack([mesh.points.amin(0), mesh.points.amax(0)])
 
 
-@cached_geometry
+@quick_geometry
 def cell_centroids(mesh: MeshBase) -> Tensor:
     """(M, D): each cell's centre of mass. For a simplex that is the mean of its vertices."""
     if has_polytopes(mesh):
@@ -119,7 +119,7 @@ def cell_centroids(mesh: MeshBase) -> Tensor:
     return _cell_quantity(mesh, centroid, {2: "centroids", 3: "centroids"}, (3,))
 
 
-@cached_geometry
+@quick_geometry
 def cell_areas(mesh: MeshBase) -> Tensor:
     """(M,): each cell's unsigned length, area or volume. A polygon has that of its area vector."""
     if has_polytopes(mesh):
@@ -127,7 +127,7 @@ def cell_areas(mesh: MeshBase) -> Tensor:
     return _cell_quantity(mesh, measure, {2: "triangle_areas", 3: "tetrahedron_volumes"})
 
 
-@cached_geometry
+@quick_geometry
 def cell_normals(mesh: MeshBase) -> Tensor:
     """(M, D): unit normals, for codimension 1. Zero for a degenerate cell.
 
@@ -140,7 +140,7 @@ def cell_normals(mesh: MeshBase) -> Tensor:
     return _cell_quantity(mesh, normal, {2: "triangle_normals"}, (3,))
 
 
-@cached_geometry
+@quick_geometry
 def area_vectors(mesh: MeshBase) -> Tensor:
     """(M, D) normals times areas, in float64, so that they cancel over a closed surface."""
     if has_polytopes(mesh):
@@ -149,7 +149,7 @@ def area_vectors(mesh: MeshBase) -> Tensor:
     return cell_normals(wide) * cell_areas(wide).unsqueeze(1)
 
 
-@cached_geometry
+@quick_geometry
 def point_areas(mesh: MeshBase) -> Tensor:
     """(N,): each point's share of the measure. They sum to the total.
 
@@ -169,7 +169,7 @@ def point_areas(mesh: MeshBase) -> Tensor:
     return per_point(mesh, corner_areas, kernel, adjoint).to(mesh.points.dtype)
 
 
-@cached_geometry
+@quick_geometry
 def enclosed_volume(mesh: MeshBase) -> Tensor:
     """The signed volume inside a closed surface, or area inside a closed curve. A scalar.
 

@@ -47,14 +47,14 @@ class _Kept(NamedTuple):
     structure: Structure
     cells: Tensor  # int32 local point ids, in leaf order
     ids: Tensor  # their global ids
-    looseness: float  # when built
+    looseness: Tensor  # when built
 
 
-def _looseness(tree: Tree) -> float:
+def _looseness(tree: Tree) -> Tensor:
     """The mean size of a box, as a share of the root's."""
     boxes = tree.boxes[:: len(tree.boxes) // _SAMPLED_NODES + 1].double()
     sizes = torch.linalg.vector_norm(boxes[:, 1] - boxes[:, 0], dim=1)
-    return float((sizes.mean() / sizes[0]).nan_to_num(0))
+    return (sizes.mean() / sizes[0]).nan_to_num(0)
 
 
 def check_finite(points: Tensor, what: str, used: Tensor | None = None) -> None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import empty, launch, load, longs
+from meshdp.core.kernels import constant, empty, launch, load, longs
 from meshdp.core.rows import Ragged
 from meshdp.core.simplices import in_3d
 
@@ -105,19 +105,22 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
     """A tree over items at these finite places `(n, 3)`. With none, it is one empty leaf."""
     build = kernels("tree", centres)
     keys, order = _morton_sort(centres)
-    runs = keys.new_tensor([[0, len(centres)]])
+    runs = constant([[0, len(centres)]], keys.dtype, keys.device)
     links: list[Tensor] = []
     levels, has_pile = [0], False
     while len(runs):
         cuts = runs.new_empty(len(runs))
         cut = (len(runs), keys, runs, leaf_size, len(links) >= _HALVE_FROM, cuts)
         launch(build.find_cuts, *cut)
-        if int(cuts.min()) < 0:
+        ends = (cuts > 0).cumsum(0, dtype=torch.int32)
+        least, n_cuts = torch.stack([cuts.min(), ends[-1]]).tolist()  # a GPU waits once a level
+        if least < 0:
             has_pile |= _refine_keys(centres, keys, order, runs[cuts < 0])
             launch(build.find_cuts, *cut)
             cuts = torch.where(cuts < 0, runs[:, 1] // 2, cuts)  # too close to tell apart
-        ends = (cuts > 0).cumsum(0, dtype=torch.int32)
-        children = runs.new_empty((2 * int(ends[-1]), 2))
+            ends = (cuts > 0).cumsum(0, dtype=torch.int32)
+            n_cuts = int(ends[-1])
+        children = runs.new_empty((2 * n_cuts, 2))
         levels.append(levels[-1] + len(runs))
         if len(children):
             launch(build.split_runs, len(runs), runs, cuts, ends, levels[-1], children)
@@ -173,7 +176,8 @@ def share_tops(tree: Tree, group: Group) -> Tops:
     links[:, 1].masked_fill_(is_cut, REMOTE)
     links, boxes = (gather_tops(x, group) for x in (links, tree.boxes))
     n_leaves = 1 << (len(links) - 1).bit_length()
-    nothing = boxes.new_tensor([[torch.inf], [-torch.inf]]).expand(n_leaves - len(links), 2, 3)
+    nothing = constant([[torch.inf], [-torch.inf]], boxes.dtype, boxes.device)
+    nothing = nothing.expand(n_leaves - len(links), 2, 3)
     levels = [torch.cat([boxes[:, 0], nothing])]
     while len(levels[0]) > 1:
         pairs = levels[0].view(-1, 2, 2, 3)

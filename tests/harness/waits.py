@@ -1,5 +1,6 @@
 """Counting how often the host waits for a device."""
 
+import threading
 import traceback
 import warnings
 from contextlib import contextmanager
@@ -24,12 +25,16 @@ def _place():
 
 
 @contextmanager
-def waits(device):
-    """A list that gets each wait in the block. CUDA doesn't say which of them are copies."""
+def waits(device, thread=None):
+    """A list that gets each wait in the block, or each of one thread's.
+
+    CUDA doesn't say which of them are copies.
+    """
     found = []
 
     def note(why, is_copy=False):
-        found.append(Wait(why, _place(), is_copy))
+        if thread in (None, threading.current_thread()):
+            found.append(Wait(why, _place(), is_copy))
 
     if device.type != "cuda":
         from tests.harness.standin.backend import listeners

@@ -23,6 +23,7 @@ from meshdp.core.cells.base import (
     local_points,
     noting,
     point_layout,
+    quick_geometry,
     ranks_of,
     rebuilt,
     record_of,

@@ -563,7 +563,7 @@ def cached_topology(build: F) -> F:
     return cast(F, cached)
 
 
-def cached_geometry(build: F, keeps_graph: bool = False) -> F:
+def cached_geometry(build: F, keeps_graph: bool = False, is_quick: bool = False) -> F:
     """Keep `build(mesh, *options)` while points and cells are unchanged and need no gradient.
 
     With `keeps_graph` they may need one. The graph must then allow any number of backward passes.
@@ -577,10 +577,15 @@ def cached_geometry(build: F, keeps_graph: bool = False) -> F:
             mesh._points, cell_rows(mesh), watched=mesh._points
         )
         return mesh._geometry_cache.get(
-            (build, *options), lambda: build(mesh, *options), keeps_graph
+            (build, *options), lambda: build(mesh, *options), keeps_graph, is_quick
         )
 
     return cast(F, cached)
+
+
+def quick_geometry(build: F, keeps_graph: bool = False) -> F:
+    """`cached_geometry` for one pass over the cells, which a GPU makes again and doesn't keep."""
+    return cached_geometry(build, keeps_graph, is_quick=True)
 
 
 @cached_topology

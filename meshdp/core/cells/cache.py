@@ -36,17 +36,29 @@ class Cache:
         self.sources, self.watched = sources, watched
         self.state: list = []
         self.entries: dict[Hashable, tuple[Any, list]] = {}
-        self._digest: list[int] | None = None
+        self._digest: Tensor | None = None
+        self._is_spoilt = False
         self._n_building = 0
 
     def _has_changed(self) -> bool:
         if self.watched is None or self._n_building:
             return False
         before, self._digest = self._digest, digest(unwrap(self.watched))
-        return before is not None and before != self._digest
+        return self._is_spoilt or (before is not None and not torch.equal(before, self._digest))
 
-    def get(self, key: Hashable, build: Callable[[], T], keeps_graph: bool = False) -> T:
-        """While a source needs a gradient, only a value that `keeps_graph` is kept."""
+    def get(
+        self,
+        key: Hashable,
+        build: Callable[[], T],
+        keeps_graph: bool = False,
+        is_quick: bool = False,
+    ) -> T:
+        """While a source needs a gradient, only a value that `keeps_graph` is kept.
+
+        To compare digests the host must wait for a GPU, so there a value that `is_quick` is not.
+        """
+        if is_quick and not (self.sources[0].is_cpu or self._n_building):
+            return build()
         state: list = [stamp(x) for x in self.sources]
         has_graph = any(x.requires_grad for x in self.sources)
         if None in state or (has_graph and not (keeps_graph and torch.is_grad_enabled())):
@@ -58,13 +70,13 @@ class Cache:
             state += [not is_sharded(x) and is_exposed(x) for x in self.sources]
         has_changed = self._has_changed()
         if has_changed and state == self.state and is_sharded(self.watched):
-            self._digest = []  # the other ranks may know of no change, so this one can't rebuild
+            self._is_spoilt = True  # the others may know of no change, so it can't rebuild
             raise MeshValueError(
                 "this rank's points were written behind the ShardTensor, as through "
                 "to_local().data or NumPy: write to the ShardTensor, or assign a clone to points"
             )
         if has_changed or state != self.state:
-            self.state, self.entries = state, {}
+            self.state, self.entries, self._is_spoilt = state, {}, False
         entry = self.entries.get(key)
         if entry is None or entry[1] != _stamps(entry[0]):
             self._n_building += 1

@@ -73,13 +73,14 @@ def as_parameter(mesh: MeshBase, value: Any, name: str, *shapes: tuple[int, ...]
     if isinstance(value, Tensor):
         value = full_tensor(value)
     try:
-        tensor = torch.as_tensor(value, dtype=torch.float64, device=mesh.device)
+        place = value.device if isinstance(value, Tensor) else "cpu"
+        tensor = torch.as_tensor(value, dtype=torch.float64, device=place)
     except (TypeError, ValueError) as error:
         raise MeshTypeError(f"{name} must be numeric, got {value!r:.80}") from error
     if shapes and tuple(tensor.shape) not in shapes:
         expected = " or ".join(map(str, shapes))
         raise MeshValueError(f"{name} must have shape {expected}, got {tuple(tensor.shape)}")
-    return tensor
+    return tensor.to(mesh.device, non_blocking=not isinstance(value, Tensor))
 
 
 def result_dtype(mesh: MeshBase, values: Tensor) -> torch.dtype:

@@ -54,8 +54,9 @@ def as_bytes(x: Tensor) -> Tensor:
 
 def current_device(kind: str) -> torch.device:
     """The CPU, or this thread's GPU with its index."""
-    index = None if kind == "cpu" else torch.get_device_module(kind).current_device()
-    return torch.device(kind, index)
+    if kind == "cpu":
+        return torch.device(kind)
+    return torch.device(kind, torch.get_device_module(kind).current_device())
 
 
 def _name_of(device_mesh: DeviceMesh) -> str:

@@ -17,6 +17,7 @@ from meshdp.core.kernels.launching import (
 from meshdp.core.kernels.linear import Map, is_float, linear_map, needs_grad, wide_dtype
 from meshdp.core.kernels.memory import (
     arange,
+    constant,
     converted,
     empty,
     full,

@@ -19,14 +19,14 @@ def _keys(device: torch.device) -> Tensor:
     return torch.tensor(draws, dtype=torch.int32, device=device)
 
 
-def digest(x: Tensor) -> list[int]:
-    """Of a float tensor."""
+def digest(x: Tensor) -> Tensor:
+    """Of a float tensor, as one int64 on its device."""
     flat = x.detach().reshape(-1).to(torch.promote_types(x.dtype, torch.float32)).contiguous()
-    found = []
+    found = flat.new_zeros((), dtype=torch.int64)
     for words in flat.view(torch.int32).split(1 << 30) if len(flat) else ():
         sums = longs(-(-len(words) // _BLOCK), words)
         launch(_KERNELS.hash_blocks, len(sums), words, _keys(words.device), sums, grain=512)
-        found.append(int(sums.sum()))
+        found = found * 3 + sums.sum()
     return found
 
 

@@ -50,6 +50,11 @@ def arange(start: int, stop: int, device: torch.device | str) -> Tensor:
     return torch.arange(start, stop, out=out, device=device)
 
 
+def constant(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A few numbers on a device. `torch.tensor` would first wait for all of a GPU's queued work."""
+    return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)
+
+
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
     """A contiguous copy in `dtype`, with no gradient."""
     return empty(tuple(x.shape), dtype, x.device).copy_(x.detach())

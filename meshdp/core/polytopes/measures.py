@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import MeshBase, cached_geometry, cell_layout, point_layout
+from meshdp.core.cells import MeshBase, cell_layout, point_layout, quick_geometry
 from meshdp.core.fields import on_columns
 from meshdp.core.kernels import block_on, empty, in_dtype, launch, load, wide_dtype
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
@@ -79,7 +79,7 @@ def wide_points(mesh: MeshBase) -> Tensor:
     return in_3d(in_dtype(unwrap(mesh.points), torch.float64))
 
 
-@partial(cached_geometry, keeps_graph=True)
+@partial(quick_geometry, keeps_graph=True)
 def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     """`cell_measures` of the own cells, in float64 and 3D.
 

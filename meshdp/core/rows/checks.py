@@ -11,7 +11,7 @@ from meshdp.errors import MeshIndexError, MeshMemoryError
 
 
 def own_range(ids: Tensor) -> list[int]:
-    return [int(n) for n in torch.aminmax(ids)] if ids.numel() else [0, -1]
+    return torch.stack(torch.aminmax(ids)).tolist() if ids.numel() else [0, -1]
 
 
 def widest_range(ranges: list[list[int]]) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from meshdp.core.comm import Pattern, Pending, agreed_pattern, exchange, start_exchange
 from meshdp.core.kernels import (
     chunk_on,
+    constant,
     converted,
     empty,
     full,
@@ -76,7 +77,8 @@ class Halo:
             self.ends = widest_range([list(ends)]) if ends else (0, -1)
             return
         self.ghosts, self._ghost = sorted_ids(self.ghosts)
-        starts = torch.searchsorted(self.ghosts, self.ghosts.new_tensor(layout.offsets)).cpu()
+        offsets = constant(layout.offsets, self.ghosts.dtype, ids.device)
+        starts = torch.searchsorted(self.ghosts, offsets).cpu()
         requests, notes = agreed_pattern(self._group, starts.diff().tolist(), *ends)
         self.ends = widest_range(notes.tolist()) if ends else (0, -1)
         wanted = exchange(self._group, narrowed(self.ghosts, layout.total), requests)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import SOLO, Group, Pattern
-from meshdp.core.kernels import arange
+from meshdp.core.kernels import arange, constant
 from meshdp.core.rows.local import positions_outside
 from meshdp.errors import MeshValueError
 
@@ -97,7 +97,7 @@ class Layout:
 
     def owner(self, ids: Tensor) -> Tensor:
         """The rank that owns each global id."""
-        inner = torch.tensor(self.offsets[1:-1], dtype=ids.dtype, device=ids.device)
+        inner = constant(self.offsets[1:-1], ids.dtype, ids.device)
         return torch.bucketize(ids.contiguous(), inner, right=True)
 
     def outside(self, ids: Tensor) -> Tensor:

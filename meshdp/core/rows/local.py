@@ -187,3 +187,11 @@ def _order_by_words(keys: Tensor, least: int, span: int) -> Tensor:
         places = positions(F.pad(is_tied, (1, 0)) | F.pad(is_tied, (0, 1)))
         order[places] = order[places][keys[order[places]].argsort(stable=True)]
     return order
+
+
+def counts_of(ids: Tensor, n: int) -> Tensor:
+    """How often each of 0 to n - 1 occurs. On a GPU, `bincount` would wait to learn the largest."""
+    if ids.is_cpu:
+        return torch.bincount(ids, minlength=n)
+    counts = ids.new_zeros(n, dtype=torch.int64)
+    return counts.index_add_(0, ids, counts.new_ones(1).expand(len(ids)))

@@ -11,7 +11,7 @@ from torch import Tensor
 from meshdp.core.comm import Group, agreed_pattern, as_bytes, exchange
 from meshdp.core.kernels import empty, linear_map
 from meshdp.core.rows.layout import Layout
-from meshdp.core.rows.local import put_rows_, stable_order, take_rows
+from meshdp.core.rows.local import counts_of, put_rows_, stable_order, take_rows
 
 _FEW_ROWS = 1 << 18  # packing more would cost more than a round does
 
@@ -28,11 +28,11 @@ class Route:
     """
 
     def __init__(self, destination: Tensor, group: Group) -> None:
-        order, counts = None, destination.new_tensor([len(destination)])
+        order, counts = None, torch.tensor([len(destination)], device="cpu")
         if group.size > 1:
             small = torch.uint8 if group.size <= 256 else torch.int32
             order = destination.to(small).argsort(stable=True)
-            counts = torch.bincount(destination, minlength=group.size)
+            counts = counts_of(destination, group.size)
         self._connect(order, counts, group)
 
     @classmethod
@@ -50,7 +50,8 @@ class Route:
     def _connect(self, order: Tensor | None, counts: Tensor, group: Group) -> None:
         self.group, self.before = group, order
         self.after: Tensor | None = None  # a permutation of the rows that have arrived
-        self.pattern, sent = agreed_pattern(group, counts.tolist(), int(counts.sum()))
+        sizes = counts.tolist()
+        self.pattern, sent = agreed_pattern(group, sizes, sum(sizes))
         self.n_sent = int(sent.max())  # by any one rank
 
     @cached_property

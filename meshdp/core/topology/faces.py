@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cached_topology
-from meshdp.core.kernels import arange, empty, launch, lazy, longs
+from meshdp.core.kernels import arange, constant, empty, launch, lazy, longs
 from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, positions, require_room, roots
 from meshdp.core.simplices import permutation_signs
 from meshdp.core.topology.face_table import FACE_KERNELS, face_table
@@ -43,7 +43,7 @@ class Faces:
     def __init__(self, star: Star, n_vertices: int) -> None:
         cells, group = star.vertices, star.points.layout.group
         corners = list(combinations(range(cells.shape[1]), n_vertices))
-        self.star, self.corners = star, cells.new_tensor(corners, dtype=torch.int32)
+        self.star, self.corners = star, constant(corners, torch.int32, cells.device)
         longest = max(len(cells) * self.corners.numel(), 2 * star.points.n_rows)
         require_room(longest, group, "the table of faces")
         self.records, n_faces, self.n_unpaired = face_table(star, self.corners)

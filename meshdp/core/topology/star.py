@@ -24,6 +24,8 @@ class Star(NamedTuple):
     @staticmethod
     def of(cells: Tensor, layout: Layout, points: Layout) -> Star:
         """From this rank's cells, which have `layout`. Only cells at seams are sent."""
+        if points.group.size == 1:
+            return Star(Halo(cells, points), Halo(cells.new_empty(0), layout))
         outside, size = points.outside(cells.reshape(-1)), points.group.size
         owners = points.owner(cells.reshape(-1)[outside])
         visits = (outside // cells.shape[1] * size + owners).unique()  # of a cell to a rank

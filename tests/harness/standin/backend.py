@@ -137,10 +137,10 @@ class Stream:
     """Work is done at once, so a stream only tells which one the work would be on."""
 
     def __init__(self, device=None, priority=0):
-        self.waited_for = []
+        pass
 
     def wait_stream(self, other):
-        self.waited_for.append(other)
+        pass
 
     def synchronize(self):
         _wait("synchronize")
