@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from meshdp import sampling
+from meshdp.core.kernels import launch, load
 from meshdp.core.rows import Ragged, positions
 from meshdp.core.topology import Coordinates, polygons
 from meshdp.solvers import _multigrid
@@ -50,3 +51,17 @@ def test_large_polygons_are_split_apart_from_the_rest(mode, canonical):
     on_host = Coordinates(points.xyz.cpu()), Ragged(loops.sizes.cpu(), loops.values.cpu())
     found = polygons._with_large_on_host(points, loops, large, canonical)
     mode.check(found, polygons.triangulate(*on_host, canonical), 0)
+
+
+@pytest.mark.parametrize("axis", [-1, 1], ids=["thin plate", "compact"])
+def test_the_halves_of_the_radial_adjoint_give_its_bits(axis):
+    kernels = load("meshdp.deformation._radial_kernels")
+    table, places = torch.randn(20, 2, 3, **F64), torch.randn(50, 3, **F64)
+    table = table[table[:, 0, 1].argsort()]
+    places[0] = table[0, 0]
+    given = dict(axis=axis, table=table, places=places, gradient=torch.randn_like(places))
+    at_places, shares = torch.empty(2, 50, 3, **F64), torch.zeros(2, 4, 20, 2, 3, **F64)
+    launch(kernels.blend_adjoint, 4, **given, size=16, at_places=at_places[0], shares=shares[0])
+    launch(kernels.places_adjoint, 50, **given, at_places=at_places[1])
+    launch(kernels.table_adjoint, 4 * 20, **given, size=16, shares=shares[1])
+    assert shares.any() and torch.equal(*at_places) and torch.equal(*shares)

@@ -14,7 +14,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, primitives, repair
-from meshdp.core.kernels import kernel_variants, load
+from meshdp.core.kernels import kernel_variants, launch, load
 from tests.calculus.meshes import F64, jittered, rotation
 from tests.harness.shapes import random_normal
 
@@ -108,7 +108,7 @@ import resource, torch
 from meshdp.core.kernels import launch, load
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 kernel = load("meshdp.core.rows.link_kernels").find_leaders
-launch(kernel, {n_items}, torch.arange(8)[:4], 0, torch.zeros(8, dtype=torch.bool)[:4])
+launch(kernel, {n_items}, lowest=torch.arange(8)[:4], first=0, is_leader=torch.zeros(8).bool()[:4])
 """
     env = os.environ | {"MESHDP_CHECK_BOUNDS": "1"}
     code = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env).returncode
@@ -163,11 +163,11 @@ def test_a_damaged_entry_of_the_cache_is_rebuilt(tmp_path):
     code = """
 from pathlib import Path
 import warp
-from meshdp.core.kernels import compiling, load
+from meshdp.core.kernels import compiling, load, packing
 from meshdp.core.rows import is_leader
 module = load("meshdp.core.rows.link_kernels").find_leaders.module
 def is_right():
-    module.unload(), compiling.compile_module.cache_clear()
+    module.unload(), compiling.compile_module.cache_clear(), packing.signature_of.cache_clear()
     return is_leader(torch.tensor([0, 0, 2])).tolist() == [True, False, True]
 assert is_right()
 cache = Path(warp.config.kernel_cache_dir)
@@ -211,3 +211,32 @@ def test_the_catalogue_has_every_kernel_module_that_is_in_use():
         if name.startswith("meshdp.") and re.search(r"_kernels(_x\d+)?_[fi]\d\d$", name)
     }
     assert not {name for name in loaded - listed if "_farthest" not in name}  # of any width
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        ("meshdp.core.rows.link_kernels", torch.float32),
+        ("meshdp.core.rows.order_kernels",),
+        ("meshdp.core.rows.order_kernels", torch.float32),
+        ("meshdp.core.rows.order_kernels", torch.int32, 64),
+        ("meshdp.geometry._triangle_kernels", torch.float32),
+    ],
+)
+def test_a_variant_that_is_not_declared_is_refused(variant):
+    with pytest.raises(TypeError, match="declares no variant"):
+        load(*variant)
+
+
+def test_a_launch_names_the_argument_that_is_wrong():
+    kernel = load("meshdp.core.rows.link_kernels").find_leaders
+    lowest, found = torch.tensor([7, 0, 7, 0, 9, 0])[::2], torch.zeros(3, dtype=torch.bool)
+    launch(kernel, 3, is_leader=found, first=7, lowest=lowest)
+    assert found.tolist() == [True, False, True]
+    for message, args in {
+        r"find_leaders: missing \['first'\], unknown \['last'\]": dict(lowest=lowest, last=0),
+        r"unknown \['start'\]": dict(lowest=lowest, first=0, start=0),
+        "lowest takes torch.int64.*got torch.int32": dict(lowest=lowest.int(), first=0),
+    }.items():
+        with pytest.raises(TypeError, match=message):
+            launch(kernel, 3, is_leader=found, **args)

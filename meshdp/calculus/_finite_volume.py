@@ -78,10 +78,21 @@ def _gauss_gradient(mesh: MeshBase) -> Operator:
     """A cell's area vectors add up to zero, so the sum over its faces can be one of differences."""
     stencil, sides, (sizes, centres) = side_stencil(mesh), sides_of(mesh), measures_of(mesh)
 
-    def kernel(points: Tensor, *rows: Tensor) -> Tensor:
+    def kernel(
+        points: Tensor, sizes: Tensor, centres: Tensor, beyond: Tensor, across: Tensor
+    ) -> Tensor:
         out = empty((sides.layout.n_local, 3), points.dtype, points.device)
         launch(
-            SIDE_KERNELS.gauss_weights, sides.n_cells, sides.table, points, *rows, out, grain=2048
+            SIDE_KERNELS.gauss_weights,
+            sides.n_cells,
+            table=sides.table,
+            points=points,
+            sizes=sizes,
+            centres=centres,
+            beyond=beyond,
+            across=across,
+            out=out,
+            grain=2048,
         )
         return out
 

@@ -129,24 +129,21 @@ class _Fit(NamedTuple):
             empty((len(self.stencil.columns.values), 3), torch.float64, local.device),
             self.floors,
         )
-        vectors = in_3d(local), in_3d(normals if normals.stride(0) else normals[:0])
-        options = (
-            self.n_tangents,
-            self.intrinsic or normals.shape[1] == 2,
-            self.epsilon,
-            floors if floors.stride(0) else floors[:0],
-        )
         block = block_on(local.device, 32)
         kernel = load("meshdp.calculus._fit_kernels", local.dtype, block).fit_weights
         launch(
             kernel,
             -(-len(normals) // block),
-            *self.stencil.arguments,
-            *vectors,
-            *options,
-            gradient,
-            on_rows,
-            out,
+            **self.stencil.as_graph,
+            positions=in_3d(local),
+            normals=in_3d(normals if normals.stride(0) else normals[:0]),
+            n_tangents=self.n_tangents,
+            intrinsic=self.intrinsic or normals.shape[1] == 2,
+            epsilon=self.epsilon,
+            floors=floors if floors.stride(0) else floors[:0],
+            gradient=gradient,
+            on_rows=on_rows,
+            out=out,
             grain=128,
         )
         return out[:, : normals.shape[1]].contiguous()

@@ -6,6 +6,7 @@ import warp as wp
 
 from meshdp.calculus import _fit
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ONE,
     TWO,
@@ -14,6 +15,7 @@ from meshdp.core.kernels.dialect import (
     Doubles2,
     DoubleVectors,
     Ints,
+    Variants,
     array,
     block_size,
     double,
@@ -24,6 +26,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.core.simplices.dialect import matrix_in, point, put_matrix, put_vector, vector_in
 
+VARIANTS = Variants(FLOATS, cpu_block=32)
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)
 Vectors: Any = array(vec3)

@@ -6,12 +6,14 @@ import warp as wp
 
 from meshdp.calculus import _tangents
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ONE,
     ZERO,
     Doubles2,
     DoubleVectors,
     Longs2,
+    Variants,
     array,
     block_size,
     double,
@@ -31,6 +33,7 @@ from meshdp.core.simplices.dialect import (
     reciprocal,
 )
 
+VARIANTS = Variants(FLOATS, cpu_block=64)
 real, vec3 = precision(__name__)
 BLOCK, IS_SINGLE = block_size(__name__), wp.constant(real is wp.float32)
 Vectors: Any = array(vec3)

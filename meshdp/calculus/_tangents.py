@@ -82,12 +82,19 @@ def _point_normals(mesh: MeshBase) -> Tensor:
 
     def believed(sums: Tensor) -> Tensor:
         out = empty((len(sums), 3), sums.dtype, sums.device)
-        launch(kernels().believed_normals, len(out), sums, out)
+        launch(kernels().believed_normals, len(out), sums=sums, out=out)
         return out
 
     def believed_adjoint(sums: Tensor, gradient: Tensor) -> Tensor:
         out = empty(tuple(sums.shape), sums.dtype, sums.device)
-        launch(kernels().believed_normals_adjoint, len(out), sums, believed(sums), gradient, out)
+        launch(
+            kernels().believed_normals_adjoint,
+            len(out),
+            sums=sums,
+            normals=believed(sums),
+            gradient=gradient,
+            out=out,
+        )
         return out
 
     adjoint = if_fast(mesh, partial(normal_sums_adjoint, True, True, skips_flat=True))

@@ -48,7 +48,7 @@ def _sums_kernel(points: Tensor, cells: Tensor) -> Tensor:
 
 def _signed_kernel(dtype: torch.dtype, sums: Tensor) -> Tensor:
     out = empty((len(sums),), dtype, sums.device)
-    launch(curvature_kernels(dtype, sums.device).mean_curvatures, len(out), sums, out)
+    launch(curvature_kernels(dtype, sums.device).mean_curvatures, len(out), sums=sums, out=out)
     return out
 
 
@@ -62,9 +62,9 @@ def _signed_adjoint(sums: Tensor, gradient: Tensor) -> Tensor:
     launch(
         curvature_kernels(gradient.dtype, sums.device).mean_curvatures_adjoint,
         len(out),
-        sums,
-        gradient,
-        out,
+        sums=sums,
+        gradient=gradient,
+        out=out,
     )
     return out
 

@@ -5,10 +5,12 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     Ints,
     Ints2,
     Longs,
     Longs2,
+    Variants,
     array,
     double,
     global_id,
@@ -17,6 +19,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.cutting import _cases, _level
 
+VARIANTS = Variants(FLOATS)
 Points: Any = array(precision(__name__)[1])
 Bytes: Any = array(wp.uint8)
 Quads: Any = array(wp.vec4i)

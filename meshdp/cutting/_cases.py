@@ -6,7 +6,7 @@ faces, and gives the loop that `Polyhedra` would.
 
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -79,12 +79,35 @@ class Cases:
         self._kernels, self.sizes = _KERNELS[points.dtype], longs(len(rows), rows)
         cases = empty((len(rows),), torch.int32, rows.device)
         corners = empty((len(rows), MOST_CORNERS), torch.int32, rows.device)
-        launch(self._kernels.copy_corners, len(rows), rows, cells.corners.offsets, ids, corners)
-        self._shared = _table(rows.device), corners, cases
-        more = take_rows(cells.types, rows), self._halo.gather(sides), points, self.sizes
-        launch(self._kernels.find_cases, len(rows), *self._shared, *more, grain=4096)
+        launch(
+            self._kernels.copy_corners,
+            len(rows),
+            rows=rows,
+            offsets=cells.corners.offsets,
+            ids=ids,
+            corners=corners,
+        )
+        self._shared: dict[str, Any] = dict(
+            table=_table(rows.device), corners=corners, cases=cases, sizes=self.sizes
+        )
+        launch(
+            self._kernels.find_cases,
+            len(rows),
+            **self._shared,
+            types=take_rows(cells.types, rows),
+            sides=self._halo.gather(sides),
+            points=points,
+            grain=4096,
+        )
 
     def write(self, starts: Tensor, pairs: Tensor) -> None:
         """Put the loop of each cell that is served into the `(n, 2)` pairs of global ids."""
-        more = self._halo.id_table, self.sizes, starts, pairs
-        launch(self._kernels.write_loops, len(starts), *self._shared, *more, grain=4096)
+        launch(
+            self._kernels.write_loops,
+            len(starts),
+            **self._shared,
+            point_ids=self._halo.id_table,
+            starts=starts,
+            pairs=pairs,
+            grain=4096,
+        )

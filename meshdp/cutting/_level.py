@@ -59,7 +59,15 @@ class Level(NamedTuple):
         own = own if own.dtype == torch.float64 else own.float()
         sides = empty((len(own),), torch.uint8, own.device)
         kernel = load("meshdp.cutting._level_kernels", own.dtype, own.shape[1]).find_sides
-        launch(kernel, len(own), own.reshape(-1), self.origin, self.direction, self.rounding, sides)
+        launch(
+            kernel,
+            len(own),
+            values=own.reshape(-1),
+            origin=self.origin,
+            direction=self.direction,
+            rounding=self.rounding,
+            sides=sides,
+        )
         return sides
 
 
@@ -129,12 +137,13 @@ def cell_sides(mesh: MeshBase, level: Level, sides: Tensor) -> Tensor:
     """The bits of each own cell, from the own points' `sides`. A collective."""
     if has_polytopes(mesh):
         cells, halo, rows = corners_of(mesh)
-        n_cells, kernel, table = len(cells), KERNELS.of_polytopes, [cells.corners.offsets, rows]
+        n_cells, kernel = len(cells), KERNELS.of_polytopes
+        table: dict[str, Any] = dict(offsets=cells.corners.offsets, ids=rows)
     else:
         halo = corner_halo(mesh)
-        n_cells, kernel, table = len(halo.index), KERNELS.of_simplices, [halo.index]
+        n_cells, kernel, table = len(halo.index), KERNELS.of_simplices, dict(cells=halo.index)
     found = empty((n_cells,), torch.uint8, sides.device)
-    launch(kernel, n_cells, *table, halo.gather(sides), found)
+    launch(kernel, n_cells, **table, sides=halo.gather(sides), found=found)
     require_finite(mesh, level, found, "cells")
     return found
 

@@ -5,9 +5,11 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     INF,
     ZERO,
     Doubles,
+    Variants,
     array,
     block_size,
     double,
@@ -16,6 +18,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.cutting import _level
 
+VARIANTS = Variants(FLOATS, widths=(1, 2, 3))
 Reals: Any = array(precision(__name__)[0])
 Bytes: Any = array(wp.uint8)
 WIDTH = block_size(__name__)

@@ -1,6 +1,6 @@
 """Cutting the polyhedra that a level meets, with no split into tetrahedra."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -43,11 +43,19 @@ class Polyhedra:
         parts = values, level.origin, level.direction
         self._heights = _Heights(*(x.detach().contiguous() for x in parts))
         self._sides, self._kernels = halo.gather(sides), _KERNELS[dtype]
-        self._tables = self._faces.table, self._sides, self._points
+        self._tables: dict[str, Any] = dict(
+            table=self._faces.table, sides=self._sides, points=self._points
+        )
         self._room = longs(len(rows), rows)
         self._is_inverted = empty((len(rows),), torch.bool, rows.device)
-        found = self._room, self._is_inverted
-        launch(self._kernels.survey, len(rows), *self._tables, *found, grain=2048)
+        launch(
+            self._kernels.survey,
+            len(rows),
+            **self._tables,
+            room=self._room,
+            is_inverted=self._is_inverted,
+            grain=2048,
+        )
 
     def _all_faces(self) -> tuple[Ragged, Tensor]:
         """The halo's rows round each face, and its cell among these."""
@@ -83,9 +91,20 @@ class Polyhedra:
             empty((int(x[-1]), 2), torch.int32, device) for x in (slots, slots, kept_slots)
         )
         sizes, kept_sizes = (zeros((len(x),), torch.int32, device) for x in (tails, kept))
-        outputs = slots, tails, heads, sizes, kept_slots, kept, kept_sizes
-        kernel = self._kernels.cut_polyhedra
-        launch(kernel, n_cells, *self._tables, self._heights, *outputs, grain=2048)
+        launch(
+            self._kernels.cut_polyhedra,
+            n_cells,
+            **self._tables,
+            heights=self._heights,
+            slots=slots,
+            tails=tails,
+            heads=heads,
+            loop_sizes=sizes,
+            kept_slots=kept_slots,
+            kept=kept,
+            kept_sizes=kept_sizes,
+            grain=2048,
+        )
         return self._polygons(tails, sizes, slots), self._polygons(kept, kept_sizes, kept_slots)
 
     def level_faces(self, bits: Tensor) -> Pieces:

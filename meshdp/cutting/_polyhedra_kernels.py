@@ -9,11 +9,13 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     ZERO,
     Doubles,
     Flags,
     Ints,
     Longs,
+    Variants,
     array,
     double,
     kernel,
@@ -21,6 +23,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.cutting import _level
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Points: Any = array(vec3)
 Reals2: Any = array(real, 2)

@@ -46,7 +46,17 @@ def _bridged(loops: Ragged, places: Tensor, tips: Tensor, noise: float, is_withi
     after = torch.cat([loops.following(), spare + len(loops.values)])
     before, corners = after.argsort(), torch.cat([loops.values, spare])
     xy = torch.cat([places[loops.values], places.new_full((len(spare), 2), torch.nan)])
-    launch(_KERNELS.bridge, 1, tips, is_within, noise, xy, corners, before, after)
+    launch(
+        _KERNELS.bridge,
+        1,
+        tips=tips,
+        is_within=is_within,
+        noise=noise,
+        places=xy,
+        corners=corners,
+        before=before,
+        after=after,
+    )
     polygons = _loops(before)
     return polygons.with_values(corners[polygons.values])
 
@@ -79,7 +89,15 @@ def _even_out(corners: Tensor, tails: Tensor, places: Tensor, n_points: int) -> 
     twins.masked_fill_(counts[edge] != 2, -1)
     twins.masked_fill_((starts[twins] != ends) | (starts == ends), -1)
     is_waiting = torch.ones_like(sides, dtype=torch.bool)
-    launch(_KERNELS.flip_to_delaunay, 1, places, corners.view(-1), twins, sides, is_waiting)
+    launch(
+        _KERNELS.flip_to_delaunay,
+        1,
+        places=places,
+        corners=corners.view(-1),
+        twins=twins,
+        stack=sides,
+        is_waiting=is_waiting,
+    )
 
 
 def fill_region(

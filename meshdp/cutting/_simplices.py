@@ -87,8 +87,17 @@ class Simplices:
         n_slots, device = len(cells) * steps.shape[1], cells.device
         pairs = empty((n_slots, *steps.shape[2:]), torch.int32, device)
         is_kept = empty((n_slots,), torch.bool, device)
-        arguments = cells, sides, is_turned, steps, pairs, is_kept
-        launch(KERNELS.cut_simplices, len(cells), *arguments, grain=4096)
+        launch(
+            KERNELS.cut_simplices,
+            len(cells),
+            cells=cells,
+            sides=sides,
+            is_turned=is_turned,
+            steps=steps,
+            pieces=pairs,
+            is_kept=is_kept,
+            grain=4096,
+        )
         kept = positions(is_kept)
         return Pieces(self._halo.to_global(take_rows(pairs, kept).long()), kept // steps.shape[1])
 

@@ -47,22 +47,33 @@ def blended(
     places: Tensor,
     table: Tensor,
     formula: Callable[[Tensor, Tensor], Tensor],
-    kernels: tuple[Any, Any],
-    *options: Any,
+    kernels: Any,
+    **options: Any,
 ) -> Tensor:
     """`formula(places, table)`, from global `(N, D)` places and a plain table to `(N, D)`.
 
-    Both kernels take the options, the table and the places, in 3D. The first then takes the
-    result. The second takes its gradient and a block size, and fills in the places' gradient and
-    each block's share of the table's. Blocks start at multiples of their size among the global
+    All the module's `kernels` take the options, the table and the places, in 3D. `blend` gives the
+    result. `blend_adjoint` takes its gradient and a block size, and fills in the places' gradient
+    and each block's share of the table's. Blocks start at multiples of their size among the global
     ids, and are summed exactly, so the bits don't depend on the split.
+
+    Where a place can feel the whole table, a block is too much for a GPU's thread. Such a module
+    also has the adjoint's two halves, `places_adjoint` and `table_adjoint`.
     """
     layout = layout_of(places)
     n_dims, work = places.shape[1], 1 + (1 << 16) // max(table.numel(), 1)
 
     def evaluate(own: Tensor, table: Tensor) -> Tensor:
         out = empty(tuple(own.shape), own.dtype, own.device)
-        launch(kernels[0], len(own), *options, table, own, out, grain=max(work, 256))
+        launch(
+            kernels.blend,
+            len(own),
+            **options,
+            table=table,
+            places=own,
+            out=out,
+            grain=max(work, 256),
+        )
         return out
 
     def adjoint(own: Tensor, table: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
@@ -73,8 +84,22 @@ def blended(
         own, gradient = (moved(x.detach(), layout, aligned) for x in (own, gradient))
         at_places = empty(tuple(own.shape), own.dtype, own.device)
         shares = zeros((blocks.n_local, *table.shape), own.dtype, own.device)
-        outputs = gradient, size, at_places, shares
-        launch(kernels[1], len(shares), *options, table, own, *outputs, grain=1)
+        given: dict[str, Any] = dict(options, table=table, places=own, gradient=gradient)
+        if own.is_cpu or not hasattr(kernels, "table_adjoint"):
+            launch(
+                kernels.blend_adjoint,
+                len(shares),
+                **given,
+                size=size,
+                at_places=at_places,
+                shares=shares,
+                grain=1,
+            )
+        else:
+            launch(kernels.places_adjoint, len(own), **given, at_places=at_places)
+            launch(
+                kernels.table_adjoint, len(shares) * len(table), **given, size=size, shares=shares
+            )
         return moved(at_places, aligned, layout), exact_sums(shares, blocks)[0]
 
     own = Fused(lambda x: in_3d(x).clone())(unwrap(places)) if n_dims < 3 else unwrap(places)

@@ -177,14 +177,12 @@ def free_form_deform(
     reach = torch.maximum(origin.abs(), (origin + extent).abs())
     rounding = max(torch.finfo(part.points.dtype).eps for part in parts_of(mesh).values())
     slack, table = (2 * rounding * reach / extent).detach(), in_3d(controls).view(-1, 3)
-    shape = [*controls.shape[:-1], 1, 1][:3], degrees, basis != "bernstein"
+    sizes = [*controls.shape[:-1], 1, 1][:3]
+    shape: dict[str, Any] = dict(sizes=sizes, degrees=degrees, is_spline=basis != "bernstein")
 
     def blend(places: Tensor, margin: float) -> Tensor:
-        options, kernels = (
-            (*shape, in_3d(slack + margin).tolist()),
-            (_KERNELS.blend, _KERNELS.blend_adjoint),
-        )
-        return blended(places, table, partial(_blend, *options), kernels, *options)
+        options: dict[str, Any] = dict(shape, slack=in_3d(slack + margin).tolist())
+        return blended(places, table, partial(_blend, *options.values()), _KERNELS, **options)
 
     def motion(places: Tensor, step: Tensor | None) -> Tensor:
         if step is None:

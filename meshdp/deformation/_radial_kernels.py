@@ -87,3 +87,50 @@ def blend_adjoint(
                 shares[block, j, 0] = shares[block, j, 0] - pull
                 shares[block, j, 1] = shares[block, j, 1] + gradient[i] * found[0]
         at_places[i] = total
+
+
+@kernel
+def places_adjoint(
+    start: int,
+    axis: int,
+    table: Table,
+    places: DoubleVectors,
+    gradient: DoubleVectors,
+    at_places: DoubleVectors,
+) -> None:
+    """One half of `blend_adjoint`, with an item for each place."""
+    i = start + wp.tid()
+    x = places[i]
+    rows = rows_near(table, axis, x)
+    total = wp.vec3d()
+    for j in range(rows[0], rows[1]):
+        offset = x - table[j, 0]
+        square = wp.length_sq(offset)
+        if axis < 0 or square < ONE:
+            total += offset * (radial(square, axis >= 0)[1] * wp.dot(table[j, 1], gradient[i]))
+    at_places[i] = total
+
+
+@kernel
+def table_adjoint(
+    start: int,
+    axis: int,
+    table: Table,
+    places: DoubleVectors,
+    gradient: DoubleVectors,
+    size: int,
+    shares: Shares,
+) -> None:
+    """The other half, with an item for each block and centre."""
+    item = start + wp.tid()
+    block, j = item // table.shape[0], item % table.shape[0]
+    at_centre, at_coefficient = wp.vec3d(), wp.vec3d()
+    for i in range(block * size, wp.min((block + 1) * size, places.shape[0])):
+        offset = places[i] - table[j, 0]
+        square = wp.length_sq(offset)
+        if axis < 0 or square < ONE:
+            found = radial(square, axis >= 0)
+            at_centre -= offset * (found[1] * wp.dot(table[j, 1], gradient[i]))
+            at_coefficient += gradient[i] * found[0]
+    shares[block, j, 0] = at_centre
+    shares[block, j, 1] = at_coefficient

@@ -41,7 +41,8 @@ _WEIGHTINGS = {
 
 
 def _sums(by_angle: bool, by_area: bool, points: Tensor, cells: Tensor) -> Tensor:
-    return triangle_sums(triangle_kernels(points).normal_sums, 4, points, cells, by_angle, by_area)
+    kernel = triangle_kernels(points).normal_sums
+    return triangle_sums(kernel, 4, points, cells, by_angle=by_angle, by_area=by_area)
 
 
 def normal_sums_adjoint(
@@ -56,22 +57,28 @@ def normal_sums_adjoint(
         triangle_kernels(points).normal_sums_adjoint,
         points,
         cells,
-        by_angle,
-        by_area,
-        skips_flat,
         gradient,
+        by_angle=by_angle,
+        by_area=by_area,
+        skips_flat=skips_flat,
     )
 
 
 def _unit_vectors(dtype: torch.dtype, vectors: Tensor) -> Tensor:
     out = empty((len(vectors), 3), dtype, vectors.device)
-    launch(triangle_kernels(out).unit_vectors, len(out), vectors.reshape(-1), out.view(-1))
+    launch(triangle_kernels(out).unit_vectors, len(out), sums=vectors.reshape(-1), out=out.view(-1))
     return out
 
 
 def _unit_vectors_adjoint(vectors: Tensor, gradient: Tensor) -> Tensor:
     out = empty(tuple(vectors.shape), vectors.dtype, vectors.device)
-    launch(triangle_kernels(gradient).unit_vectors_adjoint, len(out), vectors, gradient, out)
+    launch(
+        triangle_kernels(gradient).unit_vectors_adjoint,
+        len(out),
+        sums=vectors,
+        gradient=gradient,
+        out=out,
+    )
     return out
 
 
@@ -96,12 +103,12 @@ def _polygon_sums(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
         launch(
             SIDE_KERNELS.corner_normals,
             sides.n_cells,
-            sides.table,
-            points,
-            vectors,
-            by_angle,
-            by_area,
-            terms,
+            table=sides.table,
+            points=points,
+            vectors=vectors,
+            by_angle=by_angle,
+            by_area=by_area,
+            terms=terms,
         )
         return terms
 
@@ -113,7 +120,7 @@ def _polygon_sums(mesh: MeshBase, by_angle: bool, by_area: bool) -> Tensor:
 def _edge_heads(mesh: MeshBase) -> Halo:
     sides = sides_of(mesh)
     heads = longs(sides.layout.n_local, sides.table.ids)
-    launch(SIDE_KERNELS.edge_heads, sides.n_cells, sides.table, heads)
+    launch(SIDE_KERNELS.edge_heads, sides.n_cells, table=sides.table, heads=heads)
     return sides.halo.for_part(sides.halo.to_global(heads))
 
 

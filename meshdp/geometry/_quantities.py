@@ -45,7 +45,7 @@ def triangle_values(kernel: Any, width: tuple[int, ...], points: Tensor, cells: 
     """`(M, *width)` from a kernel that takes `(start, points, cells, flat result)`."""
     out = empty((len(cells), *width), points.dtype, points.device)
     n_blocks = -(-len(cells) // block_on(points.device, CELL_BLOCK))
-    launch(kernel, n_blocks, points, cells, out.view(-1), grain=256)
+    launch(kernel, n_blocks, points=points, cells=cells, out=out.view(-1), grain=256)
     return out
 
 
@@ -61,18 +61,26 @@ def _each_cell(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor)
     if name.startswith("triangle"):
         return triangle_values(getattr(triangle_kernels(points), name), width, points, cells)
     out = empty((len(cells), *width), points.dtype, points.device)
-    launch(_kernel(name, points.dtype), len(cells), points, cells, out)
+    launch(_kernel(name, points.dtype), len(cells), points=points, cells=cells, out=out)
     return out
 
 
-def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, *args: Any) -> Tensor:
+def _sums(name: str, width: tuple[int, ...], points: Tensor, cells: Tensor, **args: Any) -> Tensor:
     out = zeros((len(points), *width), torch.float64, points.device)
-    launch_scatter(_kernel(name, points.dtype), len(cells), len(points), points, cells, *args, out)
+    launch_scatter(
+        _kernel(name, points.dtype),
+        len(cells),
+        len(points),
+        points=points,
+        cells=cells,
+        **args,
+        out=out,
+    )
     return out
 
 
-def _adjoint(name: str, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
-    return _sums(f"{name}_adjoint", (3,), points, cells, *args).to(points.dtype)
+def _adjoint(name: str, points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:
+    return _sums(f"{name}_adjoint", (3,), points, cells, gradient=gradient).to(points.dtype)
 
 
 def _point_areas_adjoint(points: Tensor, cells: Tensor, gradient: Tensor) -> Tensor:

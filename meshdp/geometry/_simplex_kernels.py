@@ -6,11 +6,13 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ZERO,
     Doubles,
     DoubleVectors,
     Longs2,
+    Variants,
     array,
     kernel,
     precision,
@@ -24,6 +26,7 @@ from meshdp.core.simplices.dialect import (
     touches,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Reals: Any = array(real)
 Vectors: Any = array(vec3)
@@ -69,9 +72,7 @@ def triangle_normals_adjoint(
 
 
 @kernel
-def triangle_point_areas(
-    low: int, high: int, points: Vectors, cells: Longs2, sums: Doubles
-) -> None:
+def triangle_point_areas(low: int, high: int, points: Vectors, cells: Longs2, out: Doubles) -> None:
     cell = wp.tid()
     if not touches(cells, cell, 3, low, high):
         return
@@ -88,7 +89,7 @@ def triangle_point_areas(
         share = (facing[(i + 1) % 3] + facing[(i + 2) % 3]) * scale
         if wp.min(dots) < ZERO:
             share = area * wp.where(dots[i] < ZERO, HALF, HALF * HALF)
-        add_at(sums, cells[cell, i], low, high, share)
+        add_at(out, cells[cell, i], low, high, share)
 
 
 @wp.func
@@ -98,9 +99,9 @@ def signed_volume(points: Vectors, cells: Longs2, cell: int) -> wp.float64:
 
 
 @kernel
-def tetrahedron_volumes(start: int, points: Vectors, cells: Longs2, volumes: Reals) -> None:
+def tetrahedron_volumes(start: int, points: Vectors, cells: Longs2, out: Reals) -> None:
     cell = start + wp.tid()
-    volumes[cell] = real(wp.abs(signed_volume(points, cells, cell)))
+    out[cell] = real(wp.abs(signed_volume(points, cells, cell)))
 
 
 @kernel
@@ -123,10 +124,10 @@ def tetrahedron_volumes_adjoint(
 
 @kernel
 def tetrahedron_point_volumes(
-    low: int, high: int, points: Vectors, cells: Longs2, sums: Doubles
+    low: int, high: int, points: Vectors, cells: Longs2, out: Doubles
 ) -> None:
     cell = wp.tid()
     if touches(cells, cell, 4, low, high):
         share = HALF * HALF * wp.abs(signed_volume(points, cells, cell))
         for i in range(4):
-            add_at(sums, cells[cell, i], low, high, share)
+            add_at(out, cells[cell, i], low, high, share)

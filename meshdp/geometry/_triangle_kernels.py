@@ -5,12 +5,14 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ONE,
     ZERO,
     Doubles,
     Doubles2,
     Longs2,
+    Variants,
     array,
     block_size,
     kernel,
@@ -38,6 +40,7 @@ from meshdp.core.simplices.dialect import (
     vector_in,
 )
 
+VARIANTS = Variants(FLOATS, cpu_block=64)
 real, vec3 = precision(__name__)
 BLOCK, IS_SINGLE = block_size(__name__), wp.constant(real is wp.float32)
 Reals: Any = array(real)

@@ -38,8 +38,16 @@ def to_points(descent: Descent, ids: Tensor) -> Transfer:
     corners, cells = corner_halo(mesh), cell_layout(mesh)
     halo = Halo(corners.take(heirs), layout)
     gaps = empty((cells.n_local, 3), torch.float32, places.device)
-    arguments = corners.index, corners.gather(places), halo.index, halo.gather(fans.places), gaps
-    launch(_KERNELS.corner_gaps, cells.n_local, *arguments, grain=4096)
+    launch(
+        _KERNELS.corner_gaps,
+        cells.n_local,
+        cells=corners.index,
+        old=corners.gather(places),
+        heirs=halo.index,
+        places=halo.gather(fans.places),
+        gaps=gaps,
+        grain=4096,
+    )
     keys = (
         gaps.view(torch.int32).long().bitwise_left_shift_(32).add_(cells.ids(gaps.device)[:, None])
     )
@@ -47,8 +55,14 @@ def to_points(descent: Descent, ids: Tensor) -> Transfer:
     nearest = chosen.take(halo.put(keys, "amin")) & 0xFFFFFFFF
     parents = look_up(unwrap(mesh.cells), cells, nearest)
     found = empty((len(parents), 4), torch.float64, places.device)
-    pairs = look_up(places, point_layout(mesh), parents), chosen.take(fans.places)
-    launch(_KERNELS.corner_weights, len(parents), *pairs, found, grain=4096)
+    launch(
+        _KERNELS.corner_weights,
+        len(parents),
+        corners=look_up(places, point_layout(mesh), parents),
+        places=chosen.take(fans.places),
+        out=found,
+        grain=4096,
+    )
     is_new = (found[:, 3] > 0) | (found[:, :3].amax(1) < 1)
     parts = (wrap(x.contiguous(), layout_of(ids)) for x in (parents, found[:, :3]))
     return Transfer.of_weights(*parts).new_where(wrap(is_new, layout_of(ids)))
@@ -65,8 +79,16 @@ def _covering_cells(descent: Descent, rows: Tensor) -> Tensor:
     route, (near, halo) = Route.to_owners(ids, layout), with_neighbours(fans, layout)
     asked = route.send(ids) + (halo.own.start - layout.start)
     found = longs(len(asked), asked)
-    arguments = asked, route.send(centres), route.send(take_rows(patches, rows)), found
-    launch(_KERNELS.nearest_in_fan, len(asked), near, *arguments, grain=1024)
+    launch(
+        _KERNELS.nearest_in_fan,
+        len(asked),
+        fans=near,
+        rows=asked,
+        centres=route.send(centres),
+        patches=route.send(take_rows(patches, rows)),
+        found=found,
+        grain=1024,
+    )
     return route.reply(found)
 
 

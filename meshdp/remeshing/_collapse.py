@@ -6,6 +6,7 @@ choice depends on global ids and values alone.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -66,19 +67,37 @@ class Collapses:
         self._slots = empty((layout.n_local,), torch.int32, fans.ends.device)
         self._costs = full((layout.n_local,), STALE, torch.float32, fans.ends.device)
         self._merges: list[tuple[Tensor, Layout]] = []  # each round's new ids, and their layout
-        self._spares: tuple[Tensor, ...] = ()
+        self._spares: dict[str, Tensor] = {}
         self._n_rounds, self._progress = 0, Progress(layout.group)
 
     def _neighbourhood(self) -> tuple[Fans, Halo]:
         own, (near, halo) = self.fans, with_neighbours(self.fans, self.layout)
-        rules = self._rules.keeps_rims, self._rules.rounding, self._n_rounds == 0
-        arguments = near, halo.own.start, *rules, own.quadrics, own.kinds
-        launch(FAN_KERNELS.classify, self.layout.n_local, *arguments, grain=4096)
+        launch(
+            FAN_KERNELS.classify,
+            self.layout.n_local,
+            fans=near,
+            first=halo.own.start,
+            keeps_rims=self._rules.keeps_rims,
+            rounding=self._rules.rounding,
+            is_new=self._n_rounds == 0,
+            quadrics=own.quadrics,
+            kinds=own.kinds,
+            grain=4096,
+        )
         return near._replace(quadrics=halo.gather(own.quadrics), kinds=halo.gather(own.kinds)), halo
 
     def _propose(self, near: Fans, halo: Halo, most_removed: int) -> None:
-        arguments = halo.own.start, most_removed, self._rules.is_single, self._slots, self._costs
-        launch(_KERNELS.propose, self.layout.n_local, near, *arguments, grain=1024)
+        launch(
+            _KERNELS.propose,
+            self.layout.n_local,
+            fans=near,
+            first=halo.own.start,
+            most_removed=most_removed,
+            is_single=self._rules.is_single,
+            slots=self._slots,
+            costs=self._costs,
+            grain=1024,
+        )
 
     def _contests(self, near: Fans, halo: Halo, rows: Tensor) -> tuple[Tensor, Tensor]:
         """How many triangles each own point's edge removes, and the rows whose edge is unsound."""
@@ -89,25 +108,67 @@ class Collapses:
             n, seed = len(rows), _CONTESTS * self._n_rounds + turn
             keys, is_left = empty((n,), torch.int32, device), empty((n,), torch.uint8, device)
             claims = full((halo.n_rows,), _UNCLAIMED, torch.int32, device)
-            edges = rows, slots, self._costs.view(torch.int32), keys, claims
-            launch(_KERNELS.stake, n, near, first, ids, seed, *edges, grain=n)
-            claims = halo.gather(halo.collect(claims, "amin"))
-            stakes = rows, slots, keys, claims, counts, taken, is_left
-            launch(_KERNELS.contest, n, near, first, self._rules.is_single, *stakes, grain=2048)
+            edges: dict[str, Any] = dict(fans=near, first=first, rows=rows, slots=slots)
+            launch(
+                _KERNELS.stake,
+                n,
+                **edges,
+                ids=ids,
+                seed=seed,
+                classes=self._costs.view(torch.int32),
+                keys=keys,
+                claims=claims,
+                grain=n,
+            )
+            launch(
+                _KERNELS.contest,
+                n,
+                **edges,
+                is_single=self._rules.is_single,
+                keys=keys,
+                claims=halo.gather(halo.collect(claims, "amin")),
+                counts=counts,
+                taken=taken,
+                is_left=is_left,
+                grain=2048,
+            )
             if turn + 1 < _CONTESTS:
                 taken = halo.gather(halo.collect(taken, "amin"))
-                launch(
-                    _KERNELS.drop_beaten, n, near, first, rows, slots, taken, is_left, grain=4096
-                )
+                launch(_KERNELS.drop_beaten, n, **edges, taken=taken, is_left=is_left, grain=4096)
             rows, outcome = (take_rows(x, positions(is_left)) for x in (rows, is_left))
             if len(rows) and int(outcome.max()) > 1:
                 refused.append(rows[outcome > 1])
                 rows = rows[outcome == 1]
         return counts, torch.cat(refused)
 
+    def _room_for(self, n_points: int, n_entries: int) -> tuple[Fans, Tensor, Tensor]:
+        """The next round's fans, slots and costs, not yet filled in.
+
+        The memory of the round before last is used again, since new pages cost as much as a copy.
+        """
+        current = dict(self.fans._asdict(), slots=self._slots, costs=self._costs)
+        parts = {}
+        for name, x in current.items():
+            n = n_entries if name in ("ends", "tags") else n_points
+            spare = self._spares.get(name, x[:0])
+            parts[name] = (
+                spare[:n] if len(spare) >= n else empty((n, *x.shape[1:]), x.dtype, x.device)
+            )
+        self._spares = current
+        slots, costs = parts.pop("slots"), parts.pop("costs")
+        return Fans(**parts), slots, costs
+
     def _merge(self, near: Fans, halo: Halo, counts: Tensor, winners: Tensor) -> None:
         device, first, partners = counts.device, halo.own.start, longs(len(winners), winners)
-        launch(_KERNELS.find_ends, len(winners), near, first, winners, self._slots, partners)
+        launch(
+            _KERNELS.find_ends,
+            len(winners),
+            fans=near,
+            first=first,
+            rows=winners,
+            slots=self._slots,
+            ends=partners,
+        )
         stays = full((halo.n_rows,), 1, torch.uint8, device).index_fill_(0, partners, 0)
         stays = halo.collect(stays, "amin")
         rows = positions(stays)
@@ -122,18 +183,25 @@ class Collapses:
         sizes = near.spans[:, 1] - near.spans[:, 0]
         room = sizes[halo.own].index_add(0, winners, sizes[partners])
         offsets = offsets_of(take_rows(room, rows))
-        lengths = len(rows), int(offsets[-1]), int(offsets[-1]), *[len(rows)] * 5
-        # The memory of the round before last is used again, since new pages cost as much as a copy.
-        current = *self.fans, self._slots, self._costs
-        *parts, slots, costs = (
-            spare[:n] if len(spare) >= n else empty((n, *x.shape[1:]), x.dtype, device)
-            for n, x, spare in zip(lengths, current, self._spares or [x[:0] for x in current])
+        fans, slots, costs = self._room_for(n_points=len(rows), n_entries=int(offsets[-1]))
+        launch(
+            _KERNELS.rebuild,
+            len(rows),
+            fans=near,
+            first=first,
+            is_single=self._rules.is_single,
+            rows=rows,
+            new_ids=halo.gather(new_ids),
+            counts=counts,
+            offsets=offsets,
+            slots=self._slots,
+            costs=self._costs,
+            out=fans,
+            new_slots=slots,
+            new_costs=costs,
+            grain=4096,
         )
-        self._spares = current
-        old = rows, halo.gather(new_ids), counts, offsets, self._slots, self._costs
-        self.fans, self._slots, self._costs, self.layout = Fans(*parts), slots, costs, layout
-        arguments = near, first, self._rules.is_single, *old, self.fans, slots, costs
-        launch(_KERNELS.rebuild, len(rows), *arguments, grain=4096)
+        self.fans, self._slots, self._costs, self.layout = fans, slots, costs, layout
         self._merges.append((new_ids.bitwise_xor_(new_ids >> 31), layout))
 
     def _round(self, n_excess: int, most_removed: int) -> tuple[int, int]:

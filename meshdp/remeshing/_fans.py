@@ -43,17 +43,24 @@ def fans_of(mesh: MeshBase, places: Tensor, patches: Tensor, layout: Layout) -> 
     star = Star.of(safe_cells(mesh), cell_layout(mesh), layout)
     cells, first, n, device = star.vertices, star.points.own.start, layout.n_local, places.device
     sizes = zeros((n,), torch.int64, device)
-    launch_scatter(KERNELS.count_entries, len(cells), n, cells, first, sizes)
+    launch_scatter(KERNELS.count_entries, len(cells), n, cells=cells, first=first, sizes=sizes)
     offsets = offsets_of(sizes)
     ends, tags = (empty((int(offsets[-1]), width), torch.int32, device) for width in (2, 3))
-    tables = (
-        star.points.id_table,
-        star.cells.id_table,
-        star.cells.gather(patches),
-        star.points.gather(places),
-    )
     cursors = sizes.copy_(offsets[:-1])
-    launch_scatter(KERNELS.fill_entries, len(cells), n, cells, first, *tables, cursors, ends, tags)
+    launch_scatter(
+        KERNELS.fill_entries,
+        len(cells),
+        n,
+        cells=cells,
+        first=first,
+        point_ids=star.points.id_table,
+        cell_ids=star.cells.id_table,
+        patches=star.cells.gather(patches),
+        places=star.points.gather(places),
+        cursors=cursors,
+        ends=ends,
+        tags=tags,
+    )
     spans = torch.stack([offsets[:-1], offsets[1:]], 1).int()
     kinds = torch.full((n,), UNKNOWN, dtype=torch.uint8, device=device)
     places = places.clone()  # later rounds write over it

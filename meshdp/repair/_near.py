@@ -5,6 +5,7 @@ on both sides, so the grid decides only who is compared, and never who merges.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -107,16 +108,26 @@ def _cluster(points: Tensor, layout: Layout, tolerance: float) -> Tensor:
         route = route_by_value(cells, layout.group)
         cell, route.after = leaders(route.send(cells)).sort(stable=True)
         sizes = cell.unique_consecutive(return_counts=True)[1]
-        runs = len(sizes), offsets_of(sizes)
         centres, old = route.send(rows[visitors]), route.send(labels[active[visitors]])
+        runs: dict[str, Any] = dict(
+            starts=offsets_of(sizes), points=centres, side=side, grain=64, chunks_per_thread=4
+        )
         new = old.clone()
-        launch(kernels.join_labels, *runs, centres, side, reach, new, grain=64, chunks_per_thread=4)
+        launch(kernels.join_labels, len(sizes), **runs, reach=reach, labels=new)
         labels = _united(labels, layout, (old, new), (labels[active], labels[active[leader]]))
 
         unsure = torch.zeros_like(new, dtype=torch.bool)
-        arrived = centres, route.send(radii[visitors]) * _MARGIN, side, reach * _MARGIN
+        arrived = route.send(radii[visitors]) * _MARGIN
         new = route.send(labels[active[visitors]])
-        launch(kernels.mark_unsure, *runs, *arrived, new, unsure, grain=64, chunks_per_thread=4)
+        launch(
+            kernels.mark_unsure,
+            len(sizes),
+            **runs,
+            radii=arrived,
+            reach=reach * _MARGIN,
+            labels=new,
+            unsure=unsure,
+        )
         to_split = torch.zeros_like(active, dtype=torch.bool)
         to_split[visitors[route.reply(unsure)]] = True
         active, box = active[to_split[leader]], box / 4

@@ -1,6 +1,7 @@
 """Counting the closed components that each one lies wholly inside. All tensors are local."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -52,12 +53,15 @@ def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor,
     for arrived, _ in circulate(travelling, Layout.of_local(group, len(rows))):
         outer = arrived[:, :-1].contiguous()
         firsts = torch.searchsorted(lows, outer[:, 0].contiguous())
-        search = outer, inner, firsts, torch.searchsorted(lows, -outer[:, n_dims], right=True)
+        lasts = torch.searchsorted(lows, -outer[:, n_dims], right=True)
+        search: dict[str, Any] = dict(outer=outer, inner=inner, firsts=firsts, lasts=lasts)
         counts = torch.zeros_like(firsts)
-        launch(kernel, len(outer), *search, counts, rows[:0], grain=256)
+        launch(kernel, len(outer), **search, slots=counts, found=rows[:0], grain=256)
         slots = offsets_of(counts)
         found = rows.new_empty(int(slots[-1]))
-        launch(kernel, len(outer) if len(found) else 0, *search, slots, found, grain=256)
+        launch(
+            kernel, len(outer) if len(found) else 0, **search, slots=slots, found=found, grain=256
+        )
         pairs.append(torch.stack([rows[found], arrived[:, -1].long().repeat_interleave(counts)]))
     inside, around = torch.cat(pairs, 1)
     inside, order = inside.sort(stable=True)

@@ -48,8 +48,15 @@ def _cone_determinants(points: Tensor, bases: Tensor, apexes: Tensor, apex_ids: 
     if points.shape[1] != 3:
         return wedge(points[bases] - apexes[apex_ids, None])[:, 0]
     out = empty((len(bases),), torch.float64, points.device)
-    arrays = points.contiguous(), bases, apexes.contiguous(), apex_ids
-    launch(KERNELS.cone_determinants, len(out), *arrays, out)
+    launch(
+        KERNELS.cone_determinants,
+        len(out),
+        points=points.contiguous(),
+        bases=bases,
+        apexes=apexes.contiguous(),
+        apex_ids=apex_ids,
+        out=out,
+    )
     return out
 
 

@@ -32,8 +32,16 @@ def _of_simplices(mesh: MeshBase) -> tuple[Tensor, Tensor, Loose | None]:
     n, cells, halo = faces.layout.n_local, faces.star.vertices, faces.star.cells
     links = empty((n, 2), torch.int64, cells.device)
     disagree = empty((n,), torch.bool, cells.device)
-    tables = faces.sides.offsets, faces.sides.values, cells.reshape(-1), cells.shape[1]
-    launch(KERNELS.facet_links, n, *tables, links.view(-1), disagree)
+    launch(
+        KERNELS.facet_links,
+        n,
+        offsets=faces.sides.offsets,
+        sides=faces.sides.values,
+        cells=cells.reshape(-1),
+        width=cells.shape[1],
+        links=links.view(-1),
+        disagree=disagree,
+    )
     if has_repeat(cells).any():  # a collapsed cell has no winding
         is_proper = ~has_repeat(cells)[links].any(1)
         links, disagree = links[is_proper], disagree[is_proper]

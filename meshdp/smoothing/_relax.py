@@ -50,17 +50,17 @@ def _steps_in_place(
     old[halo.own] = own
     if own.shape[1] == 3 and weights.stride() == (0,):
         weights = weights[:0]
-    arguments = *stencil.arguments, weights.to(own.dtype).contiguous(), held
+    arguments = dict(stencil.as_graph, weights=weights.to(own.dtype).contiguous(), held=held)
     seam = halo.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
     overlaps = 0 < len(seam) < len(own) // 8
     for factor in cycle(factors):
-        step = *arguments, factor, old, new
+        step: dict[str, Any] = dict(arguments, factor=factor, values=old, out=new)
         pending = halo.start_ghosts(old[halo.own])
         if overlaps:
-            launch(kernel, len(own), seam[:0], *step)
+            launch(kernel, len(own), rows=seam[:0], **step)
         halo.finish_ghosts(pending, old)
         rows = seam if overlaps else seam[:0]
-        launch(kernel, len(rows) or len(own), rows, *step)
+        launch(kernel, len(rows) or len(own), rows=rows, **step)
         if history is not None:
             history.append(old)
             old = empty(tuple(old.shape), old.dtype, old.device)
@@ -109,33 +109,42 @@ class Relaxation:
     ) -> tuple[Tensor, Tensor]:
         """The gradients of the weights and of the rows, three columns at a time."""
         halo, kernels, n = self.stencil.halo, _KERNELS[gradient.dtype], len(gradient)
-        (first, offsets, columns), weights = (
-            self.stencil.arguments,
-            self.weights.to(gradient.dtype).contiguous(),
-        )
+        graph, weights = self.stencil.as_graph, self.weights.to(gradient.dtype).contiguous()
+        first, offsets = graph["first"], graph["offsets"]
         gains, on_weights = (
             gradient.new_empty(n),
             zeros((len(weights) * has_weights,), gradient.dtype, gradient.device),
         )
-        launch(kernels.row_gains, n, offsets, weights, self.held, gains)
+        launch(kernels.row_gains, n, offsets=offsets, weights=weights, held=self.held, out=gains)
         gains, found = halo.gather(gains), []
         for start in range(0, gradient.shape[1], 3):
             old, new = (zeros((halo.n_rows, 3), gradient.dtype, gradient.device) for _ in range(2))
             old[halo.own] = in_3d(gradient[:, start : start + 3])
             for factor, values in reversed(list(zip(cycle(self.factors), history))):
                 halo.finish_ghosts(halo.start_ghosts(old[halo.own]), old)
-                inputs = (
-                    weights,
-                    gains,
-                    factor,
-                    in_3d(values[:, start : start + 3]) if has_weights else old,
-                )
                 launch(
-                    kernels.relax_adjoint, n, first, offsets, columns, *inputs, old, new, on_weights
+                    kernels.relax_adjoint,
+                    n,
+                    **graph,
+                    weights=weights,
+                    gains=gains,
+                    factor=factor,
+                    values=in_3d(values[:, start : start + 3]) if has_weights else old,
+                    gradient=old,
+                    out=new,
+                    on_weights=on_weights,
                 )
                 old, new = new, old
             found.append(old[halo.own])
-        launch(kernels.centre_rows, n * has_weights, first, offsets, weights, gains, on_weights)
+        launch(
+            kernels.centre_rows,
+            n * has_weights,
+            first=first,
+            offsets=offsets,
+            weights=weights,
+            gains=gains,
+            on_weights=on_weights,
+        )
         return on_weights.to(self.weights.dtype), torch.cat([*found, gradient[:, :0]], 1)[
             :, : gradient.shape[1]
         ]

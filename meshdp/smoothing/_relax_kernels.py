@@ -4,8 +4,18 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Flags, Ints, Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import (
+    FLOATS,
+    Flags,
+    Ints,
+    Longs,
+    Variants,
+    array,
+    kernel,
+    precision,
+)
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Reals: Any = array(real)
 Reals2: Any = array(real, 2)

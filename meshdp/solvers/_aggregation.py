@@ -6,7 +6,7 @@ first, and clusters stay compact and of like mass. Ties are broken by a hash of 
 the result depends on neither the split nor the thread count.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,12 +65,29 @@ def _leaders(
     own, table = layout.ids(masses.device), halo.id_table
     mates = full((n,), -1, torch.int64, own.device)
     choices, names, scores = longs(n, own), longs(n, own), torch.empty_like(masses)
-    scoring = *graph.arguments, table, weights, halo.gather(1 / masses), least_score
+    scoring: dict[str, Any] = dict(
+        graph.arguments,
+        ids=table,
+        weights=weights,
+        lightness=halo.gather(1 / masses),
+        least_score=least_score,
+        choices=choices,
+        scores=scores,
+        grain=4096,
+    )
     for _ in range(_HANDSHAKES):
-        launch(_KERNELS.choose, n, *scoring, halo.gather(mates), False, choices, scores, grain=4096)
-        launch(_KERNELS.name_choices, n, table, choices, names)
-        launch(_KERNELS.accept, n, halo.own.start, table, choices, halo.gather(names), mates)
-    launch(_KERNELS.choose, n, *scoring, halo.gather(mates), True, choices, scores, grain=4096)
+        launch(_KERNELS.choose, n, **scoring, mates=halo.gather(mates), wants_matched=False)
+        launch(_KERNELS.name_choices, n, ids=table, choices=choices, names=names)
+        launch(
+            _KERNELS.accept,
+            n,
+            first=halo.own.start,
+            ids=table,
+            choices=choices,
+            names=halo.gather(names),
+            mates=mates,
+        )
+    launch(_KERNELS.choose, n, **scoring, mates=halo.gather(mates), wants_matched=True)
     is_paired = mates >= 0
     leaders = torch.where(is_paired, torch.minimum(mates, own), own)
     joiners = positions(~is_paired & (choices >= 0))

@@ -5,7 +5,7 @@ no order within a sweep matters, and the bits don't depend on the split. A point
 of the hindmost waits, since it would likely improve again.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -65,9 +65,11 @@ def march(mesh: MeshBase, is_source: Tensor, with_rays: bool) -> Front:
     star, around, n, device = star_of(mesh), _cells_round(mesh), len(is_source), is_source.device
     halo, group = star.points, star.points.layout.group
     points, first = in_3d(halo.gather(unwrap(mesh.points.detach()))), halo.own.start
-    topology = first, around.offsets, around.values, star.vertices
+    topology: dict[str, Any] = dict(
+        first=first, offsets=around.offsets, around=around.values, cells=star.vertices
+    )
     reaches, offers = points.new_empty(n), points.new_empty(n, 3)
-    launch(KERNELS.mean_reaches, n, *topology, points, reaches)
+    launch(KERNELS.mean_reaches, n, **topology, points=points, reaches=reaches)
     reaches *= _LEAD
     state, is_waiting = _first_state(mesh, is_source), is_source.clone()
     parents = torch.full((n * with_rays, 3), first, device=device)
@@ -94,13 +96,45 @@ def march(mesh: MeshBase, is_source: Tensor, with_rays: bool) -> Front:
             )
         progress.show(f"geodesics: the front is at a distance of {hindmost:.4g}")
         sweep, counts = sweep + 1, no_counts.clone()
-        lists = is_waiting, woken, still_waiting, awake, counts
-        given: tuple = waiting, sweep, hindmost, reaches, state
-        launch(KERNELS.spread, n_waiting, *topology, *given, *lists, grain=n_waiting)
+        launch(
+            KERNELS.spread,
+            n_waiting,
+            **topology,
+            waiting=waiting,
+            sweep=sweep,
+            limit=hindmost,
+            reaches=reaches,
+            state=state,
+            is_waiting=is_waiting,
+            woken=woken,
+            still_waiting=still_waiting,
+            awake=awake,
+            counts=counts,
+            grain=n_waiting,
+        )
         refresh_ghosts(halo, state)
         waiting, still_waiting, n_awake = still_waiting, waiting, int(counts[1])
-        given = awake, sweep, _TOLERANCE, points, state
-        launch(KERNELS.improve, n_awake, *topology, *given, offers, parents, rays, grain=512)
-        given = awake, offers, state, is_waiting, waiting, counts
-        launch(KERNELS.accept, n_awake, first, *given, grain=n_awake)
+        front: dict[str, Any] = dict(awake=awake, state=state, offers=offers)
+        launch(
+            KERNELS.improve,
+            n_awake,
+            **topology,
+            **front,
+            sweep=sweep,
+            tolerance=_TOLERANCE,
+            points=points,
+            parents=parents,
+            rays=rays,
+            grain=512,
+        )
+        launch(
+            KERNELS.accept,
+            n_awake,
+            **front,
+            first=first,
+            is_waiting=is_waiting,
+            waiting=waiting,
+            counts=counts,
+            grain=n_awake,
+        )
         n_waiting = int(counts[0])

@@ -45,7 +45,7 @@ def _passed_back(gradient: Tensor, shares: Tensor, front: Front, layout: Layout)
     is_used, group = shares != 0, layout.group
     forward = Stencil.of(Ragged(is_used.sum(1), front.parents[is_used]), layout, layout)
     stencil, route = forward.transposed
-    matrix, halo = (*stencil.arguments[1:], route.send(shares[is_used])), stencil.halo
+    weights, halo = route.send(shares[is_used]), stencil.halo
     n_sweeps = group.max(front.sweeps.max() if len(gradient) else 0) + 1
     order = front.sweeps.argsort()
     cuts = offsets_of(torch.bincount(front.sweeps, minlength=n_sweeps)).tolist()
@@ -56,7 +56,16 @@ def _passed_back(gradient: Tensor, shares: Tensor, front: Front, layout: Layout)
         for sweep in reversed(range(1 - _WINDOW, n_sweeps)):
             low, high = cuts[max(sweep, 0)], cuts[min(sweep + _WINDOW, n_sweeps)]
             rows, out = order[low:high], own.new_empty(high - low)
-            launch(KERNELS.pull, len(rows), *matrix, rows, gradient, values, out)
+            launch(
+                KERNELS.pull,
+                len(rows),
+                **stencil.pattern,
+                weights=weights,
+                rows=rows,
+                given=gradient,
+                values=values,
+                out=out,
+            )
             own[rows] = out
             refresh_ghosts(halo, values)
         change, size = bounds(torch.stack([own - before, own], 1).abs(), group)[1]

@@ -47,23 +47,44 @@ class Matrix(NamedTuple):
         n, device = len(shifts), shifts.device
         columns = empty((len(weights) + n,), torch.int32, device)
         values = empty((len(columns),), torch.float64, device)
-        given = *graph.arguments, weights, shifts, graph.halo.gather(is_fixed)
-        launch(_KERNELS.free_rows, n, *given, columns, values)
+        launch(
+            _KERNELS.free_rows,
+            n,
+            **graph.arguments,
+            weights=weights,
+            shifts=shifts,
+            is_fixed=graph.halo.gather(is_fixed),
+            new_columns=columns,
+            values=values,
+        )
         offsets = graph.columns.offsets + arange(0, n + 1, device)
         return Matrix(Stencil(graph.layout, graph.halo, Ragged(None, columns, offsets)), values)
 
     def times(self, x: Tensor, sign: float = 1.0, onto: Tensor | None = None) -> Tensor:
-        (_, *pattern), n = self.stencil.arguments, len(self.stencil.columns)
-        out = empty((n, x.shape[1]), x.dtype, x.device)
-        terms = self.values, self.stencil.halo.gather(x), sign, out[:0] if onto is None else onto
-        launch(_KERNELS.add_product, n, *pattern, *terms, out)
+        out = empty((len(self.stencil.columns), x.shape[1]), x.dtype, x.device)
+        launch(
+            _KERNELS.add_product,
+            len(out),
+            **self.stencil.pattern,
+            values=self.values,
+            x=self.stencil.halo.gather(x),
+            sign=sign,
+            onto=out[:0] if onto is None else onto,
+            out=out,
+        )
         return out
 
     def row_sizes(self) -> tuple[Tensor, Tensor]:
         """Each row's diagonal, and the sum of its other entries' sizes."""
         diagonal, others = self.values.new_empty(2, len(self.stencil.columns))
-        arguments = *self.stencil.arguments, self.values, diagonal, others
-        launch(_KERNELS.row_sizes, len(diagonal), *arguments)
+        launch(
+            _KERNELS.row_sizes,
+            len(diagonal),
+            **self.stencil.arguments,
+            values=self.values,
+            diagonal=diagonal,
+            others=others,
+        )
         return diagonal, others
 
 
@@ -90,7 +111,7 @@ def _inverse_factor(a: Tensor) -> Tensor:
     """
     factor, size = torch.empty_like(a), block_on(a.device, max(len(a), 1))
     for column in range(0, len(a), size):
-        launch(_KERNELS.factorize, len(a) // size, size, column, a, factor)
+        launch(_KERNELS.factorize, len(a) // size, size=size, column=column, a=a, factor=factor)
     return factor
 
 
@@ -121,8 +142,15 @@ class Multigrid:
         """`Pᵀ A P`, where P is the clusters' indicators after a step of Jacobi's iteration."""
         (stencil, values), n = self.matrix, len(cluster)
         factors = torch.empty_like(values)
-        jacobi = values, _DAMPING * self._steps, _WEAK, factors
-        launch(_KERNELS.jacobi_factors, n, *stencil.arguments, *jacobi)
+        launch(
+            _KERNELS.jacobi_factors,
+            n,
+            **stencil.arguments,
+            values=values,
+            steps=_DAMPING * self._steps,
+            weak=_WEAK,
+            out=factors,
+        )
         indicators = Entries(Ragged(torch.ones_like(cluster), cluster), values.new_ones(n))
         spread = product(stencil, factors, indicators)
         self._up = Matrix.of(spread, stencil.layout, coarse)
@@ -135,8 +163,17 @@ class Multigrid:
         stencil, values = self.matrix
         for factor in factors:
             near, x = stencil.halo.gather(x), empty(tuple(b.shape), b.dtype, b.device)
-            terms = values, self._steps, factor, near, b
-            launch(_KERNELS.relax, len(b), *stencil.arguments, *terms, x)
+            launch(
+                _KERNELS.relax,
+                len(b),
+                **stencil.arguments,
+                values=values,
+                steps=self._steps,
+                factor=factor,
+                x=near,
+                b=b,
+                out=x,
+            )
         return x
 
     def __call__(self, b: Tensor) -> Tensor:
@@ -146,9 +183,14 @@ class Multigrid:
             x = b.new_zeros(layout.total, b.shape[1])
             x[layout.start : layout.stop] = b
             whole, half, x = layout.group.all_reduce(x), torch.empty_like(x), b.new_empty(b.shape)
-            launch(_KERNELS.times_inverse, half.numel(), self._factor, whole, half)
+            launch(_KERNELS.times_inverse, half.numel(), factor=self._factor, b=whole, out=half)
             launch(
-                _KERNELS.times_inverse_transposed, x.numel(), layout.start, self._factor, half, x
+                _KERNELS.times_inverse_transposed,
+                x.numel(),
+                first=layout.start,
+                factor=self._factor,
+                b=half,
+                out=x,
             )
             return x
         x = self._relaxed(b * (_FACTORS[0] * self._steps)[:, None], b, _FACTORS[1:])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,9 +45,10 @@ def product(stencil: Stencil, factors: Tensor, right: Entries, diagonal: bool = 
     """
     near = right.columns.gathered(stencil.halo)
     values = right.columns.with_values(right.values).gathered(stencil.halo).values
-    n_rows, (_, *left) = len(stencil.columns), stencil.arguments
+    n_rows = len(stencil.columns)
+    terms: dict[str, Any] = dict(stencil.pattern, factors=factors, starts=near.offsets)
     counts = longs(n_rows, values)
-    launch(_KERNELS.count_terms, n_rows, *left, factors, near.offsets, counts)
+    launch(_KERNELS.count_terms, n_rows, **terms, counts=counts)
     room = offsets_of(counts)
     marks = torch.arange(_TERMS, max(int(room[-1]), _TERMS), _TERMS, device=room.device)
     cuts = [0, *torch.searchsorted(room, marks).tolist(), n_rows]
@@ -55,14 +56,35 @@ def product(stencil: Stencil, factors: Tensor, right: Entries, diagonal: bool = 
     slots = empty((2 * most,), torch.int32, room.device)
     ids, sums = longs(most, values), empty((most,), torch.float64, room.device)
     first = _KEEP_ALL if diagonal else stencil.layout.start
-    operands = *left, factors, near.offsets, near.values, values
     parts: list[list[Tensor]] = []
     for a, b in pairwise(cuts):
         starts, sizes = room[a : b + 1] - room[a], counts[a:b]
-        scratch = starts, slots, ids, sums, sizes
-        launch(_KERNELS.merge_rows, b - a, a, first, *operands, *scratch, grain=1024)
+        launch(
+            _KERNELS.merge_rows,
+            b - a,
+            first_row=a,
+            first_id=first,
+            **terms,
+            ids=near.values,
+            values=values,
+            room=starts,
+            slots=slots,
+            merged=ids,
+            sums=sums,
+            sizes=sizes,
+            grain=1024,
+        )
         ends = offsets_of(sizes)
         parts.append([longs(int(ends[-1]), ids), sums.new_empty(int(ends[-1]))])
-        launch(_KERNELS.copy_fronts, b - a, starts, ids, sums, ends, *parts[-1])
+        launch(
+            _KERNELS.copy_fronts,
+            b - a,
+            room=starts,
+            ids=ids,
+            sums=sums,
+            ends=ends,
+            out=parts[-1][0],
+            values=parts[-1][1],
+        )
     ids, sums = (torch.cat(x) for x in zip(*parts))
     return Entries(Ragged(counts, ids), sums)

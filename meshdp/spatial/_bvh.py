@@ -120,7 +120,13 @@ class CellTree:
 
     def _build(self, cells: Tensor, first_id: int) -> _Kept:
         centres = empty((len(cells), 3), self.points.dtype, cells.device)
-        launch(kernels("tree", centres).centroids, len(cells), self.points, cells, centres)
+        launch(
+            kernels("tree", centres).centroids,
+            len(cells),
+            points=self.points,
+            cells=cells,
+            out=centres,
+        )
         structure = build_structure(centres, _LEAF_SIZE)
         del centres
         cells = take_rows(cells, structure.order)
@@ -129,9 +135,11 @@ class CellTree:
         return _Kept(structure._replace(order=ids), cells, ids, _looseness(self.tree))
 
     @property
-    def arrays(self) -> tuple[Tensor, ...]:
-        """The arguments that the cell kernels start with."""
-        return self.tree.links, self.tree.boxes, self.points, self.cells
+    def arrays(self) -> dict[str, Tensor]:
+        """The arguments that the cell kernels share."""
+        return dict(
+            links=self.tree.links, boxes=self.tree.boxes, points=self.points, cells=self.cells
+        )
 
     @lazy
     def discs(self) -> Tensor:
@@ -145,7 +153,14 @@ class CellTree:
         """The links, discs and moments of this rank's tree, then of every top. A collective."""
         moments = empty((len(self.tree.links), 6, 3), torch.float64, self.points.device)
         kernel = kernels("winding", self.points).fit_moments
-        upwards(kernel, self.structure, self.points, self.cells, self.discs, moments)
+        upwards(
+            kernel,
+            self.structure,
+            points=self.points,
+            cells=self.cells,
+            discs=self.discs,
+            moments=moments,
+        )
         tops = (gather_tops(x, self.group) for x in (self.discs, moments))
         return [(self.tree.links, self.discs, moments), *zip(self.tops.links, *tops)]
 

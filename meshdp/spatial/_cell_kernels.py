@@ -5,6 +5,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     INF,
     NAN,
@@ -17,6 +18,7 @@ from meshdp.core.kernels.dialect import (
     Longs,
     Longs2,
     Spans,
+    Variants,
     array,
     kernel,
     larger,
@@ -49,6 +51,7 @@ from meshdp.spatial._shape_kernels import (
     vector_at,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Boxes: Any = array(vec3, 2)

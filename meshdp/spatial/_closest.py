@@ -80,7 +80,10 @@ def _nearest_cells(
     relative: float = 0.0,
 ) -> Tensor:
     rows = query_rows(reach * reach, queries.local)
-    return find_hits(bvh, rows, bvh.ids, bvh.discs, *cells.cones(bvh.ids), floor * floor, relative)
+    discs, (spans, cones) = bvh.discs, cells.cones(bvh.ids)
+    return find_hits(
+        bvh, rows, discs=discs, spans=spans, cones=cones, floor=floor * floor, relative=relative
+    )
 
 
 def _with_strays(cells: Searched, query_points: Tensor, found: Hits) -> Hits:
@@ -160,7 +163,7 @@ def _pseudonormals(bvh: CellTree, points: Tensor) -> Tensor:
 
     def search(arrived: Tensor) -> Tensor:
         sums = arrived.new_empty((len(arrived), 3))
-        walk(kernel, arrived, *bvh.arrays, sums)
+        walk(kernel, arrived, **bvh.arrays, sums=sums)
         return sums
 
     rows = query_rows((_ON_SURFACE * bvh.scale) ** 2, points)

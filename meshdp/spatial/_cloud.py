@@ -55,13 +55,22 @@ class Cloud:
         tree = fit(structure, ordered, structure.links.new_empty((0, 0)), with_discs=True)
         ids = structure.order.add_(Layout.of_local(group, len(points)).start)
         self._group, self._tops = group, share_tops(tree._replace(discs=tree.discs[:0]), group)
-        self._arrays = tree.links, tree.boxes, ordered.view(-1), further, ids
+        self._arrays = dict(
+            links=tree.links, boxes=tree.boxes, points=ordered.view(-1), further=further, ids=ids
+        )
         self._discs = tree.discs
         self._kernels = kernels("point", ordered)
 
     def _sort(self, offsets: Tensor, entries: Tensor) -> None:
         n_runs = len(offsets) - 1
-        launch(self._kernels.sort_runs, n_runs, offsets, entries, grain=256, chunks_per_thread=8)
+        launch(
+            self._kernels.sort_runs,
+            n_runs,
+            offsets=offsets,
+            entries=entries,
+            grain=256,
+            chunks_per_thread=8,
+        )
 
     def nearest(self, rows: Tensor, k: int, askers: Group) -> Tensor:
         """`(n, k, 2)`: each row's k first entries within its limit, padded with (inf, -1)."""
@@ -71,7 +80,14 @@ class Cloud:
 
         def search(arrived: Tensor) -> Tensor:
             entries = empty((len(arrived), k, 2), rows.dtype, rows.device)
-            walk(self._kernels.nearest, arrived, *self._arrays, self._discs, k, entries.view(-1, 2))
+            walk(
+                self._kernels.nearest,
+                arrived,
+                **self._arrays,
+                discs=self._discs,
+                k=k,
+                entries=entries.view(-1, 2),
+            )
             return entries
 
         def combine(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -93,7 +109,14 @@ class Cloud:
 
     def _visit_within(self, rows: Tensor, offsets: Tensor, entries: Tensor) -> Tensor:
         counts = rows.new_empty(len(rows), dtype=torch.int32)
-        walk(self._kernels.within, rows, *self._arrays, offsets, entries, counts)
+        walk(
+            self._kernels.within,
+            rows,
+            **self._arrays,
+            offsets=offsets,
+            entries=entries,
+            counts=counts,
+        )
         return counts
 
     def _count(self, rows: Tensor) -> Tensor:

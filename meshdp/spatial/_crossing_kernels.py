@@ -9,6 +9,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     INF,
     ONE,
     TWO,
@@ -16,6 +17,7 @@ from meshdp.core.kernels.dialect import (
     Doubles2,
     Ints2,
     Longs,
+    Variants,
     array,
     kernel,
     larger,
@@ -34,6 +36,7 @@ from meshdp.spatial._shape_kernels import (
     vector_at,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Boxes: Any = array(vec3, 2)

@@ -32,17 +32,18 @@ def crossing_cells(mesh: MeshBase) -> Ragged:
     bvh = CellTree(mesh, distinct=False) if bvh.is_thinned else bvh
     group, kernel = bvh.group, kernels("crossing", bvh.points).crossings
     rounding = _ULPS * torch.finfo(bvh.points.dtype).eps
+    search = dict(bvh.arrays, ids=bvh.ids, rounding=rounding)
     cells, ids = corner_halo(mesh).index, cell_layout(mesh).ids(mesh.device)
 
     def count(rows: Tensor) -> Tensor:
         counts = longs(len(rows), rows)
-        walk(kernel, rows, *bvh.arrays, bvh.ids, rounding, counts, counts[:0])
+        walk(kernel, rows, **search, places=counts, found=counts[:0])
         return counts
 
     def list_counted(rows: Tensor) -> Tensor:
         places = offsets_of(rows[:, 0].long())
         found = longs(int(places[-1]), rows)
-        walk(kernel, rows[:, 1:].contiguous(), *bvh.arrays, bvh.ids, rounding, places, found)
+        walk(kernel, rows[:, 1:].contiguous(), **search, places=places, found=found)
         return found
 
     def check_total(n_pairs: int) -> None:

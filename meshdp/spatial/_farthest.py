@@ -52,8 +52,17 @@ class _Gaps:
     def shrink(self, samples: Tensor, rows: Tensor) -> None:
         """`rows` are the positions here of those samples that are this rank's."""
         self._gaps[rows] = _NONE
-        arguments = self._points.view(-1), *self._boxes, samples, self._gaps, self._widest
-        launch(self.kernels.shrink_gaps, len(self._boxes[1]), *arguments, grain=8)
+        launch(
+            self.kernels.shrink_gaps,
+            len(self._boxes[1]),
+            points=self._points.view(-1),
+            boxes=self._boxes[0],
+            outer_boxes=self._boxes[1],
+            samples=samples,
+            gaps=self._gaps,
+            widest=self._widest,
+            grain=8,
+        )
 
     def _best_rows(self, n: int) -> Tensor:
         """The positions of the n widest gaps, in any order. Samples may be left out."""
@@ -88,7 +97,7 @@ class _Gaps:
     def pick(self, places: Tensor, gaps: Tensor, most: int) -> Tensor:
         """The next samples among the candidates, which are as the kernel `pick` takes them."""
         picks = full((most,), -1, torch.int64, gaps.device)
-        launch(self.kernels.pick, 1, places, gaps, picks)
+        launch(self.kernels.pick, 1, places=places, gaps=gaps, picks=picks)
         return picks[picks >= 0]
 
 
@@ -103,21 +112,21 @@ class _ParallelGaps(_Gaps):
         launch(
             self.kernels.list_near_samples,
             near.numel(),
-            boxes,
-            reaches,
-            samples,
-            counts,
-            near,
+            outer_boxes=boxes,
+            reaches=reaches,
+            samples=samples,
+            counts=counts,
+            near=near,
             grain=near.numel(),
         )
         launch(
             self.kernels.shrink_each_gap,
             len(gaps),
-            self._points.view(-1),
-            samples,
-            counts,
-            near,
-            gaps,
+            points=self._points.view(-1),
+            samples=samples,
+            counts=counts,
+            near=near,
+            gaps=gaps,
         )
 
     def _best_rows(self, n: int) -> Tensor:
@@ -133,15 +142,22 @@ class _ParallelGaps(_Gaps):
         held, picked_at = zeros((n,), torch.int32, gaps.device), torch.full_like(gaps[:n], _NONE)
         while True:
             for sweep in sweeps:
-                launch(self.kernels.hold_back, n * LANES, places, gaps, sweep, held)
+                launch(
+                    self.kernels.hold_back,
+                    n * LANES,
+                    places=places,
+                    gaps=gaps,
+                    sweep=sweep,
+                    held=held,
+                )
                 launch(
                     self.kernels.pick_unheld,
                     n * LANES,
-                    places,
-                    sweep,
-                    held,
-                    gaps,
-                    picked_at,
+                    places=places,
+                    sweep=sweep,
+                    held=held,
+                    gaps=gaps,
+                    picked_at=picked_at,
                     grain=n * LANES,
                 )
             # A pick has its place in the order once no candidate that is left can come before it.

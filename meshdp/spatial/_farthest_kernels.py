@@ -5,6 +5,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     INF,
     ONE,
     ZERO,
@@ -13,6 +14,7 @@ from meshdp.core.kernels.dialect import (
     Ints,
     Ints2,
     Longs,
+    Variants,
     array,
     block_size,
     kernel,
@@ -22,6 +24,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.spatial import _farthest
 
+VARIANTS = Variants(FLOATS, widths=(2, 3))
 Reals: Any = array(precision(__name__)[0])
 WIDTH = block_size(__name__)  # the number of coordinates
 RUN, RUNS = wp.constant(_farthest.RUN), wp.constant(_farthest.RUNS)

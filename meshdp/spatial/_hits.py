@@ -53,14 +53,14 @@ def _better(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(wins[:, None], b, a)
 
 
-def find_hits(bvh: CellTree, rows: Tensor, *options: Any, is_ray: bool = False) -> Tensor:
-    """Each row's best hit over all ranks. The kernel's options start with ids. A collective."""
+def find_hits(bvh: CellTree, rows: Tensor, is_ray: bool = False, **options: Any) -> Tensor:
+    """Each row's best hit over all ranks. The options are the kernel's. A collective."""
     module = kernels("cell", bvh.points)
     kernel = module.first_hits if is_ray else module.closest
 
     def search(arrived: Tensor) -> Tensor:
         hits = empty((len(arrived), WIDTH), rows.dtype, rows.device)
-        walk(kernel, arrived, *bvh.arrays, *options, hits)
+        walk(kernel, arrived, **bvh.arrays, ids=bvh.ids, **options, hits=hits)
         return hits
 
     miss = rows.new_full((WIDTH,), torch.nan)

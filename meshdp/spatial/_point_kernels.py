@@ -4,7 +4,17 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import INF, Doubles2, Ints, Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import (
+    FLOATS,
+    INF,
+    Doubles2,
+    Ints,
+    Longs,
+    Variants,
+    array,
+    kernel,
+    precision,
+)
 from meshdp.spatial import _cloud
 from meshdp.spatial._shape_kernels import (
     INNER,
@@ -19,6 +29,7 @@ from meshdp.spatial._shape_kernels import (
     vector_at,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Reals: Any = array(real)
 Boxes: Any = array(vec3, 2)

@@ -90,7 +90,7 @@ def intersect_rays(
     queries = Queries(origins, mesh.points)
     headings = queries.rows_of(directions)
     rows = query_rows(most, queries.local, headings)
-    hits = find_hits(bvh := cell_tree(mesh), rows, bvh.ids, least, is_ray=True)
+    hits = find_hits(cell_tree(mesh), rows, is_ray=True, least=least)
     is_ray = rows[:, :6].isfinite().all(1) & rows[:, 3:6].any(1)
     hits[:, DISTANCE].masked_fill_(is_ray & (hits[:, CELL] < 0), torch.inf)
     return in_own_cells(results(mesh, queries, hits, _ray_formula, queries.local, headings), cells)

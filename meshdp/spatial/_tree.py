@@ -59,26 +59,40 @@ def tree_points(x: Tensor) -> Tensor:
 def _morton_keys(points: Tensor, boxes: Tensor, box_of: Tensor | None = None) -> Tensor:
     keys = empty((len(points),), torch.int32, points.device)
     box_of = keys.new_empty(0, dtype=torch.int64) if box_of is None else box_of
-    launch(kernels("tree", points).morton_keys, len(keys), points, boxes, box_of, keys)
+    launch(
+        kernels("tree", points).morton_keys,
+        len(keys),
+        points=points,
+        boxes=boxes,
+        box_of=box_of,
+        keys=keys,
+    )
     return keys
 
 
 def _morton_sort(points: Tensor) -> tuple[Tensor, Tensor]:
     blocks = points.new_empty((len(points) // _BLOCK + 1, 2, 3), dtype=torch.float64)
-    launch(kernels("tree", points).block_bounds, len(blocks), points, _BLOCK, blocks, grain=32)
+    launch(
+        kernels("tree", points).block_bounds,
+        len(blocks),
+        points=points,
+        size=_BLOCK,
+        out=blocks,
+        grain=32,
+    )
     box = torch.stack([blocks[:, 0].amin(0), blocks[:, 1].amax(0)])
     keys, order = (empty((len(points),), kind, box.device) for kind in (torch.int32, torch.int64))
     torch.sort(_morton_keys(points, box[None]), stable=True, out=(keys, order))
     return keys, order
 
 
-def walk(kernel: Any, rows: Tensor, *args: Any) -> None:
+def walk(kernel: Any, rows: Tensor, **args: Any) -> None:
     """Run a search kernel on queries, in an order that keeps successive ones close together."""
     if len(rows) > _FEW_QUERIES:
         order = _morton_sort(tree_points(rows))[1]
     else:
         order = torch.arange(len(rows), device=rows.device)
-    launch(kernel, len(rows), order, rows, *args, grain=128, chunks_per_thread=8)
+    launch(kernel, len(rows), order=order, rows=rows, **args, grain=128, chunks_per_thread=8)
 
 
 def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> bool:
@@ -110,35 +124,45 @@ def build_structure(centres: Tensor, leaf_size: int) -> Structure:
     levels, has_pile = [0], False
     while len(runs):
         cuts = runs.new_empty(len(runs))
-        cut = (len(runs), keys, runs, leaf_size, len(links) >= _HALVE_FROM, cuts)
-        launch(build.find_cuts, *cut)
+        cut: dict[str, Any] = dict(
+            keys=keys, runs=runs, leaf_size=leaf_size, halve=len(links) >= _HALVE_FROM, cuts=cuts
+        )
+        launch(build.find_cuts, len(runs), **cut)
         ends = (cuts > 0).cumsum(0, dtype=torch.int32)
         least, n_cuts = torch.stack([cuts.min(), ends[-1]]).tolist()  # a GPU waits once a level
         if least < 0:
             has_pile |= _refine_keys(centres, keys, order, runs[cuts < 0])
-            launch(build.find_cuts, *cut)
+            launch(build.find_cuts, len(runs), **cut)
             cuts = torch.where(cuts < 0, runs[:, 1] // 2, cuts)  # too close to tell apart
             ends = (cuts > 0).cumsum(0, dtype=torch.int32)
             n_cuts = int(ends[-1])
         children = runs.new_empty((2 * n_cuts, 2))
         levels.append(levels[-1] + len(runs))
         if len(children):
-            launch(build.split_runs, len(runs), runs, cuts, ends, levels[-1], children)
+            launch(
+                build.split_runs,
+                len(runs),
+                runs=runs,
+                cuts=cuts,
+                ends=ends,
+                base=levels[-1],
+                children=children,
+            )
         links.append(runs)
         runs = children
     return Structure(torch.cat(links), tuple(levels), order, has_pile)
 
 
-def upwards(kernel: Any, structure: Structure, *args: Tensor) -> None:
+def upwards(kernel: Any, structure: Structure, **args: Any) -> None:
     """Run a fitting kernel on each level, the deepest first."""
     for first, end in reversed(list(pairwise(structure.levels))):
-        launch(kernel, end - first, first, structure.links, *args, grain=2048)
+        launch(kernel, end - first, base=first, links=structure.links, **args, grain=2048)
 
 
 def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = False) -> Tree:
     """Fit the nodes round `cells`, in leaf order; if those have no columns, round `points`."""
     boxes = empty((len(structure.links), 2, 3), points.dtype, points.device)
-    upwards(kernels("tree", points).fit_boxes, structure, points, cells, boxes)
+    upwards(kernels("tree", points).fit_boxes, structure, points=points, cells=cells, boxes=boxes)
     tree = Tree(structure.links, boxes, boxes.new_empty((0, 3, 3), dtype=torch.float64))
     return tree._replace(discs=fit_discs(structure, boxes, points, cells)) if with_discs else tree
 
@@ -146,7 +170,15 @@ def fit(structure: Structure, points: Tensor, cells: Tensor, with_discs: bool = 
 def fit_discs(structure: Structure, boxes: Tensor, points: Tensor, cells: Tensor) -> Tensor:
     discs = empty((len(boxes), 3, 3), torch.float64, points.device)
     areas = discs.new_empty(len(boxes))
-    upwards(kernels("tree", points).fit_discs, structure, boxes, points, cells, areas, discs)
+    upwards(
+        kernels("tree", points).fit_discs,
+        structure,
+        boxes=boxes,
+        points=points,
+        cells=cells,
+        areas=areas,
+        discs=discs,
+    )
     return discs
 
 
@@ -191,11 +223,21 @@ def least_gaps(tops: Tops, rows: Tensor, is_ray: bool = False, first: int = -1) 
     A tie goes to the next rank from `first` on.
     """
     kernel, sizes = kernels("tree", tops.boxes).ranks_in_reach, longs(len(rows), rows)
-    given = tops.links, tops.boxes, rows, is_ray, first
+    given: dict[str, Any] = dict(
+        links=tops.links, boxes=tops.boxes, rows=rows, is_ray=is_ray, first=first
+    )
     one = longs(len(rows), rows)
-    launch(kernel, len(rows), *given, sizes[:0], sizes, one, grain=2048)
+    launch(kernel, len(rows), **given, offsets=sizes[:0], sizes=sizes, out=one, grain=2048)
     if not len(rows) or int(sizes.max()) < 2:
         return Ragged(sizes, one[sizes > 0])
     found = Ragged(sizes, longs(int(sizes.sum()), rows))
-    launch(kernel, len(rows), *given, found.offsets, sizes.clone(), found.values, grain=2048)
+    launch(
+        kernel,
+        len(rows),
+        **given,
+        offsets=found.offsets,
+        sizes=sizes.clone(),
+        out=found.values,
+        grain=2048,
+    )
     return found

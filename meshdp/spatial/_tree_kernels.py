@@ -5,6 +5,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     INF,
     NAN,
     ONE,
@@ -14,6 +15,7 @@ from meshdp.core.kernels.dialect import (
     Ints,
     Ints2,
     Longs,
+    Variants,
     array,
     double,
     kernel,
@@ -39,6 +41,7 @@ from meshdp.spatial._shape_kernels import (
     vector_at,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Boxes: Any = array(vec3, 2)

@@ -37,8 +37,17 @@ def _allowed_term(tolerance: float) -> float:
 
 def _sum_tree(bvh: CellTree, nodes: tuple[Tensor, ...], allowed: float, rows: Tensor) -> Tensor:
     sums, (links, discs, moments) = rows.new_empty(len(rows)), nodes
-    arrays = links, bvh.points, bvh.cells, discs, moments
-    walk(kernels("winding", bvh.points).winding, rows, *arrays, allowed, sums)
+    walk(
+        kernels("winding", bvh.points).winding,
+        rows,
+        links=links,
+        points=bvh.points,
+        cells=bvh.cells,
+        discs=discs,
+        moments=moments,
+        allowed=allowed,
+        out=sums,
+    )
     return sums
 
 

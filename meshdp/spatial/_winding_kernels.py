@@ -10,6 +10,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     NAN,
     ONE,
@@ -20,6 +21,7 @@ from meshdp.core.kernels.dialect import (
     Doubles2,
     Ints2,
     Longs,
+    Variants,
     array,
     double,
     kernel,
@@ -38,6 +40,7 @@ from meshdp.spatial._shape_kernels import (
     vector_at,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 Moments: Any = wp.types.matrix((6, 3), wp.float64)

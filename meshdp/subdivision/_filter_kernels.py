@@ -6,6 +6,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ONE,
     ZERO,
@@ -13,12 +14,14 @@ from meshdp.core.kernels.dialect import (
     Doubles2,
     Ints2,
     Longs,
+    Variants,
     array,
     double,
     kernel,
     precision,
 )
 
+VARIANTS = Variants(FLOATS)
 real, _ = precision(__name__)
 Reals2: Any = array(real, 2)
 EIGHTH, QUARTER, THREE_EIGHTHS = map(double, (0.125, 0.25, 0.375))

@@ -30,7 +30,7 @@ class Linear:
     def _apply(self, own: Tensor) -> Tensor:
         x = self.halo.gather(own)
         out = empty((len(self.parents), x.shape[1]), x.dtype, x.device)
-        launch(_KERNELS[x.dtype].blend, len(out), self.parents, x, out)
+        launch(_KERNELS[x.dtype].blend, len(out), parents=self.parents, x=x, out=out)
         self._correct(x, out)
         return out
 
@@ -64,10 +64,12 @@ class Loop(Linear):
         edges = [self._edges_from_below(), self.parents]  # so in global order
         counts = zeros((self.halo.n_rows, 2), torch.int32, self.parents.device)
         for part in edges:
-            launch_scatter(SPLIT_KERNELS.count_edges, len(part), len(counts), part, counts)
+            launch_scatter(
+                SPLIT_KERNELS.count_edges, len(part), len(counts), parents=part, counts=counts
+            )
         counts = counts[self.halo.own]
         smooth, n_creases = empty((len(counts),), torch.float64, counts.device), counts[:, 1]
-        launch(SPLIT_KERNELS.loop_weights, len(counts), counts, smooth)
+        launch(SPLIT_KERNELS.loop_weights, len(counts), counts=counts, weights=smooth)
         # Each pull is edges, the least first wing that counts among them, and a weight by point.
         self.pulls = [(edges, 0, smooth)]
         if split.layout.group.any(n_creases.any()):
@@ -92,14 +94,27 @@ class Loop(Linear):
         sums = zeros((self.halo.n_rows, x.shape[1]), torch.float64, x.device)
         for part in edges:
             launch_scatter(
-                _KERNELS[x.dtype].add_differences, len(part), len(sums), part, least_wing, x, sums
+                _KERNELS[x.dtype].add_differences,
+                len(part),
+                len(sums),
+                edges=part,
+                least_wing=least_wing,
+                x=x,
+                sums=sums,
             )
         return sums[self.halo.own]
 
     def _correct(self, x: Tensor, out: Tensor) -> None:
         for edges, least_wing, weight in self.pulls:
             sums = self._differences(edges, least_wing, x)
-            launch(_KERNELS[x.dtype].add_weighted, len(sums), self.old_rows, weight, sums, out)
+            launch(
+                _KERNELS[x.dtype].add_weighted,
+                len(sums),
+                rows=self.old_rows,
+                weights=weight,
+                sums=sums,
+                out=out,
+            )
 
     def _correct_adjoint(self, gradient: Tensor, sums: Tensor) -> None:
         for edges, least_wing, weight in self.pulls:
@@ -145,12 +160,24 @@ class Butterfly(Linear):
         offsets = offsets_of(torch.bincount(hubs, minlength=points.n_local))
         del edges, inward, hubs
         order, sizes = longs(len(spokes), spokes), longs(points.n_local, spokes)
-        launch(SPLIT_KERNELS.order_rings, len(sizes), offsets, spokes, order, sizes)
+        launch(
+            SPLIT_KERNELS.order_rings,
+            len(sizes),
+            offsets=offsets,
+            spokes=spokes,
+            order=order,
+            sizes=sizes,
+        )
         order = order[runs(offsets[:-1], sizes)]
         return sizes, spokes[order, 0], spokes[order, 3]
 
     def _bend(self, spokes: Tensor, like: Tensor) -> Tensor:
-        launch(_KERNELS[like.dtype].bend_rings, len(self.offsets) - 1, self.offsets, spokes)
+        launch(
+            _KERNELS[like.dtype].bend_rings,
+            len(self.offsets) - 1,
+            offsets=self.offsets,
+            spokes=spokes,
+        )
         return spokes
 
     def _correct(self, x: Tensor, out: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 from functools import cache
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -70,7 +70,15 @@ def _children(cells: Tensor, new_ids: Tensor, midpoints: Tensor) -> Tensor:
     d = cells.shape[1] - 1
     pattern = torch.tensor(child_pattern(d), dtype=torch.int32, device=cells.device)
     children = longs(len(cells) * len(pattern), cells)
-    launch(SPLIT_KERNELS.fill_children, len(cells), cells, new_ids, midpoints, pattern, children)
+    launch(
+        SPLIT_KERNELS.fill_children,
+        len(cells),
+        cells=cells,
+        new_ids=new_ids,
+        midpoints=midpoints,
+        pattern=pattern,
+        children=children,
+    )
     return children.view(len(cells) << d, d + 1)
 
 
@@ -93,9 +101,16 @@ def split(mesh: MeshBase, with_wings: bool) -> Split:
     star, kernels = edges.star, SPLIT_KERNELS
     cells, n_own = star.vertices, point_layout(mesh).n_local
     corners, sides = edges.corners, edges.sides
-    tables = cells, corners, edges.point_offsets, sides.offsets, sides.values, star.points.own.start
+    tables: dict[str, Any] = dict(
+        cells=cells,
+        corners=corners,
+        point_edges=edges.point_offsets,
+        edge_sides=sides.offsets,
+        sides=sides.values,
+        first_own=star.points.own.start,
+    )
     counts = longs(n_own, cells)
-    launch(kernels.count_new_points, n_own, *tables, counts)
+    launch(kernels.count_new_points, n_own, **tables, counts=counts)
     starts = offsets_of(counts)
     layout, old_rows = Layout.of_local(ranks_of(mesh), int(starts[-1])), starts[:-1]
 
@@ -103,7 +118,15 @@ def split(mesh: MeshBase, with_wings: bool) -> Split:
     midpoints = longs(len(cells) * len(corners), cells)
     if len(sides.values) < len(midpoints):  # other ranks number the rest
         midpoints.fill_(-1)
-    launch(kernels.fill_parents, n_own, *tables, old_rows, layout.start, parents, midpoints)
+    launch(
+        kernels.fill_parents,
+        n_own,
+        **tables,
+        old_rows=old_rows,
+        first_new=layout.start,
+        parents=parents,
+        midpoints=midpoints,
+    )
     midpoints = star.cells.collect(midpoints.view(len(cells), len(corners)), "amax")
     new_ids = star.points.gather(old_rows + layout.start)
     cut = _children if mesh.n_manifold_dims <= 3 else _children_by_order

@@ -5,11 +5,13 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     ONE,
     ZERO,
     Doubles,
     Longs,
     Longs2,
+    Variants,
     array,
     block_size,
     kernel,
@@ -18,6 +20,7 @@ from meshdp.core.kernels.dialect import (
     smaller,
 )
 
+VARIANTS = Variants(FLOATS, cpu_block=64)
 Reals2: Any = array(precision(__name__)[0], 2)
 BIT, BLOCK = wp.constant(wp.int64(1)), block_size(__name__)
 

@@ -42,8 +42,17 @@ def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     keys, block = zeros((len(points),), torch.int64, points.device), block_on(points.device, 64)
     if len(axes):
         kernel = load("meshdp.transformations._hilbert_kernels", points.dtype, block).hilbert_keys
-        grid = axes, low, float(extent.max()), min(62 // len(axes), 52)
-        launch(kernel, -(-len(keys) // block), points, *grid, keys, grain=64)
+        launch(
+            kernel,
+            -(-len(keys) // block),
+            points=points,
+            axes=axes,
+            low=low,
+            extent=float(extent.max()),
+            bits=min(62 // len(axes), 52),
+            keys=keys,
+            grain=64,
+        )
     return keys
 
 

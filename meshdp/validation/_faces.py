@@ -40,9 +40,22 @@ def _worst_faces(
 def _table(mesh: MeshBase) -> Tensor:
     sides, (sizes, centres) = sides_of(mesh), measures_of(mesh)
 
-    def kernel(points: Tensor, *rows: Tensor) -> Tensor:
+    def kernel(
+        points: Tensor, sizes: Tensor, centres: Tensor, beyond: Tensor, are_inner: Tensor
+    ) -> Tensor:
         out = empty((sides.n_cells, 2), points.dtype, points.device)
-        launch(_KERNELS.worst_faces, len(out), sides.table, points, *rows, out, grain=2048)
+        launch(
+            _KERNELS.worst_faces,
+            len(out),
+            table=sides.table,
+            points=points,
+            sizes=sizes,
+            centres=centres,
+            beyond=beyond,
+            are_inner=are_inner,
+            out=out,
+            grain=2048,
+        )
         return out
 
     inputs = sizes, centres, side_stencil(mesh).at_columns(centres), joins_of(mesh).uses > 1

@@ -94,10 +94,24 @@ def _table(mesh: MeshBase, with_angles: bool) -> Tensor:
         kernels = load("meshdp.validation._quality_kernels", points.dtype, block)
         if cells.shape[1] == 3:
             launch(
-                kernels.triangles, -(-len(cells) // block), in_3d(points), cells, cap, out, grain=64
+                kernels.triangles,
+                -(-len(cells) // block),
+                points=in_3d(points),
+                cells=cells,
+                cap=cap,
+                out=out,
+                grain=64,
             )
         else:
-            launch(kernels.tetrahedra, len(cells), points, cells, cap, out, grain=4096)
+            launch(
+                kernels.tetrahedra,
+                len(cells),
+                points=points,
+                cells=cells,
+                cap=cap,
+                out=out,
+                grain=4096,
+            )
         return out[: 5 + 2 * with_angles].T
 
     return per_cell(mesh, formula, if_fast(mesh, kernel) or in_chunks)

@@ -6,12 +6,14 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     INF,
     ONE,
     TWO,
     ZERO,
     Longs2,
+    Variants,
     array,
     block_size,
     double,
@@ -31,6 +33,7 @@ from meshdp.core.simplices.dialect import (
     reciprocal,
 )
 
+VARIANTS = Variants(FLOATS, cpu_block=64)
 real, vec3 = precision(__name__)
 BLOCK = block_size(__name__)
 Reals2: Any = array(real, 2)

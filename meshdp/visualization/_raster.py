@@ -1,6 +1,7 @@
 """Each rank rasterises its own cells, and one reduction keeps the nearest colour of each pixel."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,11 +55,11 @@ def _depth_buffer(camera: Camera, cells: Tensor, radius: float) -> Tensor:
     kernels = load("meshdp.visualization._raster_kernels")
     out = torch.full(camera.shape, _NOTHING, device=cells.device)
     levels = _LEVELS / (camera.depth + radius)
-    inputs = len(cells), len(out), camera.points, cells.contiguous(), levels
+    inputs: dict[str, Any] = dict(points=camera.points, cells=cells, levels=levels, out=out)
     if cells.shape[1] > 2:
-        launch_scatter(kernels.triangles, *inputs, out)
+        launch_scatter(kernels.triangles, len(cells), len(out), **inputs)
     else:
-        launch_scatter(kernels.strokes, *inputs, radius, out)
+        launch_scatter(kernels.strokes, len(cells), len(out), **inputs, radius=radius)
     return out.view(-1)
 
 

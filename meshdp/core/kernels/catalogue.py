@@ -1,4 +1,4 @@
-"""Every copy of a kernel module that `load` is asked for, so that all can be compiled ahead."""
+"""Every variant that the kernel modules declare, so that all can be compiled ahead."""
 
 from importlib import import_module
 from pathlib import Path
@@ -6,28 +6,20 @@ from pathlib import Path
 import torch
 
 from meshdp.core.kernels.compiling import WARP_LOCK, compile_module
-from meshdp.core.kernels.launching import KERNEL_DTYPES, block_on, load
+from meshdp.core.kernels.loading import load, variants_of
 
 Variant = tuple[str, torch.dtype | None, int | None]
 
-_CPU_BLOCKS = {"_fit_kernels": 32, "solid_kernels": 32, "unique_kernels": 512}  # or else 64
-_WIDTHS = {"_level_kernels": (1, 2, 3), "_farthest_kernels": (2, 3)}  # in place of a block size
-
 
 def kernel_variants(device: torch.device) -> list[Variant]:
-    """The arguments of `load`. They are read from the sources, which is quicker than importing."""
+    """The arguments of `load`. A module of shared functions, with no kernel, has none."""
     package, found = Path(__file__).parents[2], list[Variant]()
     for path in sorted(package.rglob("*_kernels.py")):
-        source = path.read_text(encoding="utf-8")
         name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
-        dtypes: tuple = KERNEL_DTYPES if "precision(__name__)" in source else (None,)
-        dtypes += (torch.int64,) * ("real is wp.int64" in source)
-        dtypes = (torch.int32, torch.int64) if "integer, _ = " in source else dtypes
-        dtypes = (torch.float64,) if dtypes == (None,) and "block_size(" in source else dtypes
-        blocks: tuple = _WIDTHS.get(path.stem, (block_on(device, _CPU_BLOCKS.get(path.stem, 64)),))
-        blocks = blocks if "block_size(__name__)" in source else (None,)
-        if "\n@kernel" in source:
-            found += [(name, dtype, block) for dtype in dtypes for block in blocks]
+        with WARP_LOCK:
+            module, wp = import_module(name), import_module("warp")
+        if any(isinstance(value, wp.Kernel) for value in vars(module).values()):
+            found += [(name, *variant) for variant in variants_of(module).on(device)]
     return found
 
 

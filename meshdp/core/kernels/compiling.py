@@ -101,11 +101,15 @@ def _load(wp: Any, module: Any, device: str, block_dim: int) -> None:
             draft.replace(entry / _CHECKSUMS)
 
 
+def block_dim_on(device: str) -> int:
+    return 256 if sys.modules["warp"].get_device(device).is_cuda else 1
+
+
 @cache
 def compile_module(module: Any, device: str) -> None:
     """Call it under `WARP_LOCK`."""
     wp = _start_warp()
     try:
-        _load(wp, module, device, 256 if wp.get_device(device).is_cuda else 1)
+        _load(wp, module, device, block_dim_on(device))
     except OSError as error:
         raise _cache_error(wp, error) from error

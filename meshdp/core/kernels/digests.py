@@ -6,7 +6,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels.launching import Kernels, launch
+from meshdp.core.kernels.launching import launch
+from meshdp.core.kernels.loading import Kernels
 from meshdp.core.kernels.memory import longs
 
 _KERNELS = Kernels("meshdp.core.kernels.digest_kernels")
@@ -25,7 +26,14 @@ def digest(x: Tensor) -> Tensor:
     found = flat.new_zeros((), dtype=torch.int64)
     for words in flat.view(torch.int32).split(1 << 30) if len(flat) else ():
         sums = longs(-(-len(words) // _BLOCK), words)
-        launch(_KERNELS.hash_blocks, len(sums), words, _keys(words.device), sums, grain=512)
+        launch(
+            _KERNELS.hash_blocks,
+            len(sums),
+            words=words,
+            keys=_keys(words.device),
+            sums=sums,
+            grain=512,
+        )
         found = found * 3 + sums.sum()
     return found
 

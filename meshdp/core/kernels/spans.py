@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels.launching import Kernels, block_on, launch, launch_scatter
+from meshdp.core.kernels.launching import launch, launch_scatter
+from meshdp.core.kernels.loading import Kernels, block_on
 from meshdp.core.kernels.memory import empty
 
 _KERNELS = Kernels("meshdp.core.kernels.span_kernels")
@@ -22,11 +23,13 @@ class CellBlocks:
         self.spans = empty((self.count * is_split, 2), torch.int32, cells.device)
         if len(self.spans):
             ids, width = cells.view(-1), cells.shape[1] * self.size
-            launch(_KERNELS.find_spans, self.count, ids, width, self.spans, grain=1024)
+            launch(
+                _KERNELS.find_spans, self.count, ids=ids, size=width, spans=self.spans, grain=1024
+            )
             self._reach = float(self.spans.diff().float().mean())
 
-    def scatter(self, kernel: Any, n_targets: int, *args: Any) -> None:
-        """`launch_scatter` with a block for an item. The kernel takes `spans` before `args`."""
+    def scatter(self, kernel: Any, n_targets: int, /, **args: Any) -> None:
+        """`launch_scatter` with a block for an item. The kernel also takes `spans`."""
         launch_scatter(
-            kernel, self.count, n_targets, self.spans, *args, grain=256, reach=self._reach
+            kernel, self.count, n_targets, spans=self.spans, **args, grain=256, reach=self._reach
         )

@@ -63,18 +63,20 @@ def _assembled(
     return Fused(formula, fast, back, reads=[halo], writes=[pairs, halo])(unwrap(mesh.points))
 
 
-def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, *sums: Tensor) -> None:
+def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, **outputs: Any) -> None:
     kernel = getattr(load("meshdp.core.operators.assembly_kernels", own.dtype), name)
-    arguments = *stencil.arguments, in_3d(star.points.gather(own)), star.vertices, *sums
-    launch_scatter(kernel, len(star.vertices), len(own), *arguments)
+    points, cells = in_3d(star.points.gather(own)), star.vertices
+    launch_scatter(
+        kernel, len(cells), len(own), **stencil.as_graph, points=points, cells=cells, **outputs
+    )
 
 
 def _cotangent_kernel(star: Star, stencil: Stencil, own: Tensor) -> Tensor:
     out = zeros((len(stencil.columns.values),), torch.float64, own.device)
     if star.vertices.shape[1] == 3:
-        _add_cells("triangle_couplings", star, stencil, own, out)
+        _add_cells("triangle_couplings", star, stencil, own, sums=out)
     else:
-        _add_cells("cell_terms", star, stencil, own, out[:, None], out[:0])
+        _add_cells("cell_terms", star, stencil, own, sums=out[:, None], totals=out[:0])
     return out
 
 
@@ -82,13 +84,28 @@ def _cotangent_adjoint(star: Star, stencil: Stencil, own: Tensor, gradient: Tens
     """An edge has two entries, so their sum is the same whichever ranks hold them."""
     kernels, cells = load("meshdp.core.operators.assembly_kernels", own.dtype), star.vertices
     edges = empty((len(cells), 3), torch.float64, own.device)
-    launch(kernels.edge_gradients, len(cells), *stencil.arguments, cells, gradient, edges)
+    launch(
+        kernels.edge_gradients,
+        len(cells),
+        **stencil.as_graph,
+        cells=cells,
+        gradient=gradient,
+        out=edges,
+    )
     points, out = (
         in_3d(star.points.gather(own)),
         zeros((star.points.n_rows, 3), torch.float64, own.device),
     )
     edges = star.cells.gather(star.cells.collect(edges))
-    launch_scatter(kernels.couplings_adjoint, len(cells), len(out), points, cells, edges, out)
+    launch_scatter(
+        kernels.couplings_adjoint,
+        len(cells),
+        len(out),
+        points=points,
+        cells=cells,
+        gradient=edges,
+        out=out,
+    )
     return out[star.points.own, : own.shape[1]].to(own.dtype)
 
 
@@ -112,7 +129,7 @@ def _gradient_formula(corners: Tensor) -> tuple[Tensor, Tensor]:
 def _gradient_kernel(star: Star, stencil: Stencil, own: Tensor) -> tuple[Tensor, Tensor]:
     sums = zeros((len(stencil.columns.values), 3), torch.float64, own.device)
     measures = zeros((len(own),), torch.float64, own.device)
-    _add_cells("cell_terms", star, stencil, own, sums, measures)
+    _add_cells("cell_terms", star, stencil, own, sums=sums, totals=measures)
     return sums[:, : own.shape[1]].contiguous(), measures
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     HALF,
     ONE,
     ZERO,
@@ -13,6 +14,7 @@ from meshdp.core.kernels.dialect import (
     DoubleVectors,
     Ints,
     Longs2,
+    Variants,
     array,
     kernel,
     precision,
@@ -30,6 +32,7 @@ from meshdp.core.simplices.dialect import (
     triangle,
 )
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Vectors: Any = array(vec3)
 

@@ -17,20 +17,20 @@ def block_kernels(name: str, dtype: torch.dtype, device: torch.device) -> Any:
     return load(name, dtype, block_on(device, CELL_BLOCK))
 
 
-def triangle_sums(kernel: Any, width: int, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
+def triangle_sums(kernel: Any, width: int, points: Tensor, cells: Tensor, **args: Any) -> Tensor:
     """`(n, width)` float64 sums at the local points.
 
-    The kernel takes `(low, high, spans, points, cells, *args, sums)`.
+    The kernel takes `(low, high, spans, points, cells, **args, sums)`.
     """
     blocks, sums = CellBlocks(cells), zeros((len(points), width), torch.float64, points.device)
-    blocks.scatter(kernel, len(sums), points, cells, *args, sums)
+    blocks.scatter(kernel, len(sums), points=points, cells=cells, **args, sums=sums)
     return sums
 
 
-def triangle_gradients(kernel: Any, points: Tensor, cells: Tensor, *args: Any) -> Tensor:
-    """The points' gradient, from an adjoint of `triangle_sums`. The last argument is the sums'."""
-    *options, gradient = args
+def triangle_gradients(
+    kernel: Any, points: Tensor, cells: Tensor, gradient: Tensor, **options: Any
+) -> Tensor:
+    """The points' gradient from that of the sums, by an adjoint of `triangle_sums`."""
     columns = gradient if gradient.ndim == 2 else gradient[:, None]
-    return triangle_sums(kernel, 3, in_3d(points), cells, *options, columns)[
-        :, : points.shape[1]
-    ].to(points.dtype)
+    sums = triangle_sums(kernel, 3, in_3d(points), cells, gradient=columns, **options)
+    return sums[:, : points.shape[1]].to(points.dtype)

@@ -54,10 +54,20 @@ def _entries(mesh: MeshBase, corners: Ragged, starts: Tensor) -> Halo:
     stencil, points = point_stencil(mesh), sides_of(mesh).halo
     own, layout = stencil.columns, Layout.of_local(points.layout.group, len(stencil.columns.values))
     rows = Ragged(own.sizes, stencil.halo.to_global(own.values).long()).gathered(points)
-    table = points.gather(own.offsets[:-1].long() + layout.start), rows.offsets, rows.values
     ids = empty((int(starts[-1]), 2), torch.int64, starts.device)
-    cells = corners.offsets, corners.values, starts
-    launch(_KERNELS.pair_entries, len(corners), *cells, points.id_table, *table, ids, grain=1024)
+    launch(
+        _KERNELS.pair_entries,
+        len(corners),
+        offsets=corners.offsets,
+        rows=corners.values,
+        starts=starts,
+        ids=points.id_table,
+        first_entries=points.gather(own.offsets[:-1].long() + layout.start),
+        column_offsets=rows.offsets,
+        columns=rows.values,
+        out=ids,
+        grain=1024,
+    )
     return Halo(ids, layout)
 
 
@@ -77,9 +87,21 @@ def _polytope_weights(mesh: MeshBase) -> Tensor:
 
     def kernel(x: Tensor) -> Tensor:
         out = zeros((int(starts[-1]),), x.dtype, x.device)
-        scratch = zeros((2, *x.shape), x.dtype, x.device)
-        cells = sides.table, sides.dim, corners.offsets, corners.values, starts
-        launch(_KERNELS.pair_weights, sides.n_cells, *cells, x, *scratch, out, grain=512)
+        g, p = zeros((2, *x.shape), x.dtype, x.device)
+        launch(
+            _KERNELS.pair_weights,
+            sides.n_cells,
+            table=sides.table,
+            dim=sides.dim,
+            offsets=corners.offsets,
+            rows=corners.values,
+            starts=starts,
+            x=x,
+            g=g,
+            p=p,
+            out=out,
+            grain=512,
+        )
         return out
 
     def in_blocks(x: Tensor, gradient: Tensor) -> Iterator[Tensor]:

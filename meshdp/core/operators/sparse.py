@@ -80,11 +80,26 @@ class Operator:
         out = empty((n, n_out, values.shape[2]), values.dtype, values.device)
         arguments = self.stencil.arguments
         if (n_out, n_in) == (3, 1) and self.on_differences and self.diagonal is None:
-            launch(kernels.gradients, n, *arguments, self.weights[:, :, 0], values[:, 0], out)
+            launch(
+                kernels.gradients,
+                n,
+                **arguments,
+                weights=self.weights[:, :, 0],
+                values=values[:, 0],
+                out=out,
+            )
         else:
             diagonal = self.weights[:0] if self.diagonal is None else self.diagonal
-            factors = self.on_differences, self.weights, diagonal, values
-            launch(kernels.products, n, *arguments, *factors, out)
+            launch(
+                kernels.products,
+                n,
+                **arguments,
+                on_differences=self.on_differences,
+                weights=self.weights,
+                diagonal=diagonal,
+                values=values,
+                out=out,
+            )
         return out
 
 
@@ -112,8 +127,15 @@ class _WeightGradient(torch.autograd.Function):
         ctx.operator, stencil = operator, operator.stencil
         ctx.save_for_backward(gradient, own)
         out = empty(tuple(operator.weights.shape), torch.float64, own.device)
-        arguments = *stencil.arguments, operator.on_differences, stencil.halo.gather(own), gradient
-        launch(_KERNELS[own.dtype].weight_gradients, len(stencil.columns), *arguments, out)
+        launch(
+            _KERNELS[own.dtype].weight_gradients,
+            len(stencil.columns),
+            **stencil.arguments,
+            on_differences=operator.on_differences,
+            values=stencil.halo.gather(own),
+            gradient=gradient,
+            out=out,
+        )
         return out
 
     @staticmethod
@@ -129,13 +151,24 @@ def divided_by_row(stencil: Stencil, entries: Tensor, divisors: Tensor) -> Tenso
 
     def kernel(x: Tensor, d: Tensor) -> Tensor:
         out = empty(tuple(x.shape), x.dtype, x.device)
-        launch(_KERNELS[d.dtype].divide_rows, len(d), offsets, x, d, out)
+        launch(
+            _KERNELS[d.dtype].divide_rows, len(d), offsets=offsets, entries=x, divisors=d, out=out
+        )
         return out
 
     def adjoint(x: Tensor, d: Tensor, gradient: Tensor) -> tuple[Tensor, ...]:
-        outs = tuple(empty(tuple(y.shape), y.dtype, y.device) for y in (x, d))
-        launch(_KERNELS[d.dtype].divide_rows_adjoint, len(d), offsets, x, d, gradient, *outs)
-        return outs
+        at_x, at_d = (empty(tuple(y.shape), y.dtype, y.device) for y in (x, d))
+        launch(
+            _KERNELS[d.dtype].divide_rows_adjoint,
+            len(d),
+            offsets=offsets,
+            entries=x,
+            divisors=d,
+            gradient=gradient,
+            at_entries=at_x,
+            at_divisors=at_d,
+        )
+        return at_x, at_d
 
     divisors = divisors if divisors.dtype in KERNEL_DTYPES else divisors.double()
     return Fused(

@@ -4,9 +4,20 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import ZERO, Doubles, DoubleVectors, Ints, array, kernel, precision
+from meshdp.core.kernels.dialect import (
+    FLOATS,
+    ZERO,
+    Doubles,
+    DoubleVectors,
+    Ints,
+    Variants,
+    array,
+    kernel,
+    precision,
+)
 from meshdp.core.simplices.dialect import reciprocal
 
+VARIANTS = Variants(FLOATS)
 real, _ = precision(__name__)
 Reals: Any = array(real)
 Reals2: Any = array(real, 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,9 +55,21 @@ class Stencil:
         return Stencil(layout, halo, columns.with_values(rows))
 
     @property
-    def arguments(self) -> tuple[int, Tensor, Tensor]:
-        """How a kernel takes it: the first own row among the halo's, the offsets, the columns."""
-        return self.halo.own.start + self._skipped, self.columns.offsets, self.columns.values
+    def pattern(self) -> dict[str, Any]:
+        """The `offsets` and `columns`, to spread into a launch."""
+        return dict(offsets=self.columns.offsets, columns=self.columns.values)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those and `first`, the first own row among the halo's."""
+        return dict(self.pattern, first=self.halo.own.start + self._skipped)
+
+    @property
+    def as_graph(self) -> dict[str, Any]:
+        """The same, for a kernel to which the columns are `neighbors`."""
+        arguments = self.arguments
+        arguments["neighbors"] = arguments.pop("columns")
+        return arguments
 
     @lazy
     def most_entries(self) -> int:

@@ -38,8 +38,15 @@ def wound_alike(cells: Cells) -> Cells:
     if not len(cells.faces):
         return cells
     faces, is_closed = cells.faces, torch.empty_like(cells.types, dtype=torch.bool)
-    arrays = offsets_of(cells.face_counts), faces.offsets, faces.values.long(), is_closed
-    launch(_KERNELS.find_closed, len(cells), *arrays, grain=1024)
+    launch(
+        _KERNELS.find_closed,
+        len(cells),
+        starts=offsets_of(cells.face_counts),
+        offsets=faces.offsets,
+        ids=faces.values.long(),
+        out=is_closed,
+        grain=1024,
+    )
     if is_closed.all():
         return cells
     is_turned = torch.zeros_like(faces.sizes, dtype=torch.bool)
@@ -54,8 +61,17 @@ def cells_from_sides(counts: Tensor, sides: Ragged) -> Cells:
     joined = sides.regrouped(counts)
     corners = joined.with_values(joined.values.clone()).distinct()
     types = torch.empty_like(counts, dtype=torch.uint8)
-    arrays = offsets_of(counts), sides.offsets, sides.values, corners.offsets, corners.values
-    launch(_KERNELS.recognise, len(counts), *arrays, types, grain=1024)
+    launch(
+        _KERNELS.recognise,
+        len(counts),
+        starts=offsets_of(counts),
+        offsets=sides.offsets,
+        ids=sides.values,
+        corner_offsets=corners.offsets,
+        corners=corners.values,
+        types=types,
+        grain=1024,
+    )
     is_general = types == POLYHEDRON
     faces = sides.take(positions(is_general.repeat_interleave(counts)))
     return Cells(types, corners, counts * is_general, faces)
@@ -79,5 +95,11 @@ def cells_from_faces(faces: Ragged, owner: Tensor, neighbour: Tensor, layout: La
                 f"cell {layout.start + cell} has {int(uses.sizes[cell])} faces, but needs 4"
             )
     sides = faces.fetched(uses.values >> 1, Layout.of_local(layout.group, len(faces)))
-    launch(_KERNELS.turn_inward_faces, len(sides), uses.values, sides.offsets, sides.values)
+    launch(
+        _KERNELS.turn_inward_faces,
+        len(sides),
+        codes=uses.values,
+        offsets=sides.offsets,
+        ids=sides.values,
+    )
     return cells_from_sides(uses.sizes, sides)

@@ -51,9 +51,16 @@ def _side_keys(mesh: MeshBase) -> tuple[Tensor, Tensor, Tensor]:
         for dtype in (torch.int32, torch.int64, torch.int8)
     )
     marks = empty((sides.halo.n_rows,), torch.int64, mesh.device)
-    launch(SIDE_KERNELS.point_marks, len(marks), sides.halo.id_table, marks)
+    launch(SIDE_KERNELS.point_marks, len(marks), ids=sides.halo.id_table, marks=marks)
     launch(
-        SIDE_KERNELS.side_keys, sides.n_cells, sides.table, marks, sides.dim, lows, hashes, senses
+        SIDE_KERNELS.side_keys,
+        sides.n_cells,
+        table=sides.table,
+        marks=marks,
+        dim=sides.dim,
+        lows=lows,
+        hashes=hashes,
+        senses=senses,
     )
     return lows, hashes, senses
 
@@ -84,20 +91,19 @@ def joins_of(mesh: MeshBase) -> Joins:
     uses, across = senses.abs_(), empty((n,), torch.int32, device)
     is_hard = full((halo.n_rows,), device.type != "cpu", torch.bool, device)
     is_hard[torch.cat([halo.ghost_rows, halo.wanted + halo.own.start])] = True
-    chains = full((halo.n_rows,), -1, torch.int32, device), empty((n,), torch.int32, device)
     launch_scatter(
         SIDE_KERNELS.pair_sides,
         sides.n_cells,
         halo.n_rows,
-        sides.table.starts,
-        lows,
-        hashes,
-        *chains,
-        is_hard,
-        across,
-        uses,
+        starts=sides.table.starts,
+        lows=lows,
+        hashes=hashes,
+        heads=full((halo.n_rows,), -1, torch.int32, device),
+        links=empty((n,), torch.int32, device),
+        is_hard=is_hard,
+        across=across,
+        uses=uses,
     )
-    del chains
     across = (across if sides.cells.total < 1 << 31 else across.long()).add_(sides.cells.start)
     if not ranks_of(mesh).any(is_hard.any()):
         return Joins(across, uses)

@@ -38,7 +38,14 @@ def bent_cells(mesh: MeshBase, xyz: Tensor) -> Tensor:
     """A mask of the own solids with a face that is much warped, for their height."""
     sides = sides_of(mesh)
     is_bent = empty((sides.n_cells,), torch.bool, xyz.device)
-    launch(_KERNELS.find_bent, sides.n_cells, sides.table, xyz, is_bent, grain=2048)
+    launch(
+        _KERNELS.find_bent,
+        sides.n_cells,
+        table=sides.table,
+        points=xyz,
+        is_bent=is_bent,
+        grain=2048,
+    )
     return is_bent
 
 
@@ -46,7 +53,14 @@ def _centres(faces: Ragged, points: Tensor, mesh: MeshBase, layout: Layout) -> T
     """To the centres of faces, which have `layout`."""
     corners = look_up(points, point_layout(mesh), faces.values)
     weights = empty((len(corners),), torch.float64, corners.device)
-    launch(_KERNELS.centre_weights, len(faces), faces.offsets, corners, weights, grain=4096)
+    launch(
+        _KERNELS.centre_weights,
+        len(faces),
+        offsets=faces.offsets,
+        corners=corners,
+        out=weights,
+        grain=4096,
+    )
     entries, like = Layout.of_local(layout.group, len(weights)), wrap(faces.sizes, layout)
     parents, rows, weights = (
         wrap(x, entries) for x in (faces.values, faces.rows() + layout.start, weights)
@@ -71,16 +85,16 @@ def fans_of(mesh: MeshBase, xyz: Tensor, is_hard: Tensor) -> tuple[Hubs | None, 
     launch(
         _KERNELS.choose_sides,
         len(hard),
-        hard,
-        table,
-        xyz,
-        rounding,
-        is_chosen,
-        is_marked,
+        cells=hard,
+        table=table,
+        points=xyz,
+        rounding=rounding,
+        is_chosen=is_chosen,
+        is_marked=is_marked,
         grain=512,
     )
     is_marked, is_near = halo.gather(halo.marked(positions(is_marked))), torch.empty_like(is_chosen)
-    launch(_KERNELS.within_marks, sides.n_cells, table, is_marked, is_near)
+    launch(_KERNELS.within_marks, sides.n_cells, table=table, is_marked=is_marked, out=is_near)
 
     near = positions(is_near)
     faces, layout = sides.points_of(near), Layout.of_local(group, len(near))
@@ -108,7 +122,17 @@ def stray_cells(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     cells = positions(bent_cells(mesh, xyz))
     heights = xyz.new_empty(len(cells), 3)
     if ranks_of(mesh).any(len(cells) > 0):
-        arrays = cells, sides_of(mesh).table, xyz, *measures_of(mesh), heights
-        launch(_KERNELS.find_strays, len(cells), *arrays, grain=512)
+        table, (volumes, centroids) = sides_of(mesh).table, measures_of(mesh)
+        launch(
+            _KERNELS.find_strays,
+            len(cells),
+            cells=cells,
+            table=table,
+            points=xyz,
+            volumes=volumes,
+            centroids=centroids,
+            heights=heights,
+            grain=512,
+        )
     is_stray = heights.any(1)
     return cells[is_stray], heights[is_stray]

@@ -89,10 +89,19 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
 
     n = sides.n_cells
 
-    def on_solids(points: Tensor, *arrays: Tensor) -> None:
+    def on_solids(points: Tensor, volumes: Tensor, centres: Tensor, terms: Tensor) -> None:
         block = block_on(points.device, 32)
         solids = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
-        launch(solids, -(-n // block), sides.table, points, *arrays, grain=2048 // block)
+        launch(
+            solids,
+            -(-n // block),
+            table=sides.table,
+            points=points,
+            volumes=volumes,
+            centres=centres,
+            terms=terms,
+            grain=2048 // block,
+        )
 
     def kernel(points: Tensor) -> tuple[Tensor, Tensor]:
         widths = 1 if sides.dim == 3 else 3, 3
@@ -100,16 +109,33 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
         if sides.dim == 3:
             on_solids(points, sizes, centres, points[:0])
         else:
-            launch(SIDE_KERNELS.polygons, n, sides.table, points, sizes, centres, grain=2048)
+            launch(
+                SIDE_KERNELS.polygons,
+                n,
+                table=sides.table,
+                points=points,
+                vectors=sizes,
+                centres=centres,
+                grain=2048,
+            )
         return sizes, centres
 
-    def adjoint(points: Tensor, *gradients: Tensor) -> Tensor:
+    def adjoint(points: Tensor, on_sizes: Tensor, on_centres: Tensor) -> Tensor:
         terms = empty((len(sides.table.ids), 3), points.dtype, points.device)
         if sides.dim == 3:
-            on_solids(points, *gradients, terms)
+            on_solids(points, on_sizes, on_centres, terms)
         else:
             polygons = load("meshdp.core.polytopes.adjoint_kernels").polygons_adjoint
-            launch(polygons, n, sides.table, points, *gradients, terms.zero_(), grain=1024)
+            launch(
+                polygons,
+                n,
+                table=sides.table,
+                points=points,
+                on_vectors=on_sizes,
+                on_centres=on_centres,
+                terms=terms.zero_(),
+                grain=1024,
+            )
         return terms
 
     points = wide_points(mesh)

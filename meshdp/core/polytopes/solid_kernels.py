@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
@@ -10,6 +11,7 @@ from meshdp.core.kernels.dialect import (
     ZERO,
     Doubles2,
     DoubleVectors,
+    Variants,
     block_size,
     kernel,
     scratch,
@@ -30,6 +32,7 @@ from meshdp.core.polytopes.side_kernels import (
 )
 from meshdp.core.simplices.dialect import matrix_in, put_vector, vector_in
 
+VARIANTS = Variants((torch.float64,), cpu_block=32)
 BLOCK = block_size(__name__)
 # The rows of a cell's sums over its sides. The apex is known only at the end, so they are the
 # coefficients of polynomials in it.

@@ -27,18 +27,18 @@ class Components(NamedTuple):
     is_consistent: Tensor  # False in a component that has a cycle of odd parity
 
 
-def _forest(n_nodes: int, like: Tensor, kernel: Any, n_items: int, *args: Any) -> Tensor:
+def _forest(n_nodes: int, like: Tensor, kernel: Any, n_items: int, **args: Any) -> Tensor:
     """Each local node's link relative to its lowest local root, after a kernel's unions."""
     links = torch.arange(0, 2 * n_nodes, 2, out=longs(n_nodes, like), device=like.device)
-    launch(kernel, n_items, *args, links, grain=n_items)
+    launch(kernel, n_items, **args, links=links, grain=n_items)
     flat = longs(n_nodes, like)
-    launch(_KERNELS.flatten, n_nodes, links, flat, grain=n_nodes)
+    launch(_KERNELS.flatten, n_nodes, links=links, out=flat, grain=n_nodes)
     return flat
 
 
 def _local_links(n_nodes: int, edges: Tensor, parity: Tensor | None) -> Tensor:
     bits = edges.new_empty(0, dtype=torch.bool) if parity is None else parity
-    return _forest(n_nodes, edges, _KERNELS.unite_edges, len(edges), edges, bits)
+    return _forest(n_nodes, edges, _KERNELS.unite_edges, len(edges), edges=edges, parity=bits)
 
 
 def _jump(links: Tensor, rows: Tensor, layout: Layout) -> None:
@@ -100,9 +100,9 @@ def _across_ranks(local: Tensor, halo: Halo) -> Tensor:
     return halo.gather(links)[own >> 1] ^ (own & 1)
 
 
-def roots(halo: Halo, kernel: Any, n_items: int, *args: Any) -> Tensor:
+def roots(halo: Halo, kernel: Any, n_items: int, **args: Any) -> Tensor:
     """Each own node's lowest connected node, where a kernel unites pairs of the local rows."""
-    local = _forest(halo.n_rows, halo.ghosts, kernel, n_items, *args)
+    local = _forest(halo.n_rows, halo.ghosts, kernel, n_items, **args)
     return _across_ranks(local, halo).bitwise_right_shift_(1)
 
 

@@ -1,6 +1,7 @@
 """Fast row gathers and scatters on local tensors of any dtype."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -39,7 +40,7 @@ def _is_moved_by_kernel(name: str, x: Tensor, index: Tensor, out: Tensor) -> boo
     rows, moved = (y.detach().view(-1, width).view(words) for y in (x, out))
     strays = index.new_zeros(1, dtype=torch.int32)  # for torch to report
     kernel = getattr(ORDER_KERNELS[words], name)
-    launch(kernel, index.numel(), rows, index.reshape(-1), moved, strays)
+    launch(kernel, index.numel(), rows=rows, index=index.reshape(-1), out=moved, strays=strays)
     return not strays.item()
 
 
@@ -80,10 +81,11 @@ def positions_outside(ids: Tensor, low: int, high: int) -> Tensor:
     if not (is_plain and _WORTH_A_KERNEL <= len(ids) < 1 << 31):
         return positions((ids < low).logical_or_(ids >= high))
     kernels, n_blocks = ORDER_KERNELS[ids.dtype], -(-len(ids) // _BLOCK)
-    offsets, test = ids.new_zeros(n_blocks + 1, dtype=torch.int32), (ids, _BLOCK, low, high)
-    launch(kernels.count_outside, n_blocks, *test, offsets[1:], grain=1024)
+    offsets = ids.new_zeros(n_blocks + 1, dtype=torch.int32)
+    test: dict[str, Any] = dict(ids=ids, size=_BLOCK, low=low, high=high)
+    launch(kernels.count_outside, n_blocks, **test, counts=offsets[1:], grain=1024)
     out = longs(int(offsets.cumsum_(0)[-1]), ids)
-    launch(kernels.list_outside, n_blocks, *test, offsets, out, grain=1024)
+    launch(kernels.list_outside, n_blocks, **test, offsets=offsets, out=out, grain=1024)
     return out
 
 
@@ -119,14 +121,14 @@ def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tenso
         and out.is_contiguous()
         and not needs_grad(rows)
     ):
-        kernel, width = (
-            load("meshdp.core.rows.sum_kernels", out.dtype).add_rows,
-            math.prod(out.shape[1:]),
-        )
+        kernel = load("meshdp.core.rows.sum_kernels", out.dtype).add_rows
+        width = math.prod(out.shape[1:])
         step = len(index) if rows.is_contiguous() else _COPIED_ROWS
         for ids, part in zip(index.split(step), rows.split(step)):
             terms = part.reshape(-1, width)
-            launch_scatter(kernel, len(ids), len(out), ids.long(), terms, out.view(-1, width))
+            launch_scatter(
+                kernel, len(ids), len(out), index=ids.long(), rows=terms, out=out.view(-1, width)
+            )
         return out
     spread = index.view(-1, *[1] * (rows.ndim - 1)).expand(rows.shape)
     if reduce == "sum":
@@ -169,8 +171,10 @@ def stable_order(keys: Tensor) -> Tensor:
         return _order_by_words(keys, least, span) if span < 1 << 63 else keys.argsort(stable=True)
     kernels, order = ORDER_KERNELS[keys.dtype], longs(n, keys)
     cursors = zeros((span + 1,), torch.int32, keys.device)
-    launch_scatter(kernels.count_keys, n, span, keys, least, cursors)
-    launch_scatter(kernels.place_keys, n, span, keys, least, cursors.cumsum_(0), order)
+    launch_scatter(kernels.count_keys, n, span, keys=keys, least=least, counts=cursors)
+    launch_scatter(
+        kernels.place_keys, n, span, keys=keys, least=least, cursors=cursors.cumsum_(0), order=order
+    )
     return order
 
 

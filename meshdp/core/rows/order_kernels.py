@@ -4,8 +4,9 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Ints, Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import INTEGERS, Ints, Longs, Variants, array, kernel, precision
 
+VARIANTS = Variants(INTEGERS)
 integer, _ = precision(__name__)
 Words: Any = array(integer)
 Words2: Any = array(integer, 2)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -98,9 +99,18 @@ class Ragged:
     def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
         """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
         kernels, dtype = _KERNELS[self.values.dtype], self.values.dtype
-        kernel, table = (kernels.copy_rows, []) if ids is None else (kernels.copy_as_global, [ids])
+        kernel = kernels.copy_rows if ids is None else kernels.copy_as_global
+        table: dict[str, Any] = {} if ids is None else dict(ids=ids)
         out = empty((int(shape.offsets[-1]),), torch.int64 if table else dtype, starts.device)
-        launch(kernel, len(shape), starts, self.values, *table, shape.offsets, out)
+        launch(
+            kernel,
+            len(shape),
+            starts=starts,
+            values=self.values,
+            **table,
+            offsets=shape.offsets,
+            out=out,
+        )
         return shape.with_values(out)
 
     def distinct(
@@ -113,7 +123,15 @@ class Ragged:
         """
         kernel, sizes = _KERNELS[self.values.dtype].sort_rows, longs(len(self), self.values)
         mask = sizes.new_empty(0, dtype=torch.bool) if has_single is None else has_single
-        launch_on_rows(kernel, len(self), self.offsets, self.values, first, sizes, mask)
+        launch_on_rows(
+            kernel,
+            len(self),
+            offsets=self.offsets,
+            values=self.values,
+            first=first,
+            counts=sizes,
+            has_single=mask,
+        )
         return self.fronts(sizes, ids)
 
     def moved(self, source: Layout, target: Layout) -> Ragged:
@@ -169,9 +187,16 @@ class Ragged:
         starts = converted(self.offsets[:-1], torch.int64)
         starts[rows] = len(self.values) + new.offsets[:-1]
         dtype = torch.promote_types(self.values.dtype, new.values.dtype)
-        both = self.values.to(dtype), new.values.to(dtype)
         out = empty((int(ends[-1]),), dtype, ends.device)
-        launch(_KERNELS[dtype].copy_rows_of_two, len(self), starts, *both, ends, out)
+        launch(
+            _KERNELS[dtype].copy_rows_of_two,
+            len(self),
+            starts=starts,
+            values=self.values.to(dtype),
+            more=new.values.to(dtype),
+            offsets=ends,
+            out=out,
+        )
         return Ragged(None, out, ends)
 
     def sums(self, values: Tensor) -> Tensor:
@@ -182,7 +207,14 @@ class Ragged:
         """How many of each row's ids are set in this mask, where the offsets are int32."""
         kernel = _KERNELS[self.values.dtype].count_marked
         out = empty((len(self),), torch.int32, is_marked.device)
-        launch(kernel, len(self), self.offsets, self.values, is_marked, out)
+        launch(
+            kernel,
+            len(self),
+            offsets=self.offsets,
+            values=self.values,
+            is_marked=is_marked,
+            out=out,
+        )
         return out
 
     def regrouped(self, counts: Tensor) -> Ragged:

@@ -6,9 +6,11 @@ import warp as wp
 
 from meshdp.core.kernels import ROW_BLOCK
 from meshdp.core.kernels.dialect import (
+    INTEGERS,
     Flags,
     Ints,
     Longs,
+    Variants,
     array,
     global_id,
     kernel,
@@ -19,6 +21,7 @@ from meshdp.core.kernels.dialect import (
     sort_distinct,
 )
 
+VARIANTS = Variants(INTEGERS)
 integer, _ = precision(__name__)
 Ids: Any = array(integer)
 Ids2: Any = array(integer, 2)

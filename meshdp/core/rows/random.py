@@ -43,12 +43,14 @@ def keep_mask(seed: int | Tensor, firsts: Tensor, length: int, chance: float) ->
         empty((firsts.numel(), length), torch.bool, firsts.device),
         block_on(firsts.device, 1024),
     )
-    given = _state(seed, firsts, 0).view(1), firsts.reshape(-1), math.ceil(chance * 2**53), step
     launch(
         load("meshdp.core.rows.random_kernels").keep_mask,
         len(out) * -(-length // step),
-        *given,
-        out,
+        state=_state(seed, firsts, 0).view(1),
+        firsts=firsts.reshape(-1),
+        least=math.ceil(chance * 2**53),
+        step=step,
+        out=out,
         grain=64,
     )
     return out.view(*firsts.shape, length)

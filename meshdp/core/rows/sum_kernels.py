@@ -4,8 +4,9 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import FLOATS, Longs, Variants, array, kernel, precision
 
+VARIANTS = Variants(FLOATS)
 real, vec3 = precision(__name__)
 Reals2: Any = array(real, 2)
 

@@ -49,19 +49,21 @@ def _leaders_here(rows: Tensor) -> Tensor:
     lowest, twins = empty((n,), torch.int64, device), empty((n,), torch.int32, device)
     hashes, links = lowest.view(torch.int32).view(2, n)  # its memory is free until the end
     recent = zeros((-(-n // RUN) * RECENT,), torch.int32, device)
-    flat = rows.view(-1), rows.shape[1]
-    launch(kernels.find_recent, n, *flat, recent, twins, hashes, links)
+    table: dict[str, Any] = dict(
+        rows=rows.view(-1), width=rows.shape[1], hashes=hashes, links=links, twins=twins
+    )
+    launch(kernels.find_recent, n, **table, recent=recent)
     heads = full((int(hashes.count_nonzero()),), -1, torch.int32, device)
-    tables, n_blocks = (hashes, heads, links, twins), -(-n // _block(rows))
-    launch_scatter(kernels.insert, n_blocks, len(heads), *flat, *tables, grain=32)
-    launch(kernels.lowest_twins, n, twins, lowest)
+    n_blocks = -(-n // _block(rows))
+    launch_scatter(kernels.insert, n_blocks, len(heads), **table, heads=heads, grain=32)
+    launch(kernels.lowest_twins, n, twins=twins, lowest=lowest)
     return lowest
 
 
 def is_leader(lowest: Tensor, start: int = 0) -> Tensor:
     """Which entries name themselves, in a run of ids that begins at `start`."""
     found = empty((len(lowest),), torch.bool, lowest.device)
-    launch(_LEADERS.find_leaders, len(lowest), lowest, start, found)
+    launch(_LEADERS.find_leaders, len(lowest), lowest=lowest, first=start, is_leader=found)
     return found
 
 
@@ -71,7 +73,7 @@ def follow_(lowest: Tensor, start: int, leads: Tensor, rows: Tensor, values: Ten
     A row whose leader is on a lower rank is left as it is.
     """
     lowest.index_copy_(0, rows, values)
-    launch(_LEADERS.follow_leaders, len(lowest), lowest, start, leads)
+    launch(_LEADERS.follow_leaders, len(lowest), values=lowest, first=start, is_leader=leads)
     return lowest
 
 
@@ -79,7 +81,14 @@ def route_by_value(rows: Tensor, group: Group) -> Route:
     """A route that brings equal rows to one rank, and spreads distinct ones evenly."""
     rows, kernels = _prepared(rows)
     hashes = empty((len(rows),), torch.int32, rows.device)
-    launch(kernels.hash_rows, len(rows), rows.view(-1), rows.shape[1], _RANK_SEED, hashes)
+    launch(
+        kernels.hash_rows,
+        len(rows),
+        rows=rows.view(-1),
+        width=rows.shape[1],
+        seed=_RANK_SEED,
+        hashes=hashes,
+    )
     is_nan = hashes == 0
     return Route(hashes.remainder_(group.size).masked_fill_(is_nan, group.rank), group)
 
@@ -91,8 +100,17 @@ def _are_in_shared_bins(rows: Tensor, group: Group) -> Tensor:
     low, high = bounds(rows[:, : 3 if rows.is_floating_point() else 1], group, finite=True)
     bins, steps = empty((len(rows),), torch.int32, rows.device), 1 << _BIN_BITS // len(low)
     marks = zeros((1 << _BIN_BITS,), torch.bool, rows.device)
-    grid = low, steps / (high - low), steps
-    launch(kernels.mark_bins, len(rows), rows.view(-1), rows.shape[1], *grid, bins, marks)
+    launch(
+        kernels.mark_bins,
+        len(rows),
+        rows=rows.view(-1),
+        width=rows.shape[1],
+        low=low,
+        scale=steps / (high - low),
+        steps=steps,
+        bins=bins,
+        marks=marks,
+    )
     used = positions(marks)
     route = Route(used % group.size, group)
     _, bin_of, n_ranks = route.send(used.int()).unique(return_inverse=True, return_counts=True)

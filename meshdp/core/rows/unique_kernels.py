@@ -5,14 +5,17 @@ Rows come flat, with their width.
 
 from typing import Any
 
+import torch
 import warp as wp
 
 from meshdp.core.kernels.dialect import (
+    FLOATS,
     ZERO,
     Doubles,
     Flags,
     Ints,
     Longs,
+    Variants,
     array,
     block_size,
     kernel,
@@ -22,6 +25,7 @@ from meshdp.core.kernels.dialect import (
 )
 from meshdp.core.rows import unique
 
+VARIANTS = Variants((*FLOATS, torch.int64), cpu_block=512)
 real: Any = precision(__name__)[0]
 Reals: Any = array(real)
 NONE = wp.constant(-1)

@@ -20,11 +20,13 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
     require_room(max(cells.numel() * each, points.n_rows), points.layout.group, "the adjacency")
     sizes = zeros((points.layout.n_local,), torch.int64, cells.device)
     blocks = CellBlocks(cells)
-    shared = len(sizes), blocks.size, cells.view(-1), cells.shape[1], points.own.start
-    blocks.scatter(_KERNELS.count_corners, *shared, each, sizes)
+    shared = dict(
+        size=blocks.size, corners=cells.view(-1), n=cells.shape[1], first=points.own.start
+    )
+    blocks.scatter(_KERNELS.count_corners, len(sizes), **shared, each=each, counts=sizes)
     offsets = offsets_of(sizes)
     values = empty((int(offsets[-1]),), torch.int32, cells.device)
-    blocks.scatter(fill, *shared, sizes.copy_(offsets[:-1]), values)
+    blocks.scatter(fill, len(sizes), **shared, cursors=sizes.copy_(offsets[:-1]), out=values)
     return Ragged(None, values, offsets)
 
 
@@ -69,10 +71,25 @@ def cells_across(faces: Faces, most_sides: int = (1 << 31) - 1) -> Ragged:
     if len(records) < len(partners):
         partners.fill_(-1)
     ends = torch.empty_like(records, dtype=torch.int32)
-    buckets = faces.records.offsets, records, per_cell, most_sides
-    launch(kernels.side_partners, len(faces.records), *buckets, partners, ends)
+    launch(
+        kernels.side_partners,
+        len(faces.records),
+        offsets=faces.records.offsets,
+        records=records,
+        per_cell=per_cell,
+        most=most_sides,
+        partners=partners,
+        ends=ends,
+    )
     room = longs(halo.n_rows, records)
-    launch(kernels.count_partners, len(room), partners, per_cell, ends, room)
+    launch(
+        kernels.count_partners,
+        len(room),
+        partners=partners,
+        per_cell=per_cell,
+        ends=ends,
+        counts=room,
+    )
     require_room(int(room.sum()), layout.group, "the cell adjacency")
 
     def rows_from(first: int, sizes: Tensor, arrived: Tensor | None = None) -> Ragged:
@@ -86,8 +103,19 @@ def cells_across(faces: Faces, most_sides: int = (1 << 31) - 1) -> Ragged:
         out = longs(int(offsets[-1]), records)
         if arrived is not None:
             out[runs(offsets[rows + 1] - extra, extra)] = arrived[order, 1].long()
-        tables = partners, per_cell, ends, records, ids, first
-        launch(kernels.fill_partners, len(sizes), *tables, offsets, out, sizes)
+        launch(
+            kernels.fill_partners,
+            len(sizes),
+            partners=partners,
+            per_cell=per_cell,
+            ends=ends,
+            records=records,
+            ids=ids,
+            first=first,
+            offsets=offsets,
+            out=out,
+            counts=sizes,
+        )
         return Ragged(None, out, offsets).fronts(sizes)
 
     if layout.group.size == 1:

@@ -25,7 +25,13 @@ def cell_leaders(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     else:
         cells = unwrap(mesh.cells)
         keys = empty(tuple(cells.shape), torch.int64, mesh.device)
-        launch(load("meshdp.core.topology.copy_kernels").sort_cells, len(cells), cells, keys, signs)
+        launch(
+            load("meshdp.core.topology.copy_kernels").sort_cells,
+            len(cells),
+            cells=cells,
+            keys=keys,
+            signs=signs,
+        )
     return leaders(
         keys, cell_layout(mesh), lambda rows: point_layout(mesh).owner(rows[:, 0])
     ), signs

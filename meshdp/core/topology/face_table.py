@@ -9,7 +9,7 @@ inner triangle of a solid is one face, but two sides. To bring a face's sides to
 3. Sort each bucket. Buckets are short, so the whole takes linear time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,11 +46,13 @@ def face_table(star: Star, corners: Tensor) -> FaceTable:
         records, sides = _file_sides(star, corners)
     n_faces = longs(len(records), corners)
     n_unpaired = empty((len(records),), torch.int32, corners.device)
-    buckets = len(records), records.offsets, records.values
+    buckets: dict[str, Any] = dict(
+        offsets=records.offsets, records=records.values, n_faces=n_faces, n_unpaired=n_unpaired
+    )
     if width == 3:
-        launch(kernels.sort_triangles, *buckets, sides, n_faces, n_unpaired)
+        launch(kernels.sort_triangles, len(records), **buckets, sides=sides)
     else:
-        launch_on_rows(kernels.sort_records, *buckets, n_faces, n_unpaired)
+        launch_on_rows(kernels.sort_records, len(records), **buckets)
     return FaceTable(records, n_faces, int(n_unpaired.sum(dtype=torch.int32)))
 
 
@@ -66,9 +68,24 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     sizes = zeros((n_buckets,), torch.int64, cells.device)
     if width == d > 1:
         blocks = CellBlocks(cells)
-        blocks.scatter(kernels.count_facets, n_buckets, blocks.size, cells, first, sizes)
+        blocks.scatter(
+            kernels.count_facets,
+            n_buckets,
+            size=blocks.size,
+            cells=cells,
+            first=first,
+            counts=sizes,
+        )
     else:
-        launch_scatter(kernels.count_faces, len(cells), n_buckets, cells, corners, first, sizes)
+        launch_scatter(
+            kernels.count_faces,
+            len(cells),
+            n_buckets,
+            cells=cells,
+            corners=corners,
+            first=first,
+            counts=sizes,
+        )
 
     offsets = offsets_of(sizes)
     cursors = sizes.copy_(offsets[:-1])  # where each bucket's next record goes
@@ -76,11 +93,22 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     sides = empty((len(records) if width == 3 else 0,), torch.int32, cells.device)
     if width == d > 1:
         fill = kernels.fill_triangle_facets if d == 2 else kernels.fill_tetrahedron_facets
-        tables = [cursors, records, sides][:d]
-        blocks.scatter(fill, n_buckets, blocks.size, cells.view(-1), first, *tables)
+        tables = dict(cursors=cursors, records=records) | ({} if d == 2 else dict(sides=sides))
+        blocks.scatter(
+            fill, n_buckets, size=blocks.size, flat=cells.view(-1), first=first, **tables
+        )
     else:
-        arguments = cells, corners, first, cursors, records, sides
-        launch_scatter(kernels.fill_faces, len(cells), n_buckets, *arguments)
+        launch_scatter(
+            kernels.fill_faces,
+            len(cells),
+            n_buckets,
+            cells=cells,
+            corners=corners,
+            first=first,
+            cursors=cursors,
+            records=records,
+            sides=sides,
+        )
     return Ragged(None, records, offsets), sides
 
 

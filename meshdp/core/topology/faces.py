@@ -1,6 +1,7 @@
 """The distinct sub-simplices of a mesh, such as its edges or its facets."""
 
 from itertools import combinations
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,8 +58,15 @@ class Faces:
         starts = longs(self.layout.n_local + 1, records.values)
         starts[-1] = len(records.values)
         sides = empty((len(records.values),), torch.int32, starts.device)
-        tables = records.offsets, records.values, self.point_offsets
-        launch(FACE_KERNELS.list_sides, len(records), *tables, starts, sides)
+        launch(
+            FACE_KERNELS.list_sides,
+            len(records),
+            offsets=records.offsets,
+            records=records.values,
+            first_faces=self.point_offsets,
+            starts=starts,
+            sides=sides,
+        )
         return Ragged(None, sides, starts)
 
     def is_proper(self, faces: Tensor) -> Tensor:
@@ -102,15 +110,28 @@ class Faces:
         n, width, device = self.layout.n_local, self.corners.shape[1], self.corners.device
         if width not in (2, 3):
             return self.vertices_of(self.nth_sides(torch.arange(n, device=device))).sort(1).values
-        kernels, tables = FACE_KERNELS, (self.sides.offsets, self.records.values)
+        kernels = FACE_KERNELS
+        tables: dict[str, Any] = dict(starts=self.sides.offsets, records=self.records.values)
         out = empty((n, width), torch.int64, device)
         if width == 2:
             first = self.star.points.own.start
             launch(
-                kernels.edge_vertices, len(self.records), self.point_offsets, *tables, first, out
+                kernels.edge_vertices,
+                len(self.records),
+                first_faces=self.point_offsets,
+                **tables,
+                first=first,
+                vertices=out,
             )
         else:
-            launch(kernels.triangle_vertices, n, *tables, self.star.vertices, self.corners, out)
+            launch(
+                kernels.triangle_vertices,
+                n,
+                **tables,
+                cells=self.star.vertices,
+                corners=self.corners,
+                vertices=out,
+            )
         return out
 
     @lazy
@@ -125,8 +146,14 @@ class Faces:
         out = empty((cells.n_rows, len(self.corners)), torch.int64, self.corners.device)
         if len(sides.values) < out.numel():  # other ranks number the rest
             out.fill_(-1)
-        tables = sides.offsets, sides.values, self.layout.start
-        launch(FACE_KERNELS.number_sides, len(sides), *tables, out.view(-1))
+        launch(
+            FACE_KERNELS.number_sides,
+            len(sides),
+            starts=sides.offsets,
+            sides=sides.values,
+            first_id=self.layout.start,
+            faces=out.view(-1),
+        )
         return cells.collect(out, "amax")
 
     @lazy
@@ -143,8 +170,14 @@ class Faces:
 
     def cell_roots(self) -> Tensor:
         """For each own cell, the lowest cell that shared proper faces lead to. A collective."""
-        tables = self.records.offsets, self.records.values, len(self.corners)
-        return roots(self.star.cells, FACE_KERNELS.unite_cells, len(self.records), *tables)
+        return roots(
+            self.star.cells,
+            FACE_KERNELS.unite_cells,
+            len(self.records),
+            offsets=self.records.offsets,
+            records=self.records.values,
+            per_cell=len(self.corners),
+        )
 
 
 @cached_topology

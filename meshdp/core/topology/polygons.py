@@ -39,10 +39,24 @@ def triangulate(points: Coordinates, polygons: Ragged, canonical: bool = False) 
     links = empty((len(ids), 3), torch.int32, device)  # touched only for concave polygons
     n = len(ids) if len(large) else 0
     shapes = {(n, 2): torch.int32, (n,): torch.int64, (n, 4): torch.float64}
-    scratch = links, *(empty(shape, dtype, device) for shape, dtype in shapes.items())
+    turns, keys, boxes = (empty(shape, dtype, device) for shape, dtype in shapes.items())
     kernel = load("meshdp.core.topology.polygon_kernels").clip_ears
-    arguments = points.xyz, ids, polygons.offsets, points.rounding, canonical, float(MOST_TESTS)
-    launch(kernel, len(polygons), *arguments, *scratch, triangles, grain=4096)
+    launch(
+        kernel,
+        len(polygons),
+        points=points.xyz,
+        ids=ids,
+        offsets=polygons.offsets,
+        rounding=points.rounding,
+        canonical=canonical,
+        most_tests=float(MOST_TESTS),
+        links=links,
+        turns=turns,
+        keys=keys,
+        boxes=boxes,
+        out=triangles,
+        grain=4096,
+    )
     for size in polygons.sizes[large[triangles[polygons.offsets[large] - 2 * large, 0] < 0]][:1]:
         raise MeshValueError(f"a polygon of {int(size)} corners is too intricate to split")
     return triangles

@@ -7,7 +7,7 @@ are cut off it first. If that fails too, it is the cone from a new point all the
 tetrahedra are then inside out, and cancel what the others cover outside the solid.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -155,7 +155,12 @@ class Splitter:
         if known.simplices:
             simplices = flat.view(-1, self._dim + 1)
             if self._dim == 3:
-                launch(_KERNELS.make_positive, len(simplices), self._points.xyz, simplices)
+                launch(
+                    _KERNELS.make_positive,
+                    len(simplices),
+                    points=self._points.xyz,
+                    tetrahedra=simplices,
+                )
             return simplices, ids.new_full((len(ids),), len(parts))
         polygons = Ragged(ids.new_tensor([len(part) for part in parts]).repeat(len(ids)), flat)
         if self._dim == 2:
@@ -198,11 +203,23 @@ class Splitter:
         )
         centres, counts = xyz.new_empty(n, 3), torch.empty_like(rows)
         is_tangled, is_overlapping = torch.empty((2, n), dtype=torch.bool, device=rows.device)
-        solids, found = (
-            (xyz, triangles, ends, apexes, centres),
-            (counts, is_tangled, is_overlapping),
+        solids: dict[str, Any] = dict(
+            points=xyz,
+            triangles=triangles,
+            ends=ends,
+            apexes=apexes,
+            centres=centres,
+            is_overlapping=is_overlapping,
         )
-        launch(kernels.choose_apex, n, *solids, self._points.rounding, *found, grain=1024)
+        launch(
+            kernels.choose_apex,
+            n,
+            **solids,
+            rounding=self._points.rounding,
+            counts=counts,
+            is_tangled=is_tangled,
+            grain=1024,
+        )
         self.is_tangled[rows] = is_tangled
         if self._may_carve is not None:
             is_tangled &= self._may_carve[rows]
@@ -215,8 +232,15 @@ class Splitter:
         starts = offsets_of(counts)
         tetrahedra = rows.new_empty(int(starts[-1]), 4)
         tetrahedra[runs(starts[carved + 1] - cut.sizes, cut.sizes)] = cut.values
-        outputs = rows + self._n_rows, is_overlapping, starts, tetrahedra
-        launch(kernels.cone, n, *solids, *outputs, grain=1024)
+        launch(
+            kernels.cone,
+            n,
+            **solids,
+            centre_ids=rows + self._n_rows,
+            starts=starts,
+            out=tetrahedra,
+            grain=1024,
+        )
         new = (apexes < 0).nonzero()[:, 0]
         if len(new):
             corners = Ragged(ends.diff() * 3, triangles.view(-1)).take(new)
@@ -243,7 +267,18 @@ def _carve(
         centres[solids],
     )
     kernel = load("meshdp.core.topology.carve_kernels").carve
-    launch(kernel, len(solids), xyz, front.clone(), starts, front, cut, n_cut, tips, grain=1)
+    launch(
+        kernel,
+        len(solids),
+        points=xyz,
+        triangles=front.clone(),
+        ends=starts,
+        front=front,
+        cut=cut,
+        n_cut=n_cut,
+        centres=tips,
+        grain=1,
+    )
     is_done = (n_cut > 0).repeat_interleave(sizes)
     triangles[rows[is_done]], centres[solids] = front[is_done], tips
     return solids[n_cut > 0], Ragged(n_cut[n_cut > 0], cut[runs(starts[:-1], n_cut)])

@@ -170,8 +170,15 @@ class Elements:
             return starts[:0], entry
         ends = torch.zeros(2, dtype=torch.int64)
         sizes = mixed_types(zone.version)[1] if section.code == MIXED else ends[:0]
-        given = entry - stream.start, stream.values, sizes
-        launch(_KERNELS[stream.values.dtype].walk, 1, *given, starts, ends)
+        launch(
+            _KERNELS[stream.values.dtype].walk,
+            1,
+            entry=entry - stream.start,
+            values=stream.values,
+            sizes=sizes,
+            starts=starts,
+            ends=ends,
+        )
         n, end = ends.tolist()
         return starts[:n], -1 if end < 0 else stream.start + end
 

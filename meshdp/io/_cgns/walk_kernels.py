@@ -4,8 +4,9 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.kernels.dialect import Longs, array, kernel, precision
+from meshdp.core.kernels.dialect import INTEGERS, Longs, Variants, array, kernel, precision
 
+VARIANTS = Variants(INTEGERS)
 integer, _ = precision(__name__)
 Ids: Any = array(integer)
 

@@ -33,13 +33,20 @@ def cells_of_faces(
     owner, neighbour = owner.int(), neighbour.int()
     counts = owner.new_zeros(n_cells)
     for side in (owner, neighbour):
-        launch(_KERNELS.count_sides, len(side), side, counts, grain=len(side))
+        launch(_KERNELS.count_sides, len(side), cells=side, counts=counts, grain=len(side))
     if n_cells and (fewest := int(counts.min())) < 4:
         raise MeshFileError(f"the faces are damaged: a cell has {fewest} faces")
     starts = offsets_of(counts, torch.int32)
     codes = empty((int(starts[-1]),), torch.int32, owner.device)
-    arrays = owner, neighbour, counts.copy_(starts[:-1]), codes
-    launch(_KERNELS.list_sides, len(owner), *arrays, grain=len(owner))
+    launch(
+        _KERNELS.list_sides,
+        len(owner),
+        owner=owner,
+        neighbour=neighbour,
+        ends=counts.copy_(starts[:-1]),
+        codes=codes,
+        grain=len(owner),
+    )
 
     corners = empty((n_cells, 8), torch.int32, owner.device)
     is_found = torch.zeros_like(counts, dtype=torch.bool)
@@ -48,8 +55,17 @@ def cells_of_faces(
         keys = stable_order(stable_order(keys))
     if _fits(ids):
         order = codes[:0] if keys is None else keys.int()
-        tables = starts, codes, order, faces.offsets, ids.int()
-        launch_on_rows(_KERNELS.find_hexahedra, n_cells, *tables, corners, is_found)
+        launch_on_rows(
+            _KERNELS.find_hexahedra,
+            n_cells,
+            starts=starts,
+            codes=codes,
+            keys=order,
+            offsets=faces.offsets,
+            ids=ids.int(),
+            out=corners,
+            is_found=is_found,
+        )
     types = torch.full_like(counts, HEXAHEDRON, dtype=torch.uint8)
     hexahedra = Ragged(torch.full((1,), 8, device=owner.device).expand(n_cells), corners.view(-1))
     if is_found.all():

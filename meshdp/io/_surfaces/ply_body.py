@@ -247,6 +247,14 @@ def _walk(data: np.ndarray, element: Element, order: str, stop: int, most: int) 
     most = min(most, len(data) // element.least_bytes)
     starts = torch.empty(most + 2, dtype=torch.int32, device="cpu")
     table = torch.tensor(lists, dtype=torch.int32, device="cpu").reshape(-1, 3)
-    arguments = torch.from_numpy(data), table, fixed, int(order == ">"), min(stop, len(data))
-    launch(load("meshdp.io._surfaces.ply_kernels").find_records, 1, *arguments, starts)
+    launch(
+        load("meshdp.io._surfaces.ply_kernels").find_records,
+        1,
+        data=torch.from_numpy(data),
+        lists=table,
+        tail=fixed,
+        big_endian=int(order == ">"),
+        stop=min(stop, len(data)),
+        starts=starts,
+    )
     return starts[: int(starts[-1]) + 1].numpy().copy()

@@ -1,8 +1,10 @@
 """What a `*_kernels.py` file is written with. Importing this loads Warp."""
 
 from meshdp.core.kernels.dialect.basics import (
+    FLOATS,
     HALF,
     INF,
+    INTEGERS,
     NAN,
     ONE,
     PI,
@@ -38,3 +40,4 @@ from meshdp.core.kernels.dialect.sorting import (
     short_sort,
     sort_distinct,
 )
+from meshdp.core.kernels.loading import Variants

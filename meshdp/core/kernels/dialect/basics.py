@@ -1,15 +1,20 @@
 """Array types, constants, and the `kernel` decorator."""
 
 import math
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 import warp as wp
 
 from meshdp.core.kernels.compiling import PORTABLE_VARIABLE, is_switched_on
+from meshdp.core.kernels.loading import KERNEL_DTYPES
 
 wp.config.log_level = wp.LOG_WARNING
+
+FLOATS, INTEGERS = KERNEL_DTYPES, (torch.int32, torch.int64)  # for a module's `Variants`
 
 # Typed as Any, since mypy can't read Warp's annotations.
 Ints: Any = wp.array(dtype=wp.int32)
@@ -49,8 +54,9 @@ def precision(module_name: str) -> tuple[Any, Any]:
 
 
 def block_size(module_name: str) -> Any:
-    """The block size that `load` asked this copy of a module for."""
-    return wp.constant(int(module_name.split("_")[-2].removeprefix("x")))
+    """The block size that `load` asked this copy of a module for. The original has 1."""
+    found = re.search(r"_x(\d+)_[fi]\d+$", module_name)
+    return wp.constant(int(found[1]) if found else 1)
 
 
 def array(dtype: Any, ndim: int = 1) -> Any:
