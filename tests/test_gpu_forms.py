@@ -9,6 +9,7 @@ from meshdp import sampling
 from meshdp.core.kernels import launch, load
 from meshdp.core.rows import Ragged, positions
 from meshdp.core.topology import Coordinates, polygons
+from meshdp.repair import _nesting
 from meshdp.solvers import _multigrid
 from meshdp.spatial import _farthest
 from tests.calculus.meshes import F64
@@ -65,3 +66,12 @@ def test_the_halves_of_the_radial_adjoint_give_its_bits(axis):
     launch(kernels.places_adjoint, 50, **given, at_places=at_places[1])
     launch(kernels.table_adjoint, 4 * 20, **given, size=16, shares=shares[1])
     assert shares.any() and torch.equal(*at_places) and torch.equal(*shares)
+
+
+def test_a_long_run_of_boxes_is_shared_among_threads():
+    firsts, lasts = torch.tensor([3, 0, 9, 7] + [0] * 96), torch.tensor([5, 5000, 9, 2] + [1] * 96)
+    run, starts, ends = _nesting._in_pieces(firsts, lasts)
+    assert len(run) <= 200 and (ends - starts).max() < 128
+    pieces = zip(run.tolist(), starts.tolist(), ends.tolist())
+    expected = [(i, j) for i in range(100) for j in range(firsts[i], lasts[i])]
+    assert [(i, j) for i, a, b in pieces for j in range(a, b)] == expected

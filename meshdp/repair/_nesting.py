@@ -23,6 +23,7 @@ from meshdp.errors import MeshValueError
 from meshdp.spatial import encloses, signed_distance_field
 
 _TOUCHING = 1e-6  # of the outer component's size: a point this near its surface is not outside
+_LEAST_PIECE = 64  # boxes that a thread compares
 _SMALLER = 1 - 1e-9
 _DEEPEST = 64  # each component is tested against each one whose box holds its own
 
@@ -35,6 +36,20 @@ def _boxes(points: Tensor, cells: Tensor, members: Halo) -> Tensor:
         boxes[axis].scatter_reduce_(0, members.index, low, "amin")
         boxes[axis + points.shape[1]].scatter_reduce_(0, members.index, -high, "amin")
     return members.collect(boxes.T.contiguous(), "amin")
+
+
+def _in_pieces(firsts: Tensor, lasts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each piece's run and its ends. One box may hold all the others, and a piece has one thread.
+
+    No piece is much longer than the mean run, so there are at most twice as many as runs.
+    """
+    sizes = (lasts - firsts).clamp_(min=0)
+    step = sizes.sum() // max(len(sizes), 1) + _LEAST_PIECE
+    counts = (sizes + step - 1) // step
+    run = torch.repeat_interleave(counts)
+    nth = torch.arange(len(run), device=run.device) - offsets_of(counts)[run]
+    starts = firsts[run] + nth * step
+    return run, starts, torch.minimum(starts + step, lasts[run])
 
 
 def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
@@ -54,6 +69,8 @@ def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor,
         outer = arrived[:, :-1].contiguous()
         firsts = torch.searchsorted(lows, outer[:, 0].contiguous())
         lasts = torch.searchsorted(lows, -outer[:, n_dims], right=True)
+        box, firsts, lasts = _in_pieces(firsts, lasts)
+        outer, ids = outer[box], arrived[box, -1].long()
         search: dict[str, Any] = dict(outer=outer, inner=inner, firsts=firsts, lasts=lasts)
         counts = torch.zeros_like(firsts)
         launch(kernel, len(outer), **search, slots=counts, found=rows[:0], grain=256)
@@ -62,7 +79,7 @@ def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor,
         launch(
             kernel, len(outer) if len(found) else 0, **search, slots=slots, found=found, grain=256
         )
-        pairs.append(torch.stack([rows[found], arrived[:, -1].long().repeat_interleave(counts)]))
+        pairs.append(torch.stack([rows[found], ids.repeat_interleave(counts)]))
     inside, around = torch.cat(pairs, 1)
     inside, order = inside.sort(stable=True)
     return inside, around[order]
