@@ -1,8 +1,6 @@
 """How often the host waits for a GPU. Each wait empties the GPU's queue, and so leaves it idle."""
 
-import copy
 import threading
-from unittest import mock
 
 import pytest
 import torch
@@ -58,7 +56,8 @@ def test_a_warm_loss_on_a_solvers_cells_waits_only_for_the_guard(mode):
     def continuity():
         (volume.divergence(velocity).square() * volume.cell_areas).sum().backward()
 
-    assert [x.where for x in count(mode, force) + count(mode, continuity)] == [mock.ANY] * 2
+    assert count(mode, force) == []
+    assert [x.where.partition(":")[0] for x in count(mode, continuity)] == ["cache.py"]
 
 
 def test_attention_never_waits(mode):
@@ -73,7 +72,7 @@ def test_a_signed_distance_waits_for_sizes_and_checks(mode):
     mesh, queries = mode.shard(primitives.icosphere(3)), mode.shard(random_normal(50, 3).float())
     warm = count(mode, lambda: spatial.signed_distance_field(mesh, queries))
     assert len(warm) == 2, warm  # the guard, and the number of queries that are nearest an edge
-    cold = count(mode, lambda: spatial.signed_distance_field(copy.deepcopy(mesh), queries))
+    cold = count(mode, lambda: spatial.signed_distance_field(mesh.clone(), queries))
     in_tree = [x for x in cold if x.where.startswith("_tree.py")]
     assert len(in_tree) == 10 and len(cold) <= 18, cold  # one for each level
 

@@ -186,6 +186,13 @@ def _cast(op, *args, **kwargs):
         return op(*(x.to(dtype) if cast else x for x, cast in zip(args, is_cast)), **kwargs)
 
 
+def _moved_storage(storage, *, device=None, non_blocking=False):
+    """For copies and pickles, since torch can't allocate the device's storage by itself."""
+    host = getattr(storage, "host", storage)
+    rows = torch.empty(0, dtype=torch.uint8, device=host.device).set_(host)
+    return rows.to(device or storage.device, copy=True).untyped_storage()
+
+
 def register(emulated):
     """`emulated` has a function of CPU tensors for each operator that only a GPU has."""
     _setup_privateuseone_for_python_backend(NAME, _module())
@@ -210,5 +217,6 @@ def register(emulated):
     others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for name in ("linear", "matmul", "mm", "bmm", "addmm", "scaled_dot_product_attention"):
         ops.impl(name, partial(_cast, getattr(aten, name).default), "AutocastPrivateUse1")
+    torch.UntypedStorage.clone = torch.UntypedStorage.to = _moved_storage
     Tensor.pin_memory = Tensor.clone
     Tensor.record_stream = lambda x, stream: setattr(x.untyped_storage(), "user", stream)
