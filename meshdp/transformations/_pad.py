@@ -16,7 +16,6 @@ from meshdp.core.cells import (
     face_fields_of,
     has_polytopes,
     joined_polytopes,
-    point_layout,
     ranks_of,
     rebuilt,
     record_of,
@@ -25,18 +24,20 @@ from meshdp.core.cells import (
 )
 from meshdp.core.fields import ID_KEYS, KeyPath, map_items
 from meshdp.core.kernels import Fused
-from meshdp.core.rows import Layout, look_up
-from meshdp.core.tensor import unwrap, wrap
+from meshdp.core.rows import Layout
+from meshdp.core.tensor import common_group, select_rows, unwrap, wrap
 from meshdp.errors import MeshValueError
 
 
-def _padded(x: Tensor, filler: Tensor, layout: Layout) -> Tensor:
-    """`filler` is a value, or this rank's new rows."""
+@torch.compiler.allow_in_graph
+def _padded(x: Tensor, filler: Tensor, total: int) -> Tensor:
+    """`x` with so many rows, in even shards. `filler` is a value, or the new rows."""
+    layout = Layout.even(common_group(x), total)
 
     def append(rows: Tensor, more: Tensor) -> Tensor:
         return torch.cat([rows, more.expand(layout.n_local - len(rows), *rows.shape[1:])])
 
-    return wrap(Fused(append)(unwrap(x, layout.window(0, len(x))), filler), layout)
+    return wrap(Fused(append)(unwrap(x, layout.window(0, len(x))), unwrap(filler)), layout)
 
 
 def _fill_value(mesh: MeshBase, path: KeyPath, dtype: torch.dtype, value: float) -> float:
@@ -49,30 +50,32 @@ def _fill_value(mesh: MeshBase, path: KeyPath, dtype: torch.dtype, value: float)
     return int(value) if low <= value <= high and value == int(value) else 0
 
 
-def _last_point(mesh: MeshBase, n_rows: int, layout: Layout) -> Tensor:
-    """For each of this rank's rows after the first `n_rows`."""
-    if not mesh.n_points:
-        return torch.zeros((), dtype=mesh.points.dtype, device=mesh.device)
-    n_new = layout.window(n_rows, layout.total).n_local
-    ids = torch.full((n_new,), mesh.n_points - 1, device=mesh.device)
-    return look_up(unwrap(mesh.points), point_layout(mesh), ids)
+@torch.compiler.allow_in_graph
+def _last_point(points: Tensor, n_rows: int, total: int) -> Tensor:
+    """For each row after the first `n_rows`, on the rank that `_padded` gives it."""
+    if not len(points):
+        return torch.zeros((), dtype=points.dtype, device=points.device)
+    new = Layout.even(common_group(points), total).window(n_rows, total)
+    ids = torch.full((new.n_local,), len(points) - 1, device=points.device)
+    return select_rows(points, wrap(ids, new))
 
 
-def _padded_fields(mesh: MeshBase, group: str, value: float, layout: Layout) -> dict:
+def _padded_fields(mesh: MeshBase, group: str, value: float, total: int) -> dict:
     def pad_field(path: KeyPath, x: Tensor) -> Tensor:
         kind = traits_of(mesh, group, path, x).kind
         if kind == "position" and x.ndim == 2:
-            return _padded(x, _last_point(mesh, len(x), layout).to(x.dtype), layout)
+            return _padded(x, _last_point(mesh.points, len(x), total).to(x.dtype), total)
         number = 0 if kind in ("measure", "normal") else _fill_value(mesh, path, x.dtype, value)
-        return _padded(x, torch.tensor(number, dtype=x.dtype, device=x.device), layout)
+        return _padded(x, torch.tensor(number, dtype=x.dtype, device=x.device), total)
 
     return map_items(getattr(mesh, group), pad_field)
 
 
-def _padded_cells(mesh: MeshBase, n_points: int, layout: Layout) -> Tensor | Polytopes:
+def _padded_cells(mesh: MeshBase, n_points: int, n_cells: int) -> Tensor | Polytopes:
     point, d = torch.tensor(n_points - 1, device=mesh.device), mesh.n_manifold_dims
     if not has_polytopes(mesh):
-        return _padded(mesh.cells, point, layout)
+        return _padded(mesh.cells, point, n_cells)
+    layout = Layout.even(ranks_of(mesh), n_cells)
     new = layout.window(mesh.n_cells, layout.total)
     more = Polytopes.of(Cells.of_simplices(point.repeat(new.n_local, d + 1)), new, d, n_points)
     return joined_polytopes([cells_of(mesh), more], [0, 0, n_points]).placed(layout)
@@ -111,13 +114,12 @@ def pad(
             f"padding cells need a padding point to collapse on: target_n_points must be at "
             f"least {fewest}, got {n_points}"
         )
-    points, cells = (Layout.even(ranks_of(mesh), n) for n in (n_points, n_cells))
     return rebuilt(
         mesh,
-        points=_padded(mesh.points, _last_point(mesh, mesh.n_points, points), points),
-        cells=_padded_cells(mesh, n_points, cells),
-        point_data=_padded_fields(mesh, "point_data", data_padding_value, points),
-        cell_data=_padded_fields(mesh, "cell_data", data_padding_value, cells),
+        points=_padded(mesh.points, _last_point(mesh.points, mesh.n_points, n_points), n_points),
+        cells=_padded_cells(mesh, n_points, n_cells),
+        point_data=_padded_fields(mesh, "point_data", data_padding_value, n_points),
+        cell_data=_padded_fields(mesh, "cell_data", data_padding_value, n_cells),
         rim=rim_of(mesh),
         faces=face_fields_of(mesh),
     )

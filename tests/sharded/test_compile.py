@@ -127,3 +127,29 @@ def test_a_model_with_attention_and_a_loss_compiles(mode):
 
     compiled = torch.compile(fn, fullgraph=True, backend="aot_eager")
     compare(mode, compiled, fn, sphere(), WITH_AN_EMPTY_RANK)
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.rounds("compiled code")
+def test_padding_compiles_in_every_mode(mode):
+    torch.compiler.reset()
+
+    def fn(x, cells, weight):
+        wider = [F.pad(x @ weight, (1, 2), how) for how in ("reflect", "replicate", "circular")]
+        return F.pad(F.pad(torch.cat(wider, 1), (2, 1, 3, -2), value=0.5), (0, 0, -1, 4))
+
+    compiled = torch.compile(fn, fullgraph=True, backend="aot_eager")
+    compare(mode, compiled, fn, sphere(), WITH_AN_EMPTY_RANK)
+
+
+@pytest.mark.ranks(0, 3)
+@pytest.mark.rounds("compiled code")
+def test_padding_a_mesh_compiles(mode):
+    torch.compiler.reset()
+
+    def fn(x, cells, weight):
+        mesh = Mesh(x, cells, {"u": x @ weight}, {"p": x[cells[:, 0], 0]}).pad(50, 90, 2.0)
+        return mesh.points * mesh.point_data["u"] + mesh.cell_data["p"].sum() + mesh.cells.amax()
+
+    compiled = torch.compile(fn, fullgraph=True, backend="aot_eager")
+    compare(mode, compiled, fn, sphere(), WITH_AN_EMPTY_RANK)

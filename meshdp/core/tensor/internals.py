@@ -139,3 +139,12 @@ def with_torch_function() -> AbstractContextManager:
 def overload_of(op: Any) -> Any:
     """What is dispatched for a `torch.library.custom_op`, and otherwise `op` itself."""
     return getattr(op, "_opoverload", op)
+
+
+def namespace_of(function: Any) -> str | None:
+    """That of an operator in `torch.ops`, and None for any other function."""
+    is_operator = isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket))
+    return function.__module__.rpartition(".")[2] if is_operator else None
+
+
+builtin_pad = torch._C._nn.pad  # what the compiler sees of `F.pad`

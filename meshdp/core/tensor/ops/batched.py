@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from meshdp.core.tensor.batches import batch_rule, on_rows
+from meshdp.core.tensor.internals import builtin_pad
 from meshdp.core.tensor.ops.along import dims_of
 from meshdp.core.tensor.ops.reductions import mean
 from meshdp.core.tensor.rules import call, function_rule
@@ -126,7 +127,7 @@ def _resizing(x: Tensor, dim: int, *args: Any, **options: Any) -> bool:
     return dim < 2
 
 
-@batch_rule(F.pad)
+@batch_rule(F.pad, builtin_pad)
 def _padding(
     x: Tensor, dim: int, pad: Sequence[int], mode: str = "constant", value: Any = None
 ) -> bool:
