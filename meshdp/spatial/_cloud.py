@@ -72,6 +72,13 @@ class Cloud:
             chunks_per_thread=8,
         )
 
+    def _visit_first(self, rows: Tensor, k: int, entries: Tensor) -> None:
+        walk(self._kernels.nearest, rows, **self._arrays, discs=self._discs, k=k, entries=entries)
+
+    def _limit_after(self, best: Tensor) -> Tensor:
+        """The squared distance beyond which no point can improve on these entries."""
+        return best[:, -1, 0]
+
     def nearest(self, rows: Tensor, k: int, askers: Group) -> Tensor:
         """`(n, k, 2)`: each row's k first entries within its limit, padded with (inf, -1)."""
         _check_room(len(rows) * k, rows.device, askers)
@@ -80,14 +87,7 @@ class Cloud:
 
         def search(arrived: Tensor) -> Tensor:
             entries = empty((len(arrived), k, 2), rows.dtype, rows.device)
-            walk(
-                self._kernels.nearest,
-                arrived,
-                **self._arrays,
-                discs=self._discs,
-                k=k,
-                entries=entries.view(-1, 2),
-            )
+            self._visit_first(arrived, k, entries.view(-1, 2))
             return entries
 
         def combine(ours: Tensor, theirs: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class Cloud:
             search,
             miss,
             combine,
-            lambda best: best[:, -1, 0],
+            self._limit_after,
         )
 
     def _visit_within(self, rows: Tensor, offsets: Tensor, entries: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,7 +31,9 @@ aten = torch.ops.aten
 DISPATCH_RULES: dict[Any, Callable[..., Any]] = {}
 FUNCTION_RULES: dict[Any, Callable[..., Any]] = {}
 _NUMBERS: dict[Any, int] = {}  # a graph can hold a number, but not a function, as an argument
-
+# By the namespace of another library's operators: the module whose `RULES` serve them. It needs
+# more than the core, and is imported only once that library has defined an operator.
+_ADAPTERS = {"physicsnemo": "meshdp.spatial._physicsnemo"}
 
 _INDEXING = {"__getitem__", "__setitem__", "take", "take_along_dim", "gather", "where", "embedding"}
 for _name in ("add", "copy", "fill", "put", "reduce", "select"):
@@ -115,6 +118,17 @@ def user_rule(op: Any, rule: F) -> F:
     return rule
 
 
+@torch.compiler.assume_constant_result
+def _load_adapters() -> None:
+    """Give rules to the operators that exist by now, unless the user has."""
+    for namespace, module in _ADAPTERS.items():
+        operators = getattr(torch.ops, namespace)
+        for name, rule in import_module(module).RULES.items() if [*operators] else ():
+            op = getattr(operators, name, None)
+            if op is not None and op.default not in FUNCTION_RULES:
+                user_rule(op.default, rule)
+
+
 def by_name(register: Callable, *names: str) -> Callable[[Callable], None]:
     """Register `rule(name, *args, **kwargs)` for each name."""
 
@@ -193,6 +207,7 @@ def _describe(x: Tensor) -> str:
 
 def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
     if torch.compiler.is_dynamo_compiling():
+        _load_adapters()
         with internals.no_torch_function():
             if function in _NUMBERS:
                 return _call_in_graph(_NUMBERS[function], *args, **kwargs)
@@ -204,6 +219,8 @@ def intercept(function: Any, types: Any, args: tuple, kwargs: dict) -> Any:
                 return result
         args, kwargs = _with_seeds_placed(args, kwargs)
         return internals.past_the_check(function, types, args, kwargs)
+    if function not in FUNCTION_RULES and internals.namespace_of(function) in _ADAPTERS:
+        _load_adapters()
     name = getattr(function, "__name__", "")
     with internals.no_torch_function():
         if name in _INDEXING or is_debugging():
