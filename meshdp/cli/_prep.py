@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.cli._steps import FileName, keys_in, name_of, progress, read_to_rewrite, sizes, write
 from meshdp.core.cells import as_type, fields_of, has_polytopes, rebuilt, record_of, with_record
-from meshdp.core.fields import ID_KEYS, Key, KeyPath, expand_keys, leaves
+from meshdp.core.fields import ID_KEYS, Key, KeyPath, TensorDict, expand_keys, leaves
 from meshdp.mesh import Mesh
 
 

@@ -6,7 +6,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
@@ -28,9 +27,13 @@ from meshdp.core.fields import (
     GROUPS,
     Key,
     KeyPath,
+    NonTensorData,
     Record,
+    TensorDict,
+    TensorDictBase,
     as_paths,
     find,
+    is_non_tensor,
     key_name,
     leaves,
     missing_key,

@@ -7,10 +7,10 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
 from torch import Tensor
 
 from meshdp.core.cells import DomainBase, MeshBase, with_tensors
+from meshdp.core.fields import TensorDictBase
 from meshdp.core.tensor import is_sharded, layout_of, unwrap, wrap
 from meshdp.datapipes._collate import MeshToTensorDict, as_mesh
 

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice
@@ -29,6 +28,7 @@ from meshdp.core.fields import (
     GROUPS,
     Key,
     KeyPath,
+    TensorDict,
     Traits,
     as_path,
     as_paths,

@@ -6,7 +6,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -24,7 +23,7 @@ from meshdp.core.cells import (
     rim_of,
     with_own_ids,
 )
-from meshdp.core.fields import aggregated, key_name, leaves, map_fields
+from meshdp.core.fields import TensorDict, aggregated, key_name, leaves, map_fields
 from meshdp.core.rows import by_row, look_up, sorting_route
 from meshdp.core.tensor import evenly, row_ids, select_rows, unwrap, wrap
 from meshdp.errors import MeshKeyError

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -24,7 +23,7 @@ from meshdp.core.cells import (
     rim_of,
     taken_cells,
 )
-from meshdp.core.fields import aggregated
+from meshdp.core.fields import TensorDict, aggregated
 from meshdp.core.polytopes import joins_of, outer_sides, part_cells, sides_of
 from meshdp.core.rows import Halo, Layout, found_in, lexsort, positions, runs, take_rows
 from meshdp.core.simplices import dot, length, unit

@@ -11,7 +11,15 @@ from meshdp.core.comm import Group, is_compiling
 from meshdp.core.fields import aggregated
 from meshdp.core.kernels import is_float
 from meshdp.core.rows import Halo, Layout, is_leader, leaders, random_bits
-from meshdp.core.tensor import collective_op, layout_of, row_ids, select_rows, unwrap, wrap
+from meshdp.core.tensor import (
+    allow_in_graph,
+    collective_op,
+    layout_of,
+    row_ids,
+    select_rows,
+    unwrap,
+    wrap,
+)
 from meshdp.geometry import cell_areas
 
 
@@ -40,7 +48,7 @@ def _shares(cells: Tensor, sources: Tensor, sizes: Sequence[int], group: str) ->
     return counts.double().reciprocal_().view(cells.shape)
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def _global_shares(cells: Tensor, sources: Tensor) -> Tensor:
     layout = layout_of(cells)
     own = unwrap(cells), unwrap(sources, layout).long()

@@ -3,6 +3,8 @@
 
 def decoded(data: bytes) -> str:
     """By the byte order mark, or as UTF-8, or failing that as Windows saves it."""
+    if data.isascii():  # the same in all of those, and the library is slow to import
+        return data.decode()
     from bs4.dammit import EncodingDetector, UnicodeDammit
 
     if not EncodingDetector.strip_byte_order_mark(data[:8])[0]:  # the library would log a warning

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp import spatial
@@ -22,6 +21,7 @@ from meshdp.core.fields import (
     ID_KEYS,
     Key,
     KeyPath,
+    TensorDict,
     Traits,
     as_paths,
     find,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import checked_count
@@ -20,7 +19,7 @@ from meshdp.core.cells import (
     traits_of,
 )
 from meshdp.core.comm import SOLO
-from meshdp.core.fields import Key, KeyPath, Transfer, aggregated, with_fields
+from meshdp.core.fields import Key, KeyPath, TensorDict, Transfer, aggregated, with_fields
 from meshdp.core.polytopes import pieces_of, simplices_of, whole_cells
 from meshdp.core.rows import Layout, Route, by_row, offsets_of, shared_seed, uniform
 from meshdp.core.simplices import safe_divide

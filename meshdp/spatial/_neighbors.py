@@ -10,7 +10,16 @@ from meshdp.core.comm import Group
 from meshdp.core.kernels import converted
 from meshdp.core.rows import Layout, Ragged
 from meshdp.core.simplices import length
-from meshdp.core.tensor import collective_op, common_group, layout_of, select_rows, unwrap, wrap
+from meshdp.core.tensor import (
+    allow_in_graph,
+    collective_op,
+    common_group,
+    layout_of,
+    never_compiled,
+    select_rows,
+    unwrap,
+    wrap,
+)
 from meshdp.errors import MeshTypeError, MeshValueError
 from meshdp.neighbors import adjacency_of
 from meshdp.spatial._cloud import Cloud
@@ -95,7 +104,7 @@ def _nearest_in(
     return queries.result(ids), queries.result(found)
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def _nearest(
     points: Tensor, given: Tensor, k: int, radius: float, with_gradient: bool
 ) -> tuple[Tensor, Tensor]:
@@ -234,13 +243,13 @@ class PointIndex:
     def __repr__(self) -> str:
         return f"PointIndex({len(self)} points in {self.points.shape[1]}D)"
 
-    @torch.compiler.disable
+    @never_compiled
     def knn(self, queries: Tensor, k: int) -> Neighbors:
         """As `spatial.knn`."""
         queries, k = _checked(self.points, queries), _checked_k(k, self.points)
         return Neighbors(*_nearest_in(self._cloud, self.points, queries, k, float("inf"), True))
 
-    @torch.compiler.disable
+    @never_compiled
     def radius_search(
         self,
         queries: Tensor,

@@ -2,11 +2,10 @@
 
 import math
 
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout, ranks_of
-from meshdp.core.fields import leaves
+from meshdp.core.fields import TensorDict, leaves
 from meshdp.core.rows import Layout, tightest_memory
 from meshdp.errors import MeshMemoryError
 

@@ -8,14 +8,13 @@ from numbers import Number
 from typing import Any
 
 import torch
-from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.comm import launch
 from meshdp.core.cells import MeshBase, Polytopes, cells_of
 from meshdp.core.comm import Group, group_of
-from meshdp.core.fields import leaves
+from meshdp.core.fields import TensorDictBase, leaves
 from meshdp.core.tensor import placement_of, unwrap
 from meshdp.errors import MeshValueError
 from meshdp.sharded import shard_tensor

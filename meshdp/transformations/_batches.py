@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, is_non_tensor
 
 from meshdp.core.cells import (
     A,
@@ -18,7 +17,7 @@ from meshdp.core.cells import (
     record_of,
     with_record,
 )
-from meshdp.core.fields import entries, leaves
+from meshdp.core.fields import NonTensorData, entries, is_non_tensor, leaves
 from meshdp.core.rows import first_column
 from meshdp.errors import MeshValueError
 from meshdp.fields import ROW_GROUPS

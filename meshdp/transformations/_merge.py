@@ -6,7 +6,6 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core import require_choice, warn
@@ -28,6 +27,7 @@ from meshdp.core.fields import (
     MIXED,
     KeyPath,
     Record,
+    TensorDict,
     Traits,
     find,
     key_name,

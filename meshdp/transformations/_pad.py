@@ -25,11 +25,11 @@ from meshdp.core.cells import (
 from meshdp.core.fields import ID_KEYS, KeyPath, map_items
 from meshdp.core.kernels import Fused
 from meshdp.core.rows import Layout
-from meshdp.core.tensor import common_group, select_rows, unwrap, wrap
+from meshdp.core.tensor import allow_in_graph, common_group, select_rows, unwrap, wrap
 from meshdp.errors import MeshValueError
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def _padded(x: Tensor, filler: Tensor, total: int) -> Tensor:
     """`x` with so many rows, in even shards. `filler` is a value, or the new rows."""
     layout = Layout.even(common_group(x), total)
@@ -50,7 +50,7 @@ def _fill_value(mesh: MeshBase, path: KeyPath, dtype: torch.dtype, value: float)
     return int(value) if low <= value <= high and value == int(value) else 0
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def _last_point(points: Tensor, n_rows: int, total: int) -> Tensor:
     """For each row after the first `n_rows`, on the rank that `_padded` gives it."""
     if not len(points):

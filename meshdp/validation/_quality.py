@@ -5,11 +5,11 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, bare, cached_geometry, has_polytopes, ranks_of
 from meshdp.core.comm import Group
+from meshdp.core.fields import TensorDict
 from meshdp.core.kernels import block_on, chunk_on, empty, launch, load
 from meshdp.core.operators import if_fast, per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums

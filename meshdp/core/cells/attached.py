@@ -11,12 +11,11 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells.polytopes import Connectivity, map_cells, placed_cells
 from meshdp.core.comm import Group
-from meshdp.core.fields import KeyPath, leaves
+from meshdp.core.fields import KeyPath, TensorDict, leaves
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import layout_of, place
 

@@ -8,7 +8,6 @@ from functools import wraps
 from typing import Any, Self, TypeVar, cast
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
@@ -38,6 +37,7 @@ from meshdp.core.fields import (
     MIXED,
     Key,
     Record,
+    TensorDict,
     key_name,
     leaves,
     map_fields,

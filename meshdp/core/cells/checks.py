@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
 from meshdp.core.cells.polytopes import Polytopes, map_cells, rows_of
-from meshdp.core.fields import Record, key_name, record_as_json
+from meshdp.core.fields import (
+    Record,
+    TensorDict,
+    TensorDictBase,
+    is_non_tensor,
+    key_name,
+    record_as_json,
+)
 from meshdp.core.tensor import is_sharded, place_like
 from meshdp.errors import MeshTypeError, MeshValueError
 

@@ -8,7 +8,6 @@ from types import MappingProxyType
 from typing import Any, NoReturn, Self, TypeVar, cast
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
@@ -21,6 +20,7 @@ from meshdp.core.fields import (
     Key,
     KeyPath,
     Record,
+    TensorDict,
     as_paths,
     find,
     map_fields,

@@ -4,14 +4,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.arguments import require_choice
 from meshdp.core.background import is_compiling
 from meshdp.core.cells.base import MeshBase, cell_rows, record_of
 from meshdp.core.comm import require_same_values
-from meshdp.core.fields import Field, Traits, as_path, find, leaves, mean_dtype, missing_key
+from meshdp.core.fields import (
+    Field,
+    TensorDict,
+    Traits,
+    as_path,
+    find,
+    leaves,
+    mean_dtype,
+    missing_key,
+)
 from meshdp.core.rows import Layout
 from meshdp.core.tensor import (
     check_ids,

@@ -1,5 +1,6 @@
 """Nested fields: their keys, their sums over groups of rows, and `Transfer`."""
 
+from meshdp.core.fields.containers import NonTensorData, TensorDict, TensorDictBase, is_non_tensor
 from meshdp.core.fields.nested import (
     GROUPS,
     ID_KEYS,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
-from tensordict import TensorDict, TensorDictBase, is_non_tensor
 from torch import Tensor
 
+from meshdp.core.fields.containers import TensorDict, TensorDictBase, is_non_tensor
 from meshdp.core.tensor import row_ids
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
 

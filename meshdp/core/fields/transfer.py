@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
+from meshdp.core.fields.containers import TensorDict
 from meshdp.core.fields.nested import ID_KEYS, KeyPath, map_items, mean_dtype
 from meshdp.core.fields.segments import aggregated, weighted
 from meshdp.core.kernels import Map, is_float, linear_map

@@ -3,6 +3,7 @@
 from meshdp.core.tensor import ops
 from meshdp.core.tensor.batches import on_rows
 from meshdp.core.tensor.buckets import close_buckets, open_buckets, replicated
+from meshdp.core.tensor.compiler import allow_in_graph, assume_constant_result, never_compiled
 from meshdp.core.tensor.indexed import check_ids
 from meshdp.core.tensor.internals import collective_op
 from meshdp.core.tensor.placement import (

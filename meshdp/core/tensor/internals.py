@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from wrapt import register_post_import_hook
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,6 +20,11 @@ no_torch_function = torch._C.DisableTorchFunctionSubclass
 def is_traced(x: Tensor) -> bool:
     """Whether the local tensor `x` is the compiler's stand-in, which has no values."""
     return isinstance(x, (FakeTensor, FunctionalTensor))
+
+
+def with_compiler(use: Callable[[Any], object]) -> None:
+    """Call `use` with the compiler's front end, as soon as anything has imported that."""
+    register_post_import_hook(use, "torch._dynamo")
 
 
 def tracking_writes() -> AbstractContextManager:

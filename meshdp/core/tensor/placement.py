@@ -11,6 +11,7 @@ from meshdp.core.comm import SIGNED, SOLO, Group
 from meshdp.core.kernels import Fused, on_huge_pages, version
 from meshdp.core.rows import Layout, take_rows
 from meshdp.core.tensor import internals
+from meshdp.core.tensor.compiler import allow_in_graph
 from meshdp.core.tensor.subclass import ShardTensor, is_sharded, place, placement_of, unwrap, wrap
 from meshdp.errors import MeshValueError
 
@@ -41,12 +42,12 @@ def stamp(x: Tensor) -> tuple[int, ...] | None:
     return None if None in versions else (*versions, memory)  # type: ignore[arg-type]
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def place_like(x: Tensor, like: Tensor) -> Any:
     return place(x, *placement_of(like))
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def on_one_group(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The tensors, all sharded by rows if any is. Plain ones are split evenly."""
     group = common_group(*tensors)

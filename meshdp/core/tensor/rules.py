@@ -20,6 +20,7 @@ from meshdp.core.background import is_compiling
 from meshdp.core.comm import is_debugging, require_same_values
 from meshdp.core.kernels import is_float
 from meshdp.core.tensor import internals
+from meshdp.core.tensor.compiler import allow_in_graph, assume_constant_result
 from meshdp.core.tensor.placement import place_like
 from meshdp.core.tensor.replicas import REENTRANT, as_view, is_in_place
 from meshdp.core.tensor.subclass import ShardTensor, anchor, check_current, is_sharded
@@ -118,7 +119,7 @@ def user_rule(op: Any, rule: F) -> F:
     return rule
 
 
-@torch.compiler.assume_constant_result
+@assume_constant_result
 def _load_adapters() -> None:
     """Give rules to the operators that exist by now, unless the user has."""
     for namespace, module in _ADAPTERS.items():
@@ -285,7 +286,7 @@ def _require_agreement(name: str, args: tuple, kwargs: dict) -> None:
         require_same_values(sharded[0]._layout.group, f"a plain {what} of {name}", plain)
 
 
-@torch.compiler.allow_in_graph
+@allow_in_graph
 def _call_in_graph(number: int, /, *args: Any, **kwargs: Any) -> Any:
     """Dynamo records this call whole. The rule is traced later, where ShardTensors are real."""
     with internals.no_torch_function():

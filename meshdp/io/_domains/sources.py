@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 import torch
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
-from tensordict import NonTensorData
 
 from meshdp.core.cells import (
     INTERIOR,
@@ -23,7 +22,7 @@ from meshdp.core.cells import (
     with_record,
 )
 from meshdp.core.comm import SOLO
-from meshdp.core.fields import KeyPath, Record, leaves
+from meshdp.core.fields import KeyPath, NonTensorData, Record, leaves
 from meshdp.core.files import Location, naming
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError

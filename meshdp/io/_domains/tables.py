@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorData
 
 from meshdp.core import warn
-from meshdp.core.fields import KeyPath, Traits
+from meshdp.core.fields import KeyPath, NonTensorData, Traits
 from meshdp.core.files import Location, naming, read_range
 from meshdp.errors import MeshFileError
 from meshdp.io._domains.histories import TOTALS, History, history_in

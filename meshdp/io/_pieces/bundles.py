@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -27,7 +26,7 @@ from meshdp.core.cells import (
     trusted,
 )
 from meshdp.core.comm import Group
-from meshdp.core.fields import Record, leaves, map_fields, map_items
+from meshdp.core.fields import Record, TensorDict, leaves, map_fields, map_items
 from meshdp.core.rows import (
     Layout,
     Ragged,

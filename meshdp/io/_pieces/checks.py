@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, is_non_tensor
 from torch import Tensor
 
 from meshdp.core.cells import CELL_TYPES, as_tensor
 from meshdp.core.comm import pickled
-from meshdp.core.fields import KeyPath, as_path, key_name
+from meshdp.core.fields import KeyPath, NonTensorData, as_path, is_non_tensor, key_name
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces.piece import Piece, Request
 

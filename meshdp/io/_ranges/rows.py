@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import NonTensorData
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -26,7 +25,7 @@ from meshdp.core.cells import (
     rebuilt,
 )
 from meshdp.core.comm import Group
-from meshdp.core.fields import Record
+from meshdp.core.fields import NonTensorData, Record
 from meshdp.core.files import Location, concurrently
 from meshdp.core.kernels import in_dtype
 from meshdp.core.rows import Layout, Route, moved, own_range, take_rows

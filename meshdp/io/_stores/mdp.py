@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from tensordict import TensorDict, is_non_tensor
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -29,9 +28,11 @@ from meshdp.core.comm import Group, as_bytes
 from meshdp.core.fields import (
     GROUPS,
     Record,
+    TensorDict,
     Traits,
     as_path,
     entries,
+    is_non_tensor,
     key_name,
     leaves,
     record_as_json,

@@ -4,7 +4,6 @@ import json
 from typing import Any, NamedTuple
 
 import torch
-from tensordict import is_non_tensor
 from torch import Tensor
 
 from meshdp.core import warn
@@ -18,7 +17,14 @@ from meshdp.core.cells import (
     ranks_of,
     record_of,
 )
-from meshdp.core.fields import GROUPS, Record, key_name, record_as_json, record_from_json
+from meshdp.core.fields import (
+    GROUPS,
+    Record,
+    is_non_tensor,
+    key_name,
+    record_as_json,
+    record_from_json,
+)
 from meshdp.core.files import located
 from meshdp.errors import MeshFileError
 from meshdp.io._ranges import MEASURE, RawArray, Stored, StoredMesh, Value, rename

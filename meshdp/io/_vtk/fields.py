@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import is_non_tensor
 
 from meshdp.core.cells import MeshBase, record_of
-from meshdp.core.fields import GROUPS, entries, key_name
+from meshdp.core.fields import GROUPS, entries, is_non_tensor, key_name
 from meshdp.core.files import NPY_TYPES, dtype_name
 from meshdp.errors import MeshTypeError
 from meshdp.io._pieces import Piece

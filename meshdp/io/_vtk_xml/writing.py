@@ -10,7 +10,6 @@ from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from meshdp.core.cells import (
@@ -23,7 +22,7 @@ from meshdp.core.cells import (
     ranks_of,
 )
 from meshdp.core.comm import SOLO, Group
-from meshdp.core.fields import KeyPath, entries, key_name, leaves
+from meshdp.core.fields import KeyPath, TensorDict, entries, key_name, leaves
 from meshdp.core.files import Location, OutputKind, SharedFile, dtype_name
 from meshdp.core.polytopes import plain_polygons
 from meshdp.core.rows import Halo, Layout, Ragged
