@@ -4,11 +4,8 @@ from meshdp.calculus._cell_stencils import (
     facet_stencil as facet_stencil,
     side_stencil as side_stencil,
 )
-from meshdp.calculus._coefficients import (
-    ForceCoefficients,
-    force_coefficients,
-    unit_axis as unit_axis,
-)
+from meshdp.calculus._cloud import cloud_gradient as cloud_gradient, stencil_boxes as stencil_boxes
+from meshdp.calculus._coefficients import ForceCoefficients, force_coefficients
 from meshdp.calculus._derivatives import (
     compute_cell_derivatives,
     compute_point_derivatives,

@@ -1,14 +1,13 @@
 """Forces and moments without their units."""
 
-import math
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from meshdp.calculus._forces import SurfaceForces
-from meshdp.core import checked_number, require_choice
-from meshdp.core.cells import as_tensor
+from meshdp.core import checked_number
+from meshdp.core.cells import unit_axis
 from meshdp.core.simplices import in_3d
 from meshdp.errors import MeshTypeError, MeshValueError
 
@@ -22,16 +21,6 @@ class ForceCoefficients(NamedTuple):
     roll: Tensor
     pitch: Tensor
     yaw: Tensor
-
-
-def unit_axis(value: Any, name: str, like: Tensor) -> Tensor:
-    if isinstance(value, str):
-        require_choice(value, name, ("x", "y", "z", "-x", "-y", "-z"))
-        value = [(-1 if value[0] == "-" else 1) * (value[-1] == letter) for letter in "xyz"]
-    axis = as_tensor(value, name).to(like.device, torch.float64)
-    if axis.shape not in ((2,), (3,)) or not 0 < axis.norm() < math.inf:
-        raise MeshValueError(f"{name} must be a direction, got {value!r}")
-    return in_3d(axis / axis.norm())
 
 
 def force_coefficients(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from meshdp.calculus._cell_gradient import fitted_slopes, green_gauss
 from meshdp.calculus._cell_stencils import face_stencil
+from meshdp.calculus._cloud import cloud_gradient
 from meshdp.calculus._conditioned import conditioned_gradient
 from meshdp.calculus._face_values import face_field, flux_divergence, is_on_faces
 from meshdp.calculus._finite_volume import (
@@ -68,9 +69,12 @@ def _is_network(mesh: MeshBase) -> bool:
 
 
 def _check_options(mesh: MeshBase, method: str | None, gradient_type: str) -> None:
-    require_cells(mesh, "derivatives")
     require_choice(method, "method", (None, "lsq", "gauss", "dec"))
     require_choice(gradient_type, "gradient_type", ("intrinsic", "extrinsic"))
+    if mesh.n_manifold_dims == 0:  # its neighbours are found afresh, so it may be a subsample
+        if method not in (None, "lsq"):
+            raise MeshValueError(f"method {method!r} needs cells, and a point cloud takes 'lsq'")
+        return
     require_whole(mesh, "a derivative")
     if mesh.codimension and _is_network(mesh):
         raise MeshValueError(
@@ -117,6 +121,9 @@ def _point_slopes(mesh: MeshBase, method: str, intrinsic: bool) -> Map:
 
 def _slopes(mesh: MeshBase, source: str, method: str, intrinsic: bool) -> Map:
     """From own rows `(n, 1, C)` to `(n, D, C)`."""
+    if mesh.n_manifold_dims == 0 and (source, method) == ("points", "lsq"):
+        return cloud_gradient(mesh, intrinsic)
+    require_cells(mesh, "derivatives of cell fields, and boundary values,")
     if method == "gauss":
         if source == "points" or not 2 <= mesh.n_manifold_dims <= mesh.n_spatial_dims <= 3:
             raise MeshValueError("method 'gauss' takes a cell field of a surface or a volume")
@@ -176,7 +183,8 @@ def gradient(
         field averages over the cells at each point. Both are exact for linear fields on flat and
         volume meshes. For a field on polygons or polyhedra, both fit the cells that share a face,
         or for a cell on the boundary a point. "gauss" is Green-Gauss with linear interpolation, as
-        in OpenFOAM, for a cell field.
+        in OpenFOAM, for a cell field. On a point cloud "lsq" fits the nearest points of the same
+        sample.
     gradient_type : "intrinsic" or "extrinsic"
         An intrinsic gradient is tangent to a curve or surface. An extrinsic one also has the
         normal slope, as far as the surface's bending reveals it.
@@ -197,7 +205,7 @@ def gradient(
     Raises
     ------
     MeshValueError
-        On a subsample, on a graph, or for a cell field that was copied onto split cells.
+        On a subsample of cells, on a graph, or for a cell field that was copied onto split cells.
     """
     _check_options(mesh, method, gradient_type)
     values, source = resolve_field(mesh, field, data_source)

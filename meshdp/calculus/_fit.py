@@ -21,7 +21,7 @@ from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
 from meshdp.core.cells import MeshBase
-from meshdp.core.kernels import Fused, block_on, chunk_on, empty, launch, load
+from meshdp.core.kernels import KERNEL_DTYPES, Fused, block_on, chunk_on, empty, launch, load
 from meshdp.core.operators import Operator, Stencil, if_fast
 from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 
@@ -37,7 +37,7 @@ MOST_KEPT = 1 << 26  # entries on one rank, whose weights take 24 bytes each
 RUN = 1 << 17  # rows whose weights are built at a time, where there are more
 
 
-def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+def times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices * vectors.unsqueeze(1)).sum(2)
 
 
@@ -51,10 +51,10 @@ def _strongest(moments: Tensor, allowed: Tensor) -> Tensor:
     trace = moments.detach().diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
     within = _product(_product(allowed, moments), allowed) + TIE * (1 + trace) * allowed
     best = within.diagonal(dim1=1, dim2=2).argmax(1)
-    return unit(_times(allowed, _times(within, identity(within)[best])))
+    return unit(times(allowed, times(within, identity(within)[best])))
 
 
-def _frame(moments: Tensor, tangents: Tensor, n_tangents: int) -> Tensor:
+def frame_of(moments: Tensor, tangents: Tensor, n_tangents: int) -> Tensor:
     """`(n, D, D)`: orthonormal rows. With no tangent space, the first span the nearest one."""
     eye = identity(moments)
     allowed = tangents if tangents.ndim == 3 else eye - outer(tangents, tangents)
@@ -65,7 +65,7 @@ def _frame(moments: Tensor, tangents: Tensor, n_tangents: int) -> Tensor:
     return torch.stack(axes, 1)
 
 
-def _largest(start: Tensor, rows: Tensor, entries: Tensor) -> Tensor:
+def largest(start: Tensor, rows: Tensor, entries: Tensor) -> Tensor:
     return start.scatter_reduce(0, rows[:, None].expand_as(entries), entries, "amax")
 
 
@@ -84,37 +84,37 @@ def _formula(
     squares = dot(steps, steps)
     squares = squares.masked_fill(squares <= COINCIDENT**2 * dot(own, own)[rows], 0)
     weights = safe_divide(torch.ones_like(squares), squares)
-    frame = _frame(stencil.row_sums(outer(steps * weights, steps), rows), tangents, n_tangents)
-    steps = _times(frame[rows], steps)
+    frame = frame_of(stencil.row_sums(outer(steps * weights, steps), rows), tangents, n_tangents)
+    steps = times(frame[rows], steps)
     moments = stencil.row_sums(outer(steps * weights, steps), rows)
 
-    reach = _largest(own.abs(), rows, ends.abs())
+    reach = largest(own.abs(), rows, ends.abs())
     reach = reach * epsilon
-    longest = _largest(torch.zeros_like(own[:, :1]), rows, squares.detach())
+    longest = largest(torch.zeros_like(own[:, :1]), rows, squares.detach())
     all_weights = stencil.row_sums(weights.detach(), rows)
 
     eye, inverse = identity(moments), torch.zeros_like(moments)
     directions = [axis.expand_as(own) for axis in eye]
     for k in range(len(eye)):
         v = directions[k]
-        pulled = _times(moments, v)
+        pulled = times(moments, v)
         spread = dot(v, pulled)
         if k >= n_tangents and intrinsic:
             gain = 1 / spread.clamp(min=CREASE**2)
             doubt = (1 - spread / CREASE**2).clamp(min=0)
         else:
-            rounding = dot(_times(frame.mT, v).detach().abs(), reach) ** 2
+            rounding = dot(times(frame.mT, v).detach().abs(), reach) ** 2
             if k < n_tangents:
                 least = safe_divide(rounding, longest) + floors[:, None] ** 2 * dot(v, v)
             else:
                 least = 4 * rounding * all_weights + LEAST_BULGE**2 * dot(v, v)
             doubt = (spread <= least).double()
             gain = safe_divide(1 - doubt, spread.masked_fill(spread <= least, 0))
-        inverse = inverse + outer(v, v * gain - _times(inverse.mT, v) * doubt / dot(v, v))
+        inverse = inverse + outer(v, v * gain - times(inverse.mT, v) * doubt / dot(v, v))
         for later in range(k + 1, len(eye)):
             directions[later] = directions[later] - v * (gain * dot(directions[later], pulled))
     kept = n_tangents if intrinsic else len(eye)
-    return _times(_product(frame[:, :kept].mT, inverse[:, :kept])[rows], steps * weights)
+    return times(_product(frame[:, :kept].mT, inverse[:, :kept])[rows], steps * weights)
 
 
 class _Fit(NamedTuple):
@@ -219,6 +219,21 @@ def fit_weights(
         partial(_formula, *fit), if_fast(mesh, fit.kernel), if_fast(mesh, fit.adjoint), [stencil]
     )
     return fused(positions, tangents, positions.detach())
+
+
+def cloud_weights(
+    stencil: Stencil, points: Tensor, normals: Tensor, n_tangents: int, intrinsic: bool
+) -> Tensor:
+    """`fit_weights` for own points with no cells."""
+    n_dims = points.shape[1]
+    floors = normals.new_full((len(points),), LEAST_DEPTH)
+    epsilon = torch.finfo(points.dtype).eps
+    fit = _Fit(stencil, n_tangents, intrinsic and n_tangents < n_dims, epsilon, floors)
+    is_fast = 2 <= n_tangents <= n_dims <= 3 and points.dtype in KERNEL_DTYPES
+    kernel, adjoint = (fit.kernel, fit.adjoint) if is_fast else (None, None)
+    return Fused(partial(_formula, *fit), kernel, adjoint, [stencil])(
+        points, normals, points.detach()
+    )
 
 
 def fitted_in_runs(

@@ -41,7 +41,15 @@ from meshdp.fields import (
     with_own_geometry,
 )
 from meshdp.geometry import cell_centroids
-from meshdp.sampling._interpolate import chosen_fields, copied, interpolated, joined, labels_among
+from meshdp.sampling._from_cloud import CloudReader
+from meshdp.sampling._interpolate import (
+    beside,
+    chosen_fields,
+    copied,
+    interpolated,
+    joined,
+    labels_among,
+)
 
 Fields = dict[KeyPath, Tensor]
 
@@ -176,6 +184,7 @@ def transfer_fields(
     source: MeshBase,
     target: B,
     *,
+    data_target: str | None = None,
     keys: Iterable[Key] | None = None,
     labels: Iterable[Key] = (),
     max_dist: float | None = None,
@@ -186,11 +195,14 @@ def transfer_fields(
     Point fields are interpolated at the target's points, and cell fields are read at its cell
     centroids. Either mesh may be dense, or sharded in any way. Integrals are not conserved.
 
-    A source with no cells gives the values at its nearest point. A target with no cells takes the
-    cell fields at its points, under "cell_data" where a point field has the same key.
+    A source with no cells gives the value at its nearest point, continued along the slope there and
+    kept within the range of the points around. Its labels and measures are the nearest point's.
 
     Parameters
     ----------
+    data_target : "points", "cells" or None
+        Where all the fields go. None keeps each on its kind of row, or takes "points" if the target
+        has no cells. A cell field goes under "cell_data" if it meets a point field of its key.
     keys : list of keys, optional
         By default all fields but the ids, such as `patch_id`, and a subsample's weights. The
         source's stored areas, normals and centroids become the target's own. Other measures keep
@@ -208,6 +220,11 @@ def transfer_fields(
     Differentiable. The target's points travel round the ring, and the rows they hit come back.
     """
     require_one_sample(source, "transfer_fields")
+    require_choice(data_target, "data_target", (None, "cells", "points"))
+    if target.n_cells == 0:
+        if data_target == "cells" and target.n_manifold_dims == 0:
+            raise MeshValueError("data_target is 'cells', but the target is a point cloud")
+        data_target = data_target or "points"
     if source.n_points == 0:
         raise MeshValueError("the source mesh is empty")
     if max_dist is not None and not max_dist >= 0:
@@ -217,15 +234,14 @@ def transfer_fields(
     label_paths = labels_among(source, of_points, labels)
 
     def read(queries: Tensor, of_points: Fields, of_cells: Fields) -> Fields:
-        if not (of_points or of_cells):
-            return {}
         if source.n_cells:
             hits = spatial.closest_simplices(cells := spatial.searched(source), queries)
             found = joined(*_values(source, cells, hits, of_points, of_cells, label_paths))
             hit, distance = hits.cell, hits.distance
         else:
-            hit, distance = (x[:, 0] for x in spatial.knn(source.points, queries, 1))
-            found = copied(of_points, hit.clamp(min=0))
+            reader = CloudReader(source, queries)
+            found = reader.read(of_points, label_paths)
+            hit, distance = reader.nearest, reader.distance
         if max_dist is not None:
             return _with_misses(found, ~(distance <= max_dist))
         if (hit < 0).any():
@@ -239,28 +255,27 @@ def transfer_fields(
         mesh.n_cells and has_shapes(mesh, "point_data") for mesh in (source, target)
     )
     measures, traits, known = [], {}, record_of(source).fields
+    homes = {group: f"{data_target[:-1]}_data" if data_target else group for group in groups}
     for group, fields in groups.items():
         for path, x in fields.items():
-            own, traits[path] = traits_of(source, group, path, x), known.get(path, Traits())
+            own, home = traits_of(source, group, path, x), homes[group]
+            key = beside(of_points, path) if data_target and fields is of_cells else path
+            traits[key] = known.get(path, Traits())
             if own.adds_up and is_sized:
-                measures.append((group, path))
+                measures.append((home, key, x.dtype))
                 fields[path] = density_of(source, group, x)
-            elif own.adds_up and not (own.is_geometry and has_shapes(target, group)):
-                traits[path] = own._replace(kind="scalar", is_geometry=False)
-    if target.n_cells == 0:
-        new = {"point_data": read(target.points, of_points, of_cells), "cell_data": {}}
-    else:
-        centroids = cell_centroids(target) if of_cells else target.points
-        new = {
-            "point_data": read(target.points, of_points, {}),
-            "cell_data": read(centroids, {}, of_cells),
-        }
-    for group, path in measures:
-        x, sizes = new[group][path], sizes_of(target, group)
-        new[group][path] = (x * by_row(sizes, x)).to(getattr(source, group)[path].dtype)
-    if target.n_cells == 0:
-        moved = {("cell_data", *path): x for path, x in traits.items() if path in of_cells}
-        traits |= {path: x for path, x in moved.items() if path in new["point_data"]}
+            elif own.adds_up and not (own.is_geometry and has_shapes(target, home)):
+                traits[key] = own._replace(kind="scalar", is_geometry=False)
+    new = {}
+    for home in groups:
+        going = [fields if homes[group] == home else {} for group, fields in groups.items()]
+        if any(going):
+            new[home] = read(
+                target.points if home == "point_data" else cell_centroids(target), *going
+            )
+    for home, key, dtype in measures:
+        x = new[home][key]
+        new[home][key] = (x * by_row(sizes_of(target, home), x)).to(dtype)
     record = record_of(target).with_traits("cell_data", traits)
     data = {
         g: with_fields(getattr(target, g), f"the target's {g}", new[g], overwrite_keys) for g in new

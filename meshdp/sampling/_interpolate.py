@@ -46,16 +46,21 @@ def copied(fields: dict[KeyPath, Tensor], ids: Tensor) -> dict[KeyPath, Tensor]:
     return {path: select_rows(x, ids) for path, x in fields.items()}
 
 
+def _clashes(of_points: Collection[KeyPath], path: KeyPath) -> bool:
+    return any(path[: len(other)] == other[: len(path)] for other in of_points)
+
+
+def beside(of_points: Collection[KeyPath], path: KeyPath) -> KeyPath:
+    """A cell field's key among these point fields: under "cell_data" if its own is in use."""
+    return ("cell_data", *path) if _clashes(of_points, path) else path
+
+
 def joined(
     of_points: dict[KeyPath, Tensor], of_cells: dict[KeyPath, Tensor]
 ) -> dict[KeyPath, Tensor]:
-    """Both as one set of fields. A cell field whose key is in use moves under "cell_data"."""
-
-    def clashes(path: KeyPath) -> bool:
-        return any(path[: len(other)] == other[: len(path)] for other in of_points)
-
-    moved = {("cell_data", *p) if clashes(p) else p: x for p, x in of_cells.items()}
+    """Both as one set of fields."""
+    moved = {beside(of_points, path): x for path, x in of_cells.items()}
     for path in moved:
-        if clashes(path):
+        if _clashes(of_points, path):
             raise MeshValueError(f"a point field is in the way of the cell field {key_name(path)}")
     return of_points | moved

@@ -144,8 +144,8 @@ def _radius_search(
     k = None if max_points is None else checked_count(max_points, "max_points")
     is_batch, given = points.ndim == 3, (points.float(), queries.detach().float())
     samples = [
-        _of_one_sample(*sample, radius, k, return_points or return_dists)
-        for sample in (zip(*(x.unbind(0) for x in given)) if is_batch else [given])
+        _of_one_sample(among, asking, radius, k, return_points or return_dists)
+        for among, asking in (zip(*(x.unbind(0) for x in given)) if is_batch else [given])
     ]
     if is_batch and k is None:
         for number, sample in enumerate(samples):

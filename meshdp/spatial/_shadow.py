@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.calculus import unit_axis
 from meshdp.core.cells import (
     MeshBase,
     bare,
     require_hypersurface,
     require_one_sample,
     require_whole,
+    unit_axis,
 )
 from meshdp.core.comm import Group
 from meshdp.core.polytopes import simplices_of

@@ -254,7 +254,7 @@ def test_compute_derivatives_adds_nested_fields(mode):
         "gradient_type must": lambda: mesh.gradient("p", gradient_type="both"),
         r"shape \(n, 2": lambda: mesh.divergence("p"),
         "no field 't'": lambda: mesh.laplacian("t", "points"),
-        "point cloud": lambda: Mesh(mesh.points).gradient(mesh.points),
+        "point cloud": lambda: Mesh(mesh.points).gradient(mesh.points, "dec"),
     }.items():
         with pytest.raises(MeshError, match=message):
             call()

@@ -77,7 +77,7 @@ def test_transfer_between_differently_sharded_meshes(mode):
     mode.check(probed["centroid"][0], [1 / 3, 1 / 6])
     mode.check(transfer_fields(source, probes, max_dist=1).point_data["u"], [0.2, NAN])
     cloud = Mesh(source.points, point_data=source.point_data)
-    mode.check(transfer_fields(cloud, probes).point_data["u"], [0.5, 1.0])
+    mode.check(transfer_fields(cloud, probes).point_data["u"], [0.2, 1.0])
     for call, words in [
         (lambda: transfer_fields(source, source), "already has"),
         (lambda: transfer_fields(source, target, keys=["uu"]), "no field 'uu'"),

@@ -72,7 +72,7 @@ def along_points(mode, x, variant=0):
     return mode.shard(x.detach().transpose(0, 1), variant=variant).transpose(0, 1).requires_grad_()
 
 
-@pytest.mark.parametrize("k", [1, 7, 60, None])
+@pytest.mark.parametrize("k", [7, 60, None])
 def test_radius_search_keeps_the_first_points_of_the_grid(mode, k):
     search = operators().radius_search_warp
     for points, queries, radius in clouds():

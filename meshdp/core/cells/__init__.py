@@ -92,6 +92,7 @@ from meshdp.core.cells.operands import (
     resolve_field,
     result_dtype,
     selected_ids,
+    unit_axis,
 )
 from meshdp.core.cells.polytopes import (
     Polytopes,

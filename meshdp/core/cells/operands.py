@@ -1,5 +1,6 @@
 """Finding and checking what a caller gives an algorithm: its mesh, fields and parameters."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from meshdp.core.arguments import require_choice
 from meshdp.core.background import is_compiling
 from meshdp.core.cells.base import MeshBase, cell_rows, record_of
+from meshdp.core.cells.checks import as_tensor
 from meshdp.core.comm import require_same_values
 from meshdp.core.fields import (
     Field,
@@ -21,6 +23,7 @@ from meshdp.core.fields import (
     missing_key,
 )
 from meshdp.core.rows import Layout
+from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import (
     check_ids,
     full_tensor,
@@ -156,3 +159,13 @@ def selected_ids(indices: Any, rows: Tensor, what: str) -> Tensor:
     ids = ids.long() if is_sharded(ids) else place(ids.long(), Layout.even(layout.group, len(ids)))
     check_ids(ids, len(rows), f"{what} id", negative=True)
     return torch.where(ids < 0, ids + len(rows), ids)
+
+
+def unit_axis(value: Any, name: str, like: Tensor) -> Tensor:
+    if isinstance(value, str):
+        require_choice(value, name, ("x", "y", "z", "-x", "-y", "-z"))
+        value = [(-1 if value[0] == "-" else 1) * (value[-1] == letter) for letter in "xyz"]
+    axis = as_tensor(value, name).to(like.device, torch.float64)
+    if axis.shape not in ((2,), (3,)) or not 0 < axis.norm() < math.inf:
+        raise MeshValueError(f"{name} must be a direction, got {value!r}")
+    return in_3d(axis / axis.norm())
