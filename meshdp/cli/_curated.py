@@ -17,18 +17,17 @@ from meshdp.errors import MeshFileExistsError, MeshValueError
 _RECORDS, STATISTICS = ".curate", "statistics.json"
 
 
-def named_runs(source: Location, target: Location, by_layout: bool) -> dict[str, Location]:
+def named_runs(source: Location, target: Location | None, by_layout: bool) -> dict[str, Location]:
     """Each by its path below the folder or before the pattern, so that no other run affects it."""
-    if source.resolve() == target.resolve():
+    results = target and target.resolve()
+    if source.resolve() == results:
         raise MeshValueError(f"{target} holds the runs: the results need a folder of their own")
     paths, top = listed_runs(source, by_layout), source
     if paths == [source] and not (by_layout and source.is_dir()):
         top = source.parent
     while not top.exists() and re.search(r"[*?[]", str(top)):
         top = top.parent
-    paths = [
-        path for path in paths if target.resolve() not in (path.resolve(), path.parent.resolve())
-    ]
+    paths = [path for path in paths if results not in (path.resolve(), path.parent.resolve())]
     runs: dict[str, Location] = {}
     for path in paths:
         name = "_".join(path.relative_to(top).parts)  # type: ignore[arg-type]
@@ -40,7 +39,7 @@ def named_runs(source: Location, target: Location, by_layout: bool) -> dict[str,
                 "pattern, such as 'runs/*.vtu'"
             )
     if not by_layout and top == source:
-        known = {target.name, *runs, *(path.name for path in paths)}
+        known = {target and target.name, *runs, *(path.name for path in paths)}
         others = [x for x in names_in(source, True) if x not in known and not x.startswith(".")]
         if others:
             warn(f"these folders are no cases, and need --layout to be runs: {', '.join(others)}")

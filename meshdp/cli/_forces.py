@@ -60,6 +60,13 @@ def _walls(mesh: Mesh, is_whole_boundary: bool) -> list[str] | None:
     )
 
 
+def wall_names(run: Any, is_whole_boundary: bool) -> list[str] | None:
+    """`_walls`, of a domain too."""
+    if isinstance(run, DomainBase):  # without its fields, as only the walls need have a shear
+        return _walls(merge_boundaries(run, preserve_data=False), True)
+    return _walls(run, is_whole_boundary)
+
+
 def _surface(source: FileName, dm: DeviceMesh | None, keys: list, reading: dict) -> Any:
     """The patches that were asked for, or else the walls, and their names if those were chosen."""
     has_parts = group_of(dm).once(lambda: io.has_parts(source))
@@ -69,13 +76,15 @@ def _surface(source: FileName, dm: DeviceMesh | None, keys: list, reading: dict)
         mesh: Any = io.read_domain(source, dm, fields=keys, interior=False, **reading)
     else:
         mesh = read(source, dm, keys, takes_domain=True, **reading)
+    walls = None if reading.get("patches") else wall_names(mesh, has_parts)
     if isinstance(mesh, DomainBase):
-        shape = merge_boundaries(mesh, preserve_data=False)  # only the walls need have a shear
-        walls = None if reading.get("patches") else _walls(shape, True)
         return merge_boundaries(mesh, walls), walls or reading.get("patches")
-    if reading.get("patches") or (walls := _walls(mesh, has_parts)) is None:
-        return mesh, reading.get("patches")
-    return select_patches(mesh, walls), walls
+    return (mesh, reading.get("patches")) if walls is None else (select_patches(mesh, walls), walls)
+
+
+def check_scales(*scales: Any) -> None:
+    if 0 < scales.count(None) < len(scales):
+        raise MeshValueError("coefficients need all of --speed, --area and --length")
 
 
 def forces(
@@ -84,6 +93,20 @@ def forces(
     *,
     pressure: str,
     shear: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """The force and moment on the walls or the chosen patches, and on each of those."""
+    check_scales(*map(options.get, ("speed", "area", "length")))
+    keys = keys_in(source, dm, [pressure] if shear is None else [pressure, shear])
+    mesh, patch_names = _surface(source, dm, keys, reading_options(options))
+    return loads_on(mesh, patch_names, keys, **options)
+
+
+def loads_on(
+    mesh: Mesh,
+    patch_names: list[str] | None,
+    keys: list,
+    *,
     on: str | None = None,
     speed: float | None = None,
     area: float | str | None = None,
@@ -93,17 +116,12 @@ def forces(
     lift_axis: Any = "z",
     **options: Any,
 ) -> dict[str, Any]:
-    """The force and moment on the walls or the chosen patches, and on each of those."""
+    """Those of the pressure at the first key, and of the shear at any second."""
     scales: dict[str, Any] = {"speed": speed, "reference_area": area, "reference_length": length}
-    if 0 < list(scales.values()).count(None) < len(scales):
-        raise MeshValueError("coefficients need all of --speed, --area and --length")
-    names = {"pressure": pressure} | ({} if shear is None else {"shear": shear})
-    keys = keys_in(source, dm, list(names.values()))
-    mesh, patch_names = _surface(source, dm, keys, reading_options(options))
     chosen = _chosen_patches(mesh, patch_names)
     rows = [resolve_field(mesh, key, on)[1] for key in keys]
-    used = {f"{role}_on": where for role, where in zip(names, rows)}
-    progress(dm, f"integrating over {mesh.n_cells:,} cells")
+    used = {f"{role}_on": where for role, where in zip(("pressure", "shear"), rows)}
+    progress(mesh.device_mesh, f"integrating over {mesh.n_cells:,} cells")
     loads = surface_forces(mesh.to(torch.float64), *keys, data_source=on, **options)
 
     patches = {}

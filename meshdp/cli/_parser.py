@@ -130,7 +130,25 @@ def _add_prep(commands: Any) -> None:
 
 def _add_forces(commands: Any) -> None:
     add = _command(commands, "forces", "integrate pressure and shear over the walls").add_argument
-    add("--pressure", required=True, metavar="KEY", help="a scalar field")
+    _add_loads(add, is_required=True)
+
+
+def _add_score(commands: Any) -> None:
+    source = "PREDICTED", "a mesh file, or a folder or glob pattern of runs"
+    parser = _command(commands, "score", "compare predictions with the truth", source=source)
+    add = parser.add_argument
+    add("truth", metavar="TRUTH", help="likewise; runs are paired by their names")
+    add("--fields", nargs="+", metavar="KEY", help="default: all that both have")
+    add("--layout", metavar="FILE", help="JSON that names the files in each true run's folder")
+    add("--no-interior", dest="interior", action="store_false", help="score only the boundaries")
+    add("--csv", metavar="FILE", help="write a row for each run")
+    add("--plot", metavar="FILE", help="draw predicted against true: .png, .jpg, .pdf or .svg")
+    add("--overwrite", action="store_true", help="replace those files if they exist")
+    _add_loads(parser.add_argument_group("forces and coefficients").add_argument, is_required=False)
+
+
+def _add_loads(add: Any, is_required: bool) -> None:
+    add("--pressure", required=is_required, metavar="KEY", help="a scalar field")
     add("--shear", metavar="KEY", help="a vector field: the wall's shear stress")
     add(
         "--on",
@@ -227,6 +245,7 @@ def build_parser() -> argparse.ArgumentParser:
     _mesh_writer(commands, "convert", "write a mesh in another format")
     _add_update(commands)
     _add_forces(commands)
+    _add_score(commands)
     _add_repair(commands)
     _add_render(commands)
     add_cutting_commands(commands, _mesh_writer)

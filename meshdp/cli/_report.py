@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _INLINE_WIDTH = 76
@@ -23,6 +23,14 @@ _AS_FLAGS = {
 }
 
 
+class Table(dict[str, dict[str, Any]]):
+    """Rows by name. The text has only the columns that are `shown`, to fit a terminal."""
+
+    def __init__(self, rows: dict[str, dict[str, Any]], shown: Iterable[str]) -> None:
+        super().__init__(rows)
+        self.shown = list(dict.fromkeys(shown))
+
+
 def one_line(message: object) -> str:
     text = " ".join(line.strip() for line in str(message).splitlines())
     for advice, flag in _AS_FLAGS.items():
@@ -31,6 +39,8 @@ def one_line(message: object) -> str:
 
 
 def _plain(value: Any, finite: bool = False) -> Any:
+    if isinstance(value, Table) and not finite:
+        return value
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {key: _plain(x, finite) for key, x in value.items()}
@@ -59,11 +69,23 @@ def _shown(value: Any) -> str:
     return text if text.isprintable() else repr(text)  # names come from files
 
 
+def _table_lines(table: Table, indent: str) -> Iterator[str]:
+    rows = [["", *table.shown]]
+    rows += [[name, *(row.get(x, "") for x in table.shown)] for name, row in table.items()]
+    texts = [[f"{x + 0:.4g}" if isinstance(x, float) else _shown(x) for x in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*texts)]
+    for row in texts:
+        yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
 def _lines(entries: dict[str, Any], indent: str) -> Iterator[str]:
     width = max(len(_shown(key)) for key in entries)
     is_wide = any(len(_shown(value)) > _INLINE_WIDTH for value in entries.values())
     for key, value in entries.items():
-        if isinstance(value, dict) and value and (is_wide or not indent):
+        if isinstance(value, Table) and value:
+            yield indent + _shown(key)
+            yield from _table_lines(value, indent + "  ")
+        elif isinstance(value, dict) and value and (is_wide or not indent):
             yield indent + _shown(key)
             yield from _lines(value, indent + "  ")
         else:

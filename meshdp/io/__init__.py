@@ -18,6 +18,11 @@ from meshdp.io._read import (
     read,
     start_read as start_read,
 )
+from meshdp.io._streams import (
+    paired_chunks as paired_chunks,
+    read_pair as read_pair,
+    read_run as read_run,
+)
 from meshdp.io._subsamples import Subsample as Subsample, checked_subsample as checked_subsample
 from meshdp.io._update import update_case
 from meshdp.io._vtk import from_pyvista, from_trimesh, to_pyvista, to_trimesh

@@ -25,7 +25,7 @@ class Colorbar(NamedTuple):
     vmax: float
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Names come from files, so matplotlib must not read them as formulas."""
     return text.replace("$", r"\$")
 
@@ -69,7 +69,7 @@ class Picture:
         from matplotlib.patches import Patch
 
         ax.imshow(self.pixels, extent=self.extent)
-        ax.set_title(_literal(self.title), fontsize=11)
+        ax.set_title(literal(self.title), fontsize=11)
         if self.extent is None:
             ax.set_axis_off()
         if self.colorbar:
@@ -77,14 +77,14 @@ class Picture:
             tall = max(0.8, 0.3 * self.pixels.shape[1] / self.pixels.shape[0])
             beside = ax.inset_axes([1.03, (1 - tall) / 2, 0.03, tall])
             scale = ScalarMappable(Normalize(vmin, vmax), cmap)
-            ax.figure.colorbar(scale, cax=beside, label=_literal(label))
+            ax.figure.colorbar(scale, cax=beside, label=literal(label))
         if self.legend:
             entries, most = list(self.legend), _LEGEND_ROWS * _LEGEND_COLUMNS
             if len(entries) > most:
                 entries[most - 1 :] = [(f"and {len(entries) - most + 1:,} more", (1, 1, 1, 0))]
             ax.legend(
                 [Patch(facecolor=color) for _, color in entries],
-                [_literal(label) for label, _ in entries],
+                [literal(label) for label, _ in entries],
                 loc="upper left" if self.colorbar else "center left",
                 bbox_to_anchor=(0, -0.06) if self.colorbar else (1, 0.5),
                 ncols=-(-len(entries) // _LEGEND_ROWS),

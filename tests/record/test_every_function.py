@@ -227,6 +227,12 @@ CASES = {
     "geometry.enclosed_volume": Case("skin", same, 1.0),
     "geometry.point_areas": Case("bricks", total, 1.0),
     "geometry.point_normals": Case("floor", same, each_point([0, 0, 1])),
+    "metrics.score": Case(
+        "bricks",
+        lambda x: x["p"].mean_absolute,
+        0.5,
+        lambda m: (m.with_data({}, {"p": 2 * m.cell_data["p"]}),),
+    ),
     "neighbors.connected_components": Case("bricks", largest, 0),
     "neighbors.get_cell_to_cells_adjacency": Case("skin", n_links, 96),
     "neighbors.get_cell_to_points_adjacency": Case("skin", n_links, 96),
@@ -412,7 +418,13 @@ def test_no_function_of_a_mesh_is_left_out():
             continue
         first = next(iter(inspect.signature(value).parameters.values()), None)
         is_transform = inspect.isclass(value) and issubclass(value, datapipes.MeshTransform)
-        takes_mesh = first and first.name in ("mesh", "meshes", "reference_mesh", "batch")
+        takes_mesh = first and first.name in (
+            "mesh",
+            "meshes",
+            "reference_mesh",
+            "batch",
+            "predicted",
+        )
         is_result = inspect.isclass(value) and issubclass(value, tuple)
         if (is_transform or takes_mesh) and not is_result and value not in covered:
             missing.append(name)

@@ -21,6 +21,7 @@ from meshdp.core.simplices.formulas import (
     normal,
     permutation_signs,
     safe_divide,
+    safe_sqrt,
     shape_gradients,
     signed_measure,
     unit,
