@@ -10,6 +10,7 @@ from benchmarks.measure import Targets
 from benchmarks.operations import shuffled, surface, volume
 
 MODULES = (
+    "start_up",
     "backward",
     "solver_cells",
     "openfoam",

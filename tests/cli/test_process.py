@@ -56,6 +56,30 @@ def test_help_does_not_load_torch():
     assert "meshdp.cli" in imports and "torch" not in imports and "numpy" not in imports
 
 
+def test_a_header_or_a_first_read_loads_nothing_heavy(tmp_path):
+    files = [str(tmp_path / name) for name in ("a.vtu", "a.mdp")]
+    for file in files:
+        meshdp.write(square(), file)
+    program = """
+import json, sys, meshdp, meshdp.cli
+for file in sys.argv[1:]:
+    assert meshdp.cli.main(["info", "--header", file]) == 0
+    meshdp.read(file)
+import meshdp.datapipes, meshdp.metrics
+print(json.dumps(list(sys.modules)))
+
+import torch._dynamo
+from meshdp.core.tensor import place_like
+assert torch._dynamo.trace_rules.is_callable_allowed(place_like)
+"""
+    process = start("-c", program, *files)
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    heavy = {"torch._dynamo", "torch._inductor", "torch.distributed.tensor", "sympy", "warp"}
+    heavy |= {"vtkmodules", "pyvista", "trimesh", "h5py", "matplotlib", "scipy", "bs4", "fsspec"}
+    assert heavy.isdisjoint(json.loads(out.splitlines()[-1]))
+
+
 def test_text_and_json(surface, capsys):
     assert main(["forces", surface, "--pressure", "p"]) == 0
     assert capsys.readouterr().out.splitlines()[0].split(None, 1) == ["force", "[0, 0, -4]"]
