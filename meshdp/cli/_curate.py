@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,16 +11,18 @@ from torch.distributed.device_mesh import DeviceMesh
 from tqdm import tqdm
 
 from meshdp import io
-from meshdp.cli._curated import STATISTICS, Job, named_runs
+from meshdp.cli._curated import STATISTICS, Job, OutOfReachError
 from meshdp.cli._prep import prepared
 from meshdp.cli._report import one_line
+from meshdp.cli._sources import named_runs, top_of
 from meshdp.cli._statistics import chosen_moments, key_of, moments_of, statistics_of
 from meshdp.cli._steps import FileName, keys_in
+from meshdp.core import warn
 from meshdp.core.cells import INTERIOR, DomainBase, parts_of, record_of, with_record
-from meshdp.core.comm import group_of
+from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import find, missing_key
-from meshdp.core.files import Location, located
-from meshdp.errors import MeshError, RankError
+from meshdp.core.files import Input, Location, located, watching
+from meshdp.errors import MeshError, MeshFileError, RankError
 from meshdp.mesh import DomainMesh
 from meshdp.transformations import without_empty_patches
 
@@ -57,52 +60,99 @@ def _prepared_run(path: Location, dm: DeviceMesh | None, options: dict[str, Any]
     return with_record(DomainMesh(parts.pop(INTERIOR, None), parts, shared), record)
 
 
+def _admitted(path: Location, options: dict[str, Any]) -> dict[str, Any]:
+    """A run's row of the tables. Raises if its solver hasn't finished."""
+    fields = options["fields"] and [*map(key_of, options["fields"])]
+    if fault := io.missing_results(path, options["layout"], options | {"fields": fields}):
+        raise MeshFileError(f"{path}: {fault}")
+    return io.table_values(path, options["tables"])
+
+
+def _of_all_ranks(inputs: dict[str, Input], group: Group) -> list[Input]:
+    """Ranks take mostly the same files, so each sends only those that the first lacks."""
+    first = group.broadcast_object(inputs)
+    for own in group.all_gather_objects({k: x for k, x in inputs.items() if k not in first}):
+        first = own | first
+    return [first[key] for key in sorted(first)]
+
+
+def _write_statistics(
+    job: Job, keys: Sequence[str] | None, names: Sequence[str] | None
+) -> list[str]:
+    """Of all the results in the folder. Gives the fields that have some."""
+    moments, vectors = {}, []
+    for name, parts in job.sums().items():
+        try:
+            moments[name] = chosen_moments(parts, keys, names)
+        except MeshError as error:
+            warn(f"{name}.mdp doesn't count in the statistics: {error}")
+        else:
+            vectors += [x for part in parts.values() for x in part.get("vectors", ())]
+    if (transform := statistics_of(moments, vectors, names)) is None:
+        job.drop_statistics()
+        return []
+    transform.save(job.target / STATISTICS, overwrite=True)  # type: ignore[arg-type]
+    return ["/".join(path) for path in transform.keys]
+
+
 def curate(
     source: FileName,
     target: FileName,
     dm: DeviceMesh | None = None,
     *,
     overwrite: bool = False,
+    keep_deleted: bool = False,
     normalize: Sequence[str] | None = None,
     normalize_parts: Sequence[str] | None = None,
     **given: Any,
 ) -> dict[str, Any]:
     """Prep each run into `target`, unless an earlier job has, and write their statistics.
 
-    A run that fails is reported at once and left out. The result's "failed" lists those.
+    A run that fails is reported at once and left out. The result's "failed" lists those. The
+    statistics are of all that `target` then holds, whichever job made it.
     """
     group, folder, began = group_of(dm), located(target), time.monotonic()
     options = dict.fromkeys(
-        ("layout", "fields", "dtype", "manifold_dim", "patches", "time", "region")
+        ("layout", "tables", "fields", "dtype", "manifold_dim", "patches", "time", "region")
     )
     options |= {"interior": True, "split": False, "point_fields": True, "labels": ()} | given
     if (layout := options["layout"]) is not None:
         options["layout"] = group.once(lambda: io.checked_layout(layout))
     runs = group.once(lambda: named_runs(located(source), folder, layout is not None))
-    job = Job(folder, options, overwrite)
+    top = group.once(lambda: top_of(located(source), layout is not None).absolute())
+    job = Job(top, folder, options, overwrite)
     group.once(lambda: job.open(list(runs)))
+    set_aside = group.once(lambda: job.review(runs, keep_deleted))
+
+    def make(name: str, path: Location, record: dict, values: dict[str, Any]) -> dict[str, Any]:
+        """Write a run with these global values, and give the moments of each part."""
+        run = _prepared_run(path, dm, options)
+        run = io.with_values(run, values, options["dtype"] and getattr(torch, options["dtype"]))
+        parts = {part: moments_of(mesh) for part, mesh in parts_of(run).items()}
+        chosen_moments(parts, normalize, normalize_parts)  # a run that has diverged is no sample
+        group.once(lambda: job.note(name, record))
+        io.write(run, job.output(name), overwrite=True)  # type: ignore[arg-type]
+        return parts
 
     def finish(name: str, path: Location) -> tuple[dict, bool]:
         record = group.once(lambda: job.begin(name, path))
         if is_old := "parts" in record:
             return record, is_old
-        run = _prepared_run(path, dm, options)
-        parts = {part: moments_of(mesh) for part, mesh in parts_of(run).items()}
-        chosen_moments(parts, normalize, normalize_parts)  # a run that has diverged is no sample
-        group.once(lambda: job.note(name, record))
-        io.write(run, job.output(name), overwrite=True)  # type: ignore[arg-type]
-        record = record | {"parts": parts}
-        group.once(lambda: job.note(name, record))
+        with watching(path.parent, group.rank == 0) as watch:
+            values = group.once(lambda: _admitted(path, options))
+            record = record | {"parts": make(name, path, record, values)}
+        inputs = _of_all_ranks(watch.inputs, group)
+        group.once(lambda: job.finish(name, record | {"inputs": inputs}))
         return record, is_old
 
-    moments, vectors, failed, n_old, n_cells = {}, [], {}, 0, 0
+    failed, n_old, n_cells = {}, 0, 0
     is_shown = group.rank == 0 and sys.stderr.isatty()
     with tqdm(runs.items(), "meshdp curate", unit="run", disable=not is_shown) as bar:
         for name, path in bar:
             bar.set_postfix_str(name)
             try:
                 record, is_old = finish(name, path)
-                moments[name] = chosen_moments(record["parts"], normalize, normalize_parts)
+                chosen_moments(record["parts"], normalize, normalize_parts)
             except Exception as error:
                 # Only our own errors are sure to be raised on all ranks, which stay in step.
                 if isinstance(error, RankError) or (
@@ -113,22 +163,22 @@ def curate(
                 failed[name] = one_line(said)
                 if group.rank == 0:
                     bar.write(f"meshdp: skipping {name}: {failed[name]}", sys.stderr)
+                if not isinstance(error, OutOfReachError):
+                    group.once(partial(job.set_aside, name))
             else:
                 n_old += is_old
-                vectors += [x for part in record["parts"].values() for x in part.get("vectors", ())]
                 n_cells += sum(part["n_cells"] for part in record["parts"].values())
-    transform, saved = statistics_of(moments, vectors, normalize_parts), folder / STATISTICS
-    if transform is not None:
-        group.once(lambda: transform.save(saved, overwrite=True))  # type: ignore[arg-type]
+    normalized = group.once(lambda: _write_statistics(job, normalize, normalize_parts))
     return {
         "output": str(target),
         "n_runs": len(runs),
-        "n_curated": len(moments) - n_old,
+        "n_curated": len(runs) - len(failed) - n_old,
         "n_done_before": n_old,
         "n_failed": len(failed),
         "n_cells": n_cells,
-        "statistics": transform and str(saved),
-        "normalized": ["/".join(path) for path in transform.keys] if transform else [],
+        "statistics": str(folder / STATISTICS) if normalized else None,
+        "normalized": normalized,
+        "set_aside": set_aside,
         "seconds": round(time.monotonic() - began, 1),
         "failed": failed,
     }

@@ -10,6 +10,12 @@ def add_curate_command(commands: Any, mesh_writer: Any) -> None:
         commands, "curate", summary, inputs, "the folder for the results"
     ).add_argument
     add("--layout", metavar="FILE", help="JSON that names the files in each run's folder")
+    add("--tables", nargs="+", metavar="FILE", help="CSV files that have a row for each run")
+    add(
+        "--keep-deleted",
+        action="store_true",
+        help="keep serving the results of runs that have been deleted, as to free their disk",
+    )
     add("--no-interior", dest="interior", action="store_false", help="keep only the boundaries")
     add(
         "--no-point-fields",

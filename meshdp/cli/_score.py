@@ -7,10 +7,10 @@ from typing import Any
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io, metrics
-from meshdp.cli._curated import named_runs
 from meshdp.cli._forces import check_scales, loads_on, wall_names
 from meshdp.cli._report import Table, one_line
 from meshdp.cli._score_tables import ERRORS, as_csv, over_runs, parity_plot, rows_of
+from meshdp.cli._sources import named_runs
 from meshdp.cli._steps import FileName, keys_in, name_of, progress, reading_options
 from meshdp.core import warn
 from meshdp.core.cells import DomainBase

@@ -5,26 +5,37 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
-from meshdp.core import checked_count
-from meshdp.core.comm import group_of
+from meshdp.core import checked_count, warn
+from meshdp.core.comm import Group, group_of
 from meshdp.core.fields import Key
-from meshdp.core.files import Location, concurrently, located, matching, names_in, naming
-from meshdp.datapipes._transform import Compose, Sample, mixed_seed
+from meshdp.core.files import Location, concurrently, located, names_in, naming, split_pattern
+from meshdp.datapipes._ahead import is_self_contained
+from meshdp.datapipes._transform import Compose, MeshTransform, Sample, mixed_seed
 from meshdp.errors import MeshFileNotFoundError, MeshIndexError, MeshValueError
 from meshdp.io import (
     Subsample,
     checked_layout,
     checked_subsample,
+    checked_tables,
     describe,
+    files_matching,
     is_readable,
+    is_there,
+    missing_results,
     start_domain,
     start_read,
+    table_values,
+    whole_of,
+    with_values,
 )
 from meshdp.mesh import AnyMesh
 
@@ -51,25 +62,46 @@ def listed_runs(paths: Any, are_folders: bool = False) -> list[Any]:
         found = [located(path) for path in paths]
         if not found:
             raise MeshValueError("a data set needs at least one path")
-        for path, exists in zip(found, concurrently(found[0], (x.exists for x in found))):
+        for path, exists in zip(
+            found, concurrently(found[0], (partial(is_there, x) for x in found))
+        ):
             if not exists:
                 raise MeshFileNotFoundError(f"{path}: no such file")
         return found
     with naming(place := located(paths)):
-        if not place.exists():
-            found = [path for path in matching(place) if not are_folders or path.is_dir()]
+        if not is_there(place):
+            found = files_matching(*split_pattern(place))
+            found = [path for path in found if not are_folders or path.is_dir()]
         elif are_folders:
             found = [place / name for name in names_in(place, True) if not name.startswith(".")]
         elif place.is_dir() and not is_readable(place):
-            found = [p for p in place.iterdir() if not p.name.startswith(".") and is_readable(p)]
+            found = [
+                p for p in {*map(whole_of, place.iterdir())} if p.name[0] != "." and is_readable(p)
+            ]
         else:
-            found = [place]
+            found = [whole_of(place)]
     if not found:
         raise MeshFileNotFoundError(
             f"{place}: no {'folders of runs' if are_folders else 'mesh files'} there"
         )
     pieces = {piece for path in found for piece in _pieces_of(path)}
     return sorted((p for p in found if p.resolve() not in pieces), key=_natural_order)
+
+
+def _finished(
+    paths: list[Any], layout: Any, options: dict[str, Any], are_listed: bool
+) -> list[int]:
+    """Which runs have results. None of a list is left out, as the others' places would change."""
+    calls = (
+        partial(missing_results, x, None if layout == _AUTO else layout, options) for x in paths
+    )
+    faults = concurrently(paths[0], calls)
+    for path, fault in zip(paths, faults):
+        if fault and (are_listed or all(faults)):
+            raise MeshValueError(f"{path}: {fault}")
+        if fault:
+            warn(f"{path} is left out: {fault}")
+    return [nth for nth, fault in enumerate(faults) if not fault]
 
 
 def _windows(
@@ -110,7 +142,9 @@ class MeshDataset(Dataset):
     ----------
     paths : folder, glob pattern, or list of paths
         Paths or URLs, in any formats that `read` takes. A folder or pattern is listed in natural
-        order, so that "run_2" comes before "run_10", and without the pieces of any ".pvtu"
+        order, so that "run_2" comes before "run_10", and without the pieces of any ".pvtu". A file
+        in parts is one sample. A run that is unsolved or half written is left out with a warning,
+        and in a list it is an error.
     transforms : callable or list of them
     device_mesh : DeviceMesh, optional
         Each sample is sharded over these ranks, which must all ask for the same index. Of a 2-D
@@ -131,6 +165,9 @@ class MeshDataset(Dataset):
     window, stride : int
         With a window, a sample is so many consecutive times of a file, among those that `time`
         lists if it does. Each window starts `stride` times after the one before it.
+    tables : path, or list or dict of them
+        CSV files with a row for each run, which is found by the run's name or number and becomes
+        its global data. They have the form of a layout's "global_data".
 
     Notes
     -----
@@ -139,6 +176,7 @@ class MeshDataset(Dataset):
     """
 
     layout: Any = None
+    tables: Any = None
     windows: list[tuple[int, list[float]]] | None = None  # each sample's file and times
 
     def __init__(
@@ -160,6 +198,7 @@ class MeshDataset(Dataset):
         region: str | None = None,
         window: int | None = None,
         stride: int = 1,
+        tables: Any = None,
     ) -> None:
         self.data_parallel, self.device_mesh = _dimensions(device_mesh)
         group = group_of(self.device_mesh)
@@ -167,6 +206,7 @@ class MeshDataset(Dataset):
             with group.agreed():
                 self.layout = layout if layout in (None, _AUTO) else checked_layout(layout)
                 self.paths = listed_runs(paths, isinstance(self.layout, dict))
+                self.tables = checked_tables(tables)
                 subsample = checked_subsample(subsample)
                 self.transforms = Compose(() if transforms is None else transforms)
                 self.seed = checked_count(seed, "seed")
@@ -177,17 +217,20 @@ class MeshDataset(Dataset):
                 and getattr(time, "ndim", None) != 0
             ):
                 time = [float(x) for x in time]
+            if isinstance(fields, Iterable) and not isinstance(fields, str):
+                fields = list(fields)
+            if isinstance(patches, Iterable) and not isinstance(patches, str):
+                patches = list(patches)
+            self._options: Any = {"fields": fields, "dtype": dtype, "manifold_dim": manifold_dim}
+            self._options |= {"split": split, "subsample": subsample, "interior": interior}
+            self._options |= {"patches": patches, "time": time, "region": region}
+            are_listed = isinstance(paths, Iterable) and not isinstance(paths, (str, os.PathLike))
+            kept = group.once(lambda: _finished(self.paths, self.layout, self._options, are_listed))
+            self.paths = [self.paths[nth] for nth in kept]
             if window is not None:
                 self.windows = group.once(
                     lambda: _windows(self.paths, time, region, window, stride)
                 )
-        if isinstance(fields, Iterable) and not isinstance(fields, str):
-            fields = list(fields)
-        if isinstance(patches, Iterable) and not isinstance(patches, str):
-            patches = list(patches)
-        self._options: Any = {"fields": fields, "dtype": dtype, "manifold_dim": manifold_dim}
-        self._options |= {"split": split, "subsample": subsample, "interior": interior}
-        self._options |= {"patches": patches, "time": time, "region": region}
         # Shared, so that a DataLoader's persistent workers see each new epoch.
         self._epoch = torch.zeros((), dtype=torch.int64, device="cpu").share_memory_()
 
@@ -210,7 +253,8 @@ class MeshDataset(Dataset):
                 "use MeshLoader"
             )
         sample = sample_of(self, index, self.epoch, self.seed)
-        return transformed(self.transforms, start_reading(self, sample)(), sample)
+        group = group_of(self.device_mesh)
+        return transformed(self.transforms, start_reading(self, sample)(), sample, group)
 
     def __repr__(self) -> str:
         return f"MeshDataset({len(self.paths)} files, transforms={self.transforms.transforms})"
@@ -228,15 +272,30 @@ def start_reading(dataset: MeshDataset, sample: Sample) -> Callable[[], Any]:
     """Read this rank's rows, in any thread. Calling the result does all that communicates."""
     options = dataset._options | {"seed": mixed_seed(sample.seed, sample.epoch, sample.number)}  # noqa: SLF001
     options |= {"time": dataset.windows[sample.number][1]} if dataset.windows else {}
-    if dataset.layout is None and options.get("interior", True):
-        return start_read(sample.path, dataset.device_mesh, **options)
-    layout = None if dataset.layout == _AUTO else dataset.layout
-    return start_domain(sample.path, dataset.device_mesh, layout, **options)
-
-
-def transformed(transforms: Callable[[Any, Sample], Any], mesh: AnyMesh, sample: Sample) -> Any:
+    group, layout = (
+        group_of(dataset.device_mesh),
+        None if dataset.layout == _AUTO else dataset.layout,
+    )
     try:
-        return transforms(mesh, sample)
+        values = dataset.tables and table_values(sample.path, dataset.tables)
+    except Exception as error:
+        return partial(group.raise_any, error)
+    if dataset.layout is None and options.get("interior", True):
+        finish = start_read(sample.path, dataset.device_mesh, **options)
+    else:
+        finish = start_domain(sample.path, dataset.device_mesh, layout, **options)
+    return (lambda: with_values(finish(), values, options["dtype"])) if values else finish
+
+
+def transformed(transforms: Any, mesh: AnyMesh, sample: Sample, group: Group) -> Any:
+    """The user's own code may fail on one rank, so the ranks agree before the next step starts."""
+    steps = transforms.transforms if type(transforms) is Compose else [transforms]
+    try:
+        for nth, step in enumerate(steps):
+            with nullcontext() if is_self_contained(step) else group.agreed():
+                own = replace(sample, step=sample.step + nth)
+                mesh = step(mesh, own) if isinstance(step, MeshTransform) else step(mesh)
     except Exception as error:
         error.add_note(f"while transforming sample {sample.number}, {sample.path}")
         raise
+    return mesh

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -193,27 +194,32 @@ class MeshLoader:
         if type(dataset).__getitem__ is not MeshDataset.__getitem__:
 
             def get() -> Any:
-                if hasattr(dataset, "set_epoch"):
-                    dataset.set_epoch(epoch)
-                return dataset[inner]
+                with self._domain.agreed():
+                    if hasattr(dataset, "set_epoch"):
+                        dataset.set_epoch(epoch)
+                    return dataset[inner]
 
             is_ahead = self._works_ahead and self.prepare_ahead
             return (get, None) if is_ahead else (lambda: None, lambda _: get())
         sample, chain = sample_of(dataset, inner, epoch, self.seed), dataset.transforms
         start = partial(start_reading, dataset, sample)
+        apply = partial(transformed, group=group_of(dataset.device_mesh))
         if not self._works_ahead:
-            return start, lambda finish: transformed(chain, moved_to(finish(), self.device), sample)
+            return start, lambda finish: apply(chain, moved_to(finish(), self.device), sample)
         steps = chain.transforms if type(chain) is Compose else [chain]
         first = leading_steps(steps, bool(self.prepare_ahead))
         rest, later = Compose(steps[len(first) :]), replace(sample, step=len(first))
         place = self.device if self.transform_on_device else None
         return (
-            lambda: transformed(Compose(first), moved_to(start()(), place), sample),
-            (lambda mesh: transformed(rest, mesh, later)) if rest.transforms else None,
+            lambda: apply(Compose(first), moved_to(start()(), place), sample),
+            (lambda mesh: apply(rest, mesh, later)) if rest.transforms else None,
         )
 
     def _batch(self, samples: list[Any]) -> Any:
-        batch = samples[0] if self.batch_size is None else self.collate_fn(samples)
+        if self.batch_size is None:
+            return moved_to(samples[0], self.device)
+        with nullcontext() if is_self_contained(self.collate_fn) else self._domain.agreed():
+            batch = self.collate_fn(samples)
         return moved_to(batch, self.device)
 
     def _submit(self, worker: Worker, indices: list[int], epoch: int) -> Callable[[], Any]:

@@ -3,9 +3,18 @@
 from meshdp.core import released_as
 from meshdp.io._domains import (
     checked_layout as checked_layout,
+    checked_tables as checked_tables,
     has_parts as has_parts,
+    missing_results as missing_results,
     read_domain,
     start_domain as start_domain,
+    table_values as table_values,
+    with_values as with_values,
+)
+from meshdp.io._opening import (
+    files_matching as files_matching,
+    is_there as is_there,
+    whole_of as whole_of,
 )
 from meshdp.io._pieces import FieldInfo, FileInfo
 from meshdp.io._read import (

@@ -6,11 +6,12 @@ raises; one that does must put whatever may fail before a collective in `group.a
 
 `read(path, request) -> Piece | Stored | None`
     Called on each rank of `request.group`. That is rank 0 alone, as `SOLO`, unless the format is
-    `ranged`, in which case `path` may be a `Url`. A gzipped file arrives unpacked, on rank 0 alone.
+    `ranged`, in which case `path` may be a `Url`. A packed file arrives unpacked, on rank 0 alone.
     It must not communicate, as a loader may run it in a thread. A format that has to communicate
     returns a function, on all ranks, which is called later and gives the piece. That function may
     give a `Built` in its place, if it has assembled the mesh itself. A format whose arrays
     can be read by any rows gives a `Stored`, which lists them, and reads nothing itself.
+    It tells `depends_on` of any other file that it takes or looks for, for the sake of `curate`.
 `read_parts(path, request) -> finish`, optional
     For `read_domain`, which otherwise reads a format that `has_markers` twice. `finish()` gives
     the volume, or None if it isn't wanted, and the boundary with its patches, each as a `Built`.
@@ -23,6 +24,8 @@ raises; one that does must put whatever may fail before a collective in `group.a
     For an index of other files: the one to read in its place, if one is enough.
 `other_format(path, kind) -> Format | None`, optional
     Where two containers share an extension: the format of a file that is not this module's.
+`missing_results(path, request) -> str | None`, optional
+    From names and headers, on one rank: why the run is no sample, if its solver hasn't finished.
 `write(mesh, path, **options)`, if the format is `writable`
     Called on all ranks, with a detached mesh whose fields are laid out like their rows. `path`
     has the final name, in a new empty folder that all ranks share, and may become a file or a
@@ -41,6 +44,7 @@ from typing import Any, NamedTuple
 
 from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
+from meshdp.io._packed import gunzipped, is_archive, meshes_in, plain_name, whole_name
 
 
 class Format(NamedTuple):
@@ -150,26 +154,58 @@ FORMATS = {
 _CASE_FOLDERS = "constant/polyMesh", "constant/*/polyMesh", "processor0", "processors[0-9]*"
 
 
+def suffix_of(name: str) -> str:
+    name = name.lower()
+    if name.endswith((".cas.h5", ".msh.h5")):
+        return name[-7:]
+    return "." + name.rpartition(".")[2] if "." in name else ""
+
+
+def is_mesh_name(name: str, beside: str = "") -> bool:
+    """Of a file in an archive that is to hold a mesh of the extension `beside`."""
+    suffix = suffix_of(name)
+    is_needed = suffix == beside or (beside, suffix) == (".cas", ".dat")
+    return suffix in FORMATS and (FORMATS[suffix].listed or is_needed)
+
+
+def is_bare_archive(name: str) -> bool:
+    """Whether only its content can tell its format."""
+    return is_archive(name) and suffix_of(plain_name(name)) not in FORMATS
+
+
+def plain_suffix(path: Location) -> str:
+    """The extension of the file when it is joined and unpacked."""
+    if not is_bare_archive(path.name):
+        return suffix_of(plain_name(path.name))
+    with gunzipped(path) as stream:
+        return suffix_of(next(meshes_in(stream, is_mesh_name))[0])
+
+
 def format_of(path: Location, writing: bool = False) -> Format:
     """By extension, in any case. A folder with `constant` or processors may be an OpenFOAM case."""
-    name = path.name.lower()
-    suffix = "." + name.removesuffix(".gz").rpartition(".")[2] if "." in name else ""
-    suffix = name[-7:] if name.endswith((".cas.h5", ".msh.h5")) else suffix
+    name = path.name.lower() if writing else whole_name(path.name).lower()
+    suffix = suffix_of(name.removesuffix(".gz")) if writing else plain_suffix(path)
+    is_packed = name.endswith((".gz", ".tgz"))
     known = {key: found for key, found in FORMATS.items() if found.writable or not writing}
     if suffix not in known:
         if not writing and any(next(path.glob(pattern), None) for pattern in _CASE_FOLDERS):
             return FORMATS[".foam"]
+        if suffix == ".part" and not writing:
+            raise MeshFileError(
+                "only a .vtu, a .vtp or a packed file is read in parts, with names such as "
+                "a.vtu.00.part: join the parts of any other"
+            )
         raise MeshFileError(
             f"can't {'write' if writing else 'read'} the extension {suffix!r}; "
             f"the known ones are {' '.join(sorted(known))}"
         )
-    if name.endswith(".gz") and not known[suffix].one_file:
+    if is_packed and not known[suffix].one_file:
         raise MeshFileError(f"a {suffix} mesh is several files, so it can't be gzipped")
     if name.endswith(".dat") and _SU2_RESULT.module.is_restart(path):
         return _SU2_RESULT
     if known[suffix].is_store:
         return store_of(path, writing)
-    return known[suffix]._replace(gzipped=name.endswith(".gz"))
+    return known[suffix]._replace(gzipped=is_packed)
 
 
 def store_of(path: Location, writing: bool = False) -> Format:

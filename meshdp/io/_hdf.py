@@ -2,14 +2,16 @@
 
 import gc
 import io
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from meshdp.core.files import Location, Url
+from meshdp.core.files import Location, Url, depends_on, should_search
 from meshdp.errors import MeshError, MeshFileError
 from meshdp.io._encodings import decoded
 
@@ -53,7 +55,27 @@ def opened_file(path: Location) -> Iterator[Any]:
         else nullcontext(path) as source,
         h5py.File(source, "r", locking=False) as file,
     ):
+        if isinstance(path, Path) and should_search(path.resolve()):
+            _note_linked_files(file, path)
         yield file
+
+
+def _note_linked_files(file: Any, path: Path) -> None:
+    """Those that HDF5 opens by itself, for links, virtual data sets and external storage."""
+    links: list[tuple[bytes, int]] = []
+    file.id.links.visit(lambda key, link: links.append((key, link.type)), info=True)
+    names = set()
+    for key, kind in links:
+        if kind == h5py.h5l.TYPE_EXTERNAL:
+            names.add(os.fsdecode(file.id.links.get_val(key)[0]))
+        elif kind == h5py.h5l.TYPE_HARD and isinstance(item := file.get(key), h5py.Dataset):
+            names |= {x.file_name for x in (item.virtual_sources() if item.is_virtual else ())}
+            names |= {name for name, _, _ in item.external or ()}
+    for name in sorted(names - {"."}):
+        for linked in (path.parent / name, path.parent / os.path.basename(name)):
+            depends_on(linked)
+            with suppress(OSError), opened_file(linked):
+                pass
 
 
 @contextmanager

@@ -34,7 +34,7 @@ from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
 from meshdp.fields import at_time, is_moving, stacked_times
 from meshdp.io._clouds import cloud_before_sampling, cloud_of
 from meshdp.io._formats import Format
-from meshdp.io._opening import existing_format, readable_copy
+from meshdp.io._opening import existing_format, joined, readable_copy
 from meshdp.io._pieces import Built, Member, Request, assemble
 from meshdp.io._ranges import Stored, start_stored
 from meshdp.io._subsamples import counts_by_part, subsampled
@@ -71,10 +71,12 @@ def start_request(
 
 def resolved(path: Location, request: Request) -> tuple[Member, Format]:
     """The file to read, which for a series is the one at the chosen time."""
+    path = joined(path)
     member, kind = Member(path), existing_format(path)
     if hasattr(kind.module, "member") and (found := kind.module.member(path, request)):
         with naming(found.path):
-            member, kind = found, existing_format(found.path)
+            member = found._replace(path=joined(found.path))
+            kind = existing_format(member.path)
         if hasattr(kind.module, "member"):
             raise MeshFileError("it lists another series")
     if request.region is not None and not kind.has_regions:

@@ -14,7 +14,7 @@ from meshdp.core.comm import SOLO, group_of
 from meshdp.core.fields import GROUPS, Key, entries
 from meshdp.core.files import Location, located, naming
 from meshdp.errors import MeshFileError, MeshFileNotFoundError, MeshTypeError
-from meshdp.io._formats import format_of, store_of
+from meshdp.io._formats import format_of, is_bare_archive, store_of
 from meshdp.io._many_times import start_times
 from meshdp.io._opening import readable_copy
 from meshdp.io._pieces import Built, FieldInfo, FileInfo, Request, domain_info, file_info
@@ -150,7 +150,7 @@ def load(
 def is_readable(path: Any) -> bool:
     """Whether the name is that of a mesh, among the other things in a folder."""
     try:
-        return format_of(located(path)).listed
+        return not is_bare_archive(located(path).name) and format_of(located(path)).listed
     except MeshFileError:
         return False
 

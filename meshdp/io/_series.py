@@ -5,7 +5,7 @@ import math
 import re
 from typing import NamedTuple
 
-from meshdp.core.files import Location
+from meshdp.core.files import Location, depends_on
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import decoded
 from meshdp.io._pieces import Member, Piece, Request
@@ -94,6 +94,8 @@ def blocks(path: Location, request: Request) -> tuple[list[Block], list[float]]:
     """The same parts, each alone, and the times of the series."""
     entries, time, times = _chosen(path, request)
     parts = [((*entry.name.split("/"),), entry.path) for entry in entries]
+    for entry in entries:
+        depends_on(entry.path)
     found, inner = read_blocks(parts, request)
     for block in found:
         block.global_data |= {} if time is None else time_value(time)

@@ -100,3 +100,27 @@ def test_every_tensor_of_a_batch_goes_to_the_device():
         )
         tensors = [*MeshToTensorDict()(moved).values(True, True), table["points"], label]
     assert len(tensors) > 20 and {x.device for x in tensors} == {meta} and text == "a"
+
+
+@pytest.mark.ranks(0, 3)
+def test_one_ranks_error_in_the_users_code_is_raised_on_all(mode, tmp_path):
+    write_samples(mode, tmp_path, 2)
+
+    def fail(x):
+        if mode.dm is None or mode.dm.get_local_rank() == 1:
+            raise ZeroDivisionError("on one rank")
+        return x
+
+    class Own(MeshDataset):
+        def __getitem__(self, index):
+            return fail(super().__getitem__(index))
+
+    sound, failing = (MeshDataset(tmp_path, x, mode.dm) for x in (TURN, [fail, CenterMesh()]))
+    cases = (failing, {}), (sound, {"collate_fn": fail}), (Own(tmp_path, (), mode.dm), {})
+    for choice in (True, None, False):
+        for dataset, options in cases:
+            with pytest.raises(ZeroDivisionError, match="on one rank"):
+                list(MeshLoader(dataset, 1, prepare_ahead=choice, **options))
+    with pytest.raises(ZeroDivisionError, match="on one rank"):
+        failing[0]
+    assert numbers(list(MeshLoader(sound))) == [0, 1]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from meshdp.core import checked_path
 from meshdp.core.files import urls
+from meshdp.core.files.parted import Parted
 from meshdp.core.files.urls import Url, side_by_side
 from meshdp.core.kernels import in_threads
 from meshdp.errors import MeshFileError
@@ -44,6 +45,21 @@ def matching(pattern: Location) -> list[Location]:
     return sorted(x for x in found if sum(part.startswith(".") for part in x.key.parts) <= hidden)
 
 
+def matching_in(folder: Location, pattern: str) -> list[Location]:
+    """`matching`, from a folder whose own name is no pattern."""
+    if isinstance(folder, Url):
+        return matching(Url(folder.root, PurePosixPath(glob.escape(str(folder.key)))) / pattern)
+    return matching(Path(glob.escape(str(folder))) / pattern)
+
+
+def split_pattern(pattern: Location) -> tuple[Location, str]:
+    """The folder before a pattern's first wildcard, and the rest."""
+    top = pattern.parent
+    while re.search(r"[*?[]", str(top)) and top != top.parent and not top.exists():
+        top = top.parent
+    return top, str(pattern.relative_to(top))  # type: ignore[arg-type]
+
+
 def names_in(folder: Location, folders: bool) -> list[str]:
     """The sorted names of its folders, or else of its files. None if it is no folder."""
     try:
@@ -57,6 +73,7 @@ def names_in(folder: Location, folders: bool) -> list[str]:
 
 def concurrently(place: object, calls: Iterable[Callable[[], T]]) -> list[T]:
     """The results of calls that wait for `place`: side by side for a URL, and else in turn."""
+    place = place.whole if isinstance(place, Parted) else place
     return side_by_side(calls) if isinstance(place, Url) else [call() for call in calls]
 
 
@@ -73,8 +90,10 @@ def on_disk(file: Location) -> Iterator[Path]:
         yield copy
 
 
-def read_range(file: Location, start: int, n: int) -> bytes:
+def read_range(file: Location | Parted, start: int, n: int) -> bytes:
     """Fewer than n bytes only at the file's end."""
+    if isinstance(file, Parted):
+        return b"".join(read_range(x, at, to.stop - to.start) for x, at, to in file.spans(start, n))
     if isinstance(file, Url):
         return file.read_range(start, n)
     with file.open("rb", buffering=0) as source:
@@ -82,9 +101,17 @@ def read_range(file: Location, start: int, n: int) -> bytes:
         return b"".join(iter(lambda: source.read(stop - source.tell()), b""))
 
 
-def read_ranges(file: Location, ranges: Sequence[tuple[int, memoryview]]) -> None:
+def read_ranges(file: Location | Parted, ranges: Sequence[tuple[int, memoryview]]) -> None:
     """Fill each buffer with the file's bytes from the position beside it. The positions ascend."""
-    if isinstance(file, Url):
+    if isinstance(file, Parted):
+        by_part: dict[Location, list[tuple[int, memoryview]]] = {}
+        for start, target in ranges:
+            for part, at, span in file.spans(start, len(target)):
+                by_part.setdefault(part, []).append((at, target[span]))
+        for part, own in by_part.items():
+            read_ranges(part, own)
+        is_whole = all(start + len(x) <= sum(file.sizes) for start, x in ranges if len(x))
+    elif isinstance(file, Url):
         is_whole = all(side_by_side(partial(_fetch, file, batch) for batch in _batches(ranges)))
     else:
         is_whole = _fill_from_disk(file, ranges)

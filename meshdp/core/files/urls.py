@@ -38,6 +38,7 @@ _LASTING: dict[type, int] = {
     IsADirectoryError: errno.EISDIR,
     NotADirectoryError: errno.ENOTDIR,
 }
+_VERSIONS = "ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created"
 _slots: dict[int, BoundedSemaphore] = {}  # by process, as a fork would inherit taken ones
 _jitter = random.SystemRandom()  # which leaves the program's own random numbers alone
 
@@ -53,6 +54,12 @@ def side_by_side(calls: Iterable[Callable[[], T]]) -> list[T]:
 class Status(NamedTuple):
     st_size: int
     is_folder: bool
+    version: str = ""  # changes with the content, if the store tells
+
+
+def _status(info: dict[str, Any]) -> Status:
+    version = next((str(info[key]) for key in _VERSIONS if info.get(key)), "")
+    return Status(info.get("size") or 0, info["type"] == "directory", version)
 
 
 @dataclass(frozen=True, order=True)
@@ -148,8 +155,7 @@ class Url:
             time.sleep(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1) * _jitter.uniform(0.5, 1))
 
     def stat(self) -> Status:
-        info = self.request(lambda fs, name: fs.info(name))
-        return Status(info.get("size") or 0, info["type"] == "directory")
+        return _status(self.request(lambda fs, name: fs.info(name)))
 
     def _is_folder(self) -> bool | None:
         try:
@@ -172,7 +178,7 @@ class Url:
         def listed(fs: Any, name: str) -> dict[str, Status]:
             found = {x["name"].rstrip("/"): x for x in fs.ls(name, detail=True)}
             return {
-                posixpath.basename(path): Status(x.get("size") or 0, x["type"] == "directory")
+                posixpath.basename(path): _status(x)
                 for path, x in sorted(found.items())
                 if path != name.rstrip("/")  # the empty object with which consoles mark a folder
             }

@@ -14,7 +14,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from meshdp.core.files import Location
+from meshdp.core.files import Location, depends_on
 from meshdp.errors import MeshFileError
 from meshdp.io._hdf import opened_file, reporting_damage, require_stored, text_of
 
@@ -66,6 +66,7 @@ class Tree:
     def _linked_file(self, place: Location, name: str, link: str) -> Location:
         """A run that has been copied elsewhere may still name the solver's own folder."""
         for path in (place.parent / name, place.parent / PureWindowsPath(name).name):
+            depends_on(path)
             if path not in self._files and path.is_file():
                 self._files[path] = self._stack.enter_context(opened_file(path))
             if path in self._files:

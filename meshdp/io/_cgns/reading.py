@@ -1,9 +1,7 @@
 """The format module of CGNS files."""
 
-import gzip
-import zlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import TypeVar
 
@@ -21,8 +19,9 @@ from meshdp.io._cgns.fields import Field, common_form
 from meshdp.io._cgns.nodes import Tree
 from meshdp.io._cgns.parts import Part, joined_parts
 from meshdp.io._cgns.pieces import piece_of
-from meshdp.io._formats import Format
+from meshdp.io._formats import Format, is_mesh_name
 from meshdp.io._origins import SU2
+from meshdp.io._packed import gunzipped, is_archive, meshes_in
 from meshdp.io._pieces import Built, FieldInfo, FileInfo, Listing, Piece, Request, assemble
 from meshdp.transformations import matching_patches
 
@@ -114,9 +113,8 @@ def _no_cells(asked: int, held: set[int]) -> MeshValueError:
 
 def other_format(path: Location, kind: Format) -> Format | None:
     """VTK reads the older container, ADF."""
-    head = b""
-    with path.open("rb") as file, suppress(EOFError, zlib.error, gzip.BadGzipFile):
-        head = (gzip.open(file) if kind.gzipped else file).read(16)  # noqa: SIM115
+    with gunzipped(path) if kind.gzipped else path.open("rb") as file:
+        head = (next(meshes_in(file, is_mesh_name))[1] if is_archive(path.name) else file).read(16)
     is_old = head[4:] == b"ADF Database"
     return Format("_vtk.foreign", has_blocks=True, gzipped=kind.gzipped) if is_old else None
 

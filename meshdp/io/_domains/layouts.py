@@ -1,6 +1,5 @@
 """A layout: which of a run's files is which part, and which hold its numbers."""
 
-import glob
 import os
 import re
 from collections.abc import Mapping
@@ -9,17 +8,21 @@ from typing import Any, NamedTuple
 
 from meshdp.core import require_choice
 from meshdp.core.cells import INTERIOR
-from meshdp.core.files import Location, Url, located, matching, naming
+from meshdp.core.files import Location, located, naming, split_pattern
 from meshdp.errors import MeshFileError, MeshFileNotFoundError, MeshTypeError, MeshValueError
-from meshdp.io._domains.tables import ROWS, parsed_json, read_tables
+from meshdp.io._domains.run_rows import names_of_run
+from meshdp.io._domains.tables import ROWS, lists_runs, parsed_json, read_tables, run_values
 from meshdp.io._encodings import plain_bytes
+from meshdp.io._formats import FORMATS, is_bare_archive, suffix_of
+from meshdp.io._opening import files_matching, is_there
+from meshdp.io._packed import plain_name
 
 _READING = ("manifold_dim", "patches", "time", "region")
 _OPTIONS = {
     "domain": _READING,
     INTERIOR: _READING,
     "boundaries": _READING,
-    "global_data": ("rows",),
+    "global_data": ("rows", "key"),
 }
 _MOST_LISTED = 4
 
@@ -47,6 +50,11 @@ def _entry(key: str, name: str | None, value: Any) -> Entry:
     for option in options:
         require_choice(option, f"an option of the layout's {name or key!r}", _OPTIONS[key])
     require_choice(options.get("rows", "one"), "rows", ROWS)
+    if (columns := options.get("key")) is not None:
+        listed = columns if isinstance(columns, (list, tuple)) else [columns]
+        if not listed or not all(isinstance(x, str) for x in listed):
+            raise MeshTypeError(f'a table\'s "key" must name columns, got {columns!r:.80}')
+        require_choice(options.setdefault("rows", "run"), 'rows, beside a "key"', ["run"])
     return Entry(name, os.fspath(pattern), options)
 
 
@@ -85,10 +93,9 @@ def files_of(folder: Location, entry: Entry) -> list[Location]:
     pattern = entry.pattern.replace("\\", "/")
     is_whole = pattern.startswith(("/", "~")) or "://" in pattern
     exact = located(pattern) if is_whole else folder / pattern
-    if not re.search(r"[*?]", pattern) and exact.exists():
+    if not re.search(r"[*?]", pattern) and is_there(exact):
         return [exact]
-    is_plain = is_whole or isinstance(folder, Url)
-    if found := matching(exact if is_plain else Path(glob.escape(str(folder))) / pattern):
+    if found := files_matching(*split_pattern(exact) if is_whole else (folder, pattern)):
         return found
     if not folder.is_dir():
         raise MeshFileNotFoundError(f"{folder} is no folder, in which a layout could find files")
@@ -106,8 +113,12 @@ def one_file_of(folder: Location, entry: Entry) -> Location:
 
 
 def stem_of(path: Location) -> str:
+    """Without the endings of its format, of packing and of parts."""
+    if path.is_dir():
+        return path.stem
+    name = plain_name(path.name)
     return (
-        Path(re.sub(r"(?i)\.(gz|h5|series)$", "", path.name)).stem if path.is_file() else path.stem
+        name if is_bare_archive(path.name) else Path(re.sub(r"(?i)\.(h5|series)$", "", name)).stem
     )
 
 
@@ -123,14 +134,41 @@ def boundary_files(folder: Location, layout: Mapping) -> dict[str, list[tuple[Lo
     return found
 
 
-def global_values(folder: Location, layout: Mapping, time: float | None) -> dict[str, Any]:
-    """The tables' values. Those of a named entry are a group of that name."""
+def global_values(
+    folder: Location, layout: Mapping, time: float | None, run: Location | None = None
+) -> dict[str, Any]:
+    """The tables' values. Those of a named entry are a group of that name.
+
+    `run` is given if it isn't the folder. A table outside the run may have a row for each run.
+    """
     values: dict[str, Any] = {}
     origins: dict[tuple, Location] = {}
     for entry in entries(layout, "global_data"):
-        for path, table in read_tables(files_of(folder, entry), time, **entry.options):
+        paths, rows = files_of(folder, entry), entry.options.get("rows", run and "run")
+        shared = paths if rows == "run" else []
+        if rows is None:
+            shared = [x for x in paths if _is_outside(x, folder) and lists_runs(x)]
+        tables = [*read_tables([x for x in paths if x not in shared], time, rows)]
+        for path in shared:
+            tables.append((path, run_values(path, _names(run or folder), entry.options.get("key"))))
+        for path, table in tables:
             _add(values, table if entry.name is None else {entry.name: table}, (), path, origins)
     return values
+
+
+def _plain(path: Location) -> Location:
+    """Whole, and with no "..". Links stay, since they name a run as the user knows it."""
+    return Path(os.path.abspath(path)) if isinstance(path, Path) else path
+
+
+def _is_outside(path: Location, folder: Location) -> bool:
+    return not str(_plain(path)).startswith(os.path.join(str(_plain(folder)), ""))
+
+
+def _names(run: Location) -> list[str]:
+    run = _plain(run)
+    is_plain_folder = run.is_dir() and suffix_of(run.name) not in FORMATS
+    return [run.name] if is_plain_folder else names_of_run(stem_of(run), run.parent.name)
 
 
 def is_same_value(a: Any, b: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,14 +13,15 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import warn
 from meshdp.core.cells import INTERIOR, DomainBase, record_of, with_record
-from meshdp.core.comm import group_of
+from meshdp.core.comm import SOLO, group_of
 from meshdp.core.fields import Key, Record, entries as fields_in
 from meshdp.core.files import Location, located, naming
-from meshdp.errors import MeshFileError, MeshTypeError, MeshValueError
+from meshdp.errors import MeshError, MeshFileError, MeshTypeError, MeshValueError
 from meshdp.io._domains import layouts
 from meshdp.io._domains.sources import Parts, lists_parts, start_parts, whole
 from meshdp.io._domains.tables import known_traits
 from meshdp.io._formats import format_of
+from meshdp.io._opening import joined
 from meshdp.io._pieces import ALL_TIMES, Built, Listing, Request, nested
 from meshdp.io._pipeline import chosen_cells, start_built, start_request, timed
 from meshdp.io._read import header_of, is_readable, start_any
@@ -92,7 +94,29 @@ def read_domain(
 
 def has_parts(path: Any) -> bool:
     """Whether this is of a format that keeps a volume and its boundaries together."""
-    return lists_parts(format_of(located(path)), located(path))
+    with naming(path := located(path)):
+        return lists_parts(format_of(file := joined(path)), file)
+
+
+def missing_results(
+    run: Location, layout: Mapping | None, options: Mapping[str, Any]
+) -> str | None:
+    """Why a run is no sample, if it is plain without reading it that its solver hasn't finished.
+
+    `options` are those of a read. Any other fault is left for that read to tell.
+    """
+    with suppress(MeshError, OSError):
+        request = checked_request(SOLO, **{x: options[x] for x in ("fields", "time", "region")})
+        if isinstance(request.times, tuple):
+            request = replace(request, time=max(request.times))
+        sources: list[tuple[Location, dict]] = [] if layout else [(run, {})]
+        for key in ("domain", *[INTERIOR] * options["interior"]) if layout else ():
+            listed = layouts.entries(layout or {}, key)
+            sources += [(layouts.one_file_of(run, entry), entry.options) for entry in listed]
+        for path, own in sources if request.fields != () else ():
+            if check := getattr(format_of(path).module, "missing_results", None):
+                return check(path, _with_options(request, path, own))
+    return None
 
 
 def _place_and_layout(source: Any, layout: Any) -> tuple[Location, dict | None]:
@@ -140,7 +164,7 @@ def _is_domain(store: Location) -> bool:
 
 def _with_options(request: Request, path: Location, options: dict[str, Any]) -> Request:
     """A layout's entry overrides the call, whose time and region are for files that have them."""
-    kind = format_of(path)
+    kind = format_of(path := joined(path))
     chosen: dict[str, Any] = {
         "time": request.time if kind.timed or lists_parts(kind, path) else None,
         "region": request.region if kind.has_regions else None,

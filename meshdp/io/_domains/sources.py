@@ -29,7 +29,7 @@ from meshdp.errors import MeshValueError
 from meshdp.faces import with_patches
 from meshdp.io._domains.layouts import stem_of
 from meshdp.io._encodings import decoded
-from meshdp.io._formats import Format
+from meshdp.io._formats import Format, plain_suffix
 from meshdp.io._opening import readable_copy
 from meshdp.io._pieces import Built, Piece, Request, assemble, nested, patches_apart
 from meshdp.io._pipeline import for_member, resolved, start_built, timed
@@ -70,7 +70,7 @@ Finish = Callable[[Parts], Named]
 
 def lists_parts(kind: Format, path: Location) -> bool:
     """Whether the format keeps a volume and its boundaries together."""
-    is_grid = re.search(r"(?i)\.p?vt[sri](\.gz)?$", path.name)
+    is_grid = kind.has_blocks and re.fullmatch(r"\.p?vt[sri]", plain_suffix(path))
     return kind.has_markers or (kind.has_blocks and not is_grid)
 
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,15 @@ import torch
 
 from meshdp.core import warn
 from meshdp.core.fields import KeyPath, NonTensorData, Traits
-from meshdp.core.files import Location, naming, read_range
+from meshdp.core.files import Location, depends_on, naming, probe, read_range
 from meshdp.errors import MeshFileError
 from meshdp.io._domains.histories import TOTALS, History, history_in
+from meshdp.io._domains.run_rows import Columns, is_about_runs, row_of
 from meshdp.io._encodings import plain_bytes
 
-ROWS = ("one", "last", "all")
+ROWS = ("one", "last", "all", "run")
 _MOST_BYTES, _MOST_HISTORY_BYTES, _MOST_DEPTH = 1 << 26, 1 << 29, 32
+_CSV = ".csv", ".tsv", ".txt"
 _DELIMITERS = ",;\t|"
 _NUMBER = re.compile(
     r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:[ed][-+]?\d+)?|nan|inf(?:inity)?)", re.I | re.A
@@ -57,22 +60,66 @@ def read_tables(
         yield path, values
 
 
-def _table_in(path: Location, rows: str | None) -> History | dict[str, Any]:
+def run_values(path: Location, names: list[str], key: Any) -> dict[str, Any]:
+    """One run's row. A result depends on that alone, and not on the other runs' rows."""
+    depends_on(path, row_of_run, names, key)
+    with naming(path):
+        return _from_columns(*_run_columns(path, names, key))
+
+
+@probe
+def row_of_run(path: Location, names: list[str], key: Any) -> Any:
+    columns, _, has_commas = _run_columns(path, names, key)
+    return [(name, cell) for name, [(_, cell)] in columns.items()], has_commas
+
+
+def _run_columns(path: Location, names: list[str], key: Any) -> tuple[dict, str, bool]:
+    if path.suffix.lower() not in _CSV:
+        raise MeshFileError("a table with a row for each run must be a .csv, .tsv or .txt file")
+    columns, has_commas = _of_runs(_text_in(path))
+    row = row_of(columns, names, key)
+    return {name: cells[row : row + 1] for name, cells in columns.items()}, "one", has_commas
+
+
+@lru_cache(8)
+def _of_runs(text: str) -> tuple[dict[str, list[tuple[int, str]]], bool]:
+    """Kept, as each sample of a data set asks for it."""
+    columns = _columns(_lines(text), may_be_pairs=False)
+    return columns, _has_commas(columns)
+
+
+def lists_runs(path: Location) -> bool:
+    """Whether a table that runs share has a row for each, as opposed to values for all."""
+    with naming(path):
+        return path.suffix.lower() in _CSV and _lists_runs(_text_in(path))
+
+
+@lru_cache(8)
+def _lists_runs(text: str) -> bool:
+    return history_in(text) is None and is_about_runs(_columns(_lines(text)))
+
+
+def _text_in(path: Location) -> str:
     suffix, size = path.suffix.lower(), path.stat().st_size
-    if suffix not in (".csv", ".tsv", ".txt", ".json", ".dat"):
+    if suffix not in (*_CSV, ".json", ".dat"):
         raise MeshFileError("global data must be a .csv, .tsv, .txt, .json or .dat file")
     most = _MOST_BYTES
     if size > most and history_in(plain_bytes(read_range(path, 0, 1 << 16)).decode()):
         most = _MOST_HISTORY_BYTES
     if size > most:
         raise MeshFileError(f"it is over {most >> 20} MB, too large for a run's numbers")
-    text = plain_bytes(path.read_bytes()).decode()
+    return plain_bytes(path.read_bytes()).decode()
+
+
+def _table_in(path: Location, rows: str | None) -> History | dict[str, Any]:
+    depends_on(path)
+    suffix, text = path.suffix.lower(), _text_in(path)
     if suffix == ".json":
         return _from_json(parsed_json(text))
     history = history_in(text)
     if history is None and suffix == ".dat":
         raise MeshFileError("a .dat table must be OpenFOAM's, with a header '# Time', or SU2's")
-    if history and suffix != ".dat" and size <= _MOST_BYTES:  # a spreadsheet may have saved it
+    if history and suffix != ".dat" and len(text) <= _MOST_BYTES:  # perhaps from a spreadsheet
         history = history if rows is None and history.names[0] != "Time" else None
     return history or _from_csv(text, rows or "one")
 
@@ -191,8 +238,10 @@ def _value(cell: str, line: int, name: str, has_commas: bool) -> Any:
     return cell
 
 
-def _columns(lines: list[_Line]) -> dict[str, list[tuple[int, str]]]:
+def _columns(lines: list[_Line], may_be_pairs: bool = True) -> dict[str, list[tuple[int, str]]]:
     """Each name's cells with their lines, from a header and rows, or from names beside values."""
+    if not lines:
+        raise MeshFileError("the table is empty")
     (first, header), width = lines[0], len(lines[0][1])
     for number, cells in lines:
         if any(cells[width:]) or any(header[len(cells) :]):
@@ -207,7 +256,11 @@ def _columns(lines: list[_Line]) -> dict[str, list[tuple[int, str]]]:
     lines = [(number, [(cells + [""] * width)[i] for i in used]) for number, cells in lines]
     header = lines[0][1]
     has_names = len(used) == 2 and all(x[0] and not _is_number(x[0]) for _, x in lines)
-    if has_names and (_is_number(header[1]) or header[1].lower() in ("value", "values")):
+    if (
+        may_be_pairs
+        and has_names
+        and (_is_number(header[1]) or header[1].lower() in ("value", "values"))
+    ):
         lines = lines[not _is_number(header[1]) :]
         columns = [(name, [(number, cell)]) for number, (name, cell) in lines]
     elif not all(header) or any(map(_is_number, header)):
@@ -224,8 +277,6 @@ def _columns(lines: list[_Line]) -> dict[str, list[tuple[int, str]]]:
 
 def _from_csv(text: str, rows: str) -> dict[str, Any]:
     lines = _lines(text)
-    if not lines:
-        raise MeshFileError("the table is empty")
     columns = _columns(lines)
     if (
         len(columns) == 1
@@ -237,10 +288,18 @@ def _from_csv(text: str, rows: str) -> dict[str, Any]:
         raise MeshFileError(
             f"the table is ambiguous: it has {count} rows, and a run's numbers are one. In the "
             'layout, write {"path": ..., "rows": "last"} for the last, or "all" for whole columns. '
-            'Names beside their values need the header "name,value", or none'
+            '"run" finds the run\'s own row. Names beside their values need the header '
+            '"name,value", or none'
         )
-    cells = [cell for column in columns.values() for _, cell in column]
-    has_commas = any(_WITH_COMMA.fullmatch(x) and not _GROUPED.fullmatch(x) for x in cells)
+    return _from_columns(columns, rows, _has_commas(columns))
+
+
+def _has_commas(columns: Columns) -> bool:
+    cells = (cell for column in columns.values() for _, cell in column)
+    return any(_WITH_COMMA.fullmatch(x) and not _GROUPED.fullmatch(x) for x in cells)
+
+
+def _from_columns(columns: Columns, rows: str, has_commas: bool) -> dict[str, Any]:
     found = {}
     for name, column in columns.items():
         column = column if rows == "all" else column[-1:]

@@ -14,7 +14,12 @@ from typing import Any
 
 import torch
 
-from meshdp.core.files import Location, names_in
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    names_in,
+    whole_folder,
+)
 from meshdp.errors import MeshFileError, MeshKeyError, MeshValueError
 from meshdp.io._openfoam.dictionaries import Dictionary, Parser
 from meshdp.io._openfoam.files import File
@@ -152,6 +157,7 @@ class Case:
     ) -> None:
         """Unless `strict`, the first of several regions is taken where none is named."""
         self.root: Any = path if path.is_dir() else path.parent
+        depends_on(self.root, whole_folder)
         if not (copies := _copies(self.root)):
             raise MeshFileError(
                 "not an OpenFOAM case: there is no constant/polyMesh/faces in it or in processor0"

@@ -8,9 +8,10 @@ from __future__ import annotations
 import os
 import re
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
-from meshdp.core.files import Location
+from meshdp.core.files import Location, depends_on
 from meshdp.errors import MeshFileError
 from meshdp.io._openfoam.files import File
 from meshdp.io._openfoam.plain import Entries, PlainReader
@@ -249,6 +250,8 @@ class Parser:
             folder = mark[1:-1] if mark in ("<constant>", "<system>") else ""
             name = name.replace(mark, str(self._case.absolute() / folder))
         folders = (file.source.path.parent, self._folder) if "\0" not in name else ()
+        for folder, end in product(folders, ("", ".gz")):
+            depends_on(folder / (name[:255] + end))
         path = next(filter(None, (existing(folder / name[:255]) for folder in folders)), None)
         self._n_includes += 1
         if self._n_includes > _MOST_INCLUDES:

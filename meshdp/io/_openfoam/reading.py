@@ -16,6 +16,7 @@ from meshdp.io._openfoam.conditions import Conditions
 from meshdp.io._openfoam.faces import with_faces
 from meshdp.io._openfoam.fields import FieldKind, NotEvaluatedError, listed_fields
 from meshdp.io._openfoam.parts import Part
+from meshdp.io._openfoam.unfinished import History
 from meshdp.io._openfoam.whole import Whole
 from meshdp.io._pieces import Built, FieldInfo, FileInfo, Request
 from meshdp.io._times import TIME
@@ -35,6 +36,18 @@ def read(path: Location, request: Request) -> Callable[[], Built]:
     return lambda: Built(
         volume(whole) if is_volume else surface(Boundary(whole, chosen), chosen), whole.listing
     )
+
+
+def missing_results(path: Location, request: Request) -> str | None:
+    case = Case(path, request.time, request.region, strict=True)
+    if request.time is None and case.time == 0 and len(case.times) == 1:
+        return "it has only the time 0, so it hasn't been solved; to take that, ask for it by time="
+    history = History(case)
+    if fault := history.fault([name for name in history.lacking()[0] if request.wants(name)]):
+        return fault
+    if request.time is None and not case.field_names():
+        return "it has no results; an empty fields= takes the mesh alone"
+    return None
 
 
 def read_parts(path: Location, request: Request) -> Callable[[], tuple[Built | None, Built]]:

@@ -75,6 +75,21 @@ class History:
             due = []
         return due, [name for name in lost if name not in due and len(self._written) > 1]
 
+    def fault(self, due: list[str]) -> str | None:
+        """What shows that the time is half written, given the wanted fields that it lacks."""
+        if self.has_lost_its_points():
+            return (
+                f"{self._case.field_label(0, 'polyMesh/points')} is missing, though the mesh moves "
+                "at the times before; choose one of those with time="
+            )
+        if not due:
+            return None
+        names = ", ".join(self._case.field_label(0, name) for name in due)
+        return (
+            f"{names} {'are' if due[1:] else 'is'} missing, so the last time is half "
+            "written; choose an earlier one with time=, or the other fields with fields="
+        )
+
     def _is_the_solvers(self, own: set[str], usual: set[str]) -> bool:
         """And not a time that only a function object, or a tool for the mesh, has written."""
         if self._case.is_stamped and (self._written or not (own or self._case.has_points)):

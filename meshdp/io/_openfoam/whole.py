@@ -85,17 +85,9 @@ class Whole:
     def _chosen_fields(self, listed: dict[str, FieldKind | MeshFileError]) -> dict[str, FieldKind]:
         """Raises if one that is wanted is missing or damaged."""
         case, request, history, chosen = self.case, self.request, History(self.case), {}
-        if history.has_lost_its_points():
-            raise MeshFileError(
-                f"{case.field_label(0, 'polyMesh/points')} is missing, though the mesh moves at "
-                "the times before; choose one of those with time="
-            )
         due, ended = history.lacking()
-        if due := [case.field_label(0, name) for name in due if request.wants(name)]:
-            raise MeshFileError(
-                f"{', '.join(due)} {'are' if due[1:] else 'is'} missing, so the last time is half "
-                "written; choose an earlier one with time=, or the other fields with fields="
-            )
+        if fault := history.fault([name for name in due if request.wants(name)]):
+            raise MeshFileError(fault)
         if ended and request.fields is None:
             names = ", ".join(map(repr, ended))
             warn(f"time {case.time:g} lacks {names}, which the times before it have")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from meshdp.core.files import depends_on
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import decoded
 from meshdp.io._times import same_time
@@ -189,4 +190,5 @@ class Case:
         path = self.folder / name.replace("\\", "/")
         if not (name.isprintable() and len(name) < 1024 and path.is_file()):
             raise MeshFileError(f"its file {name[:200]} is missing")
+        depends_on(path)
         return path

@@ -11,7 +11,7 @@ from meshdp.core.files import Location, naming
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._solvers.cell_lists import chain
-from meshdp.io._solvers.fluent_data import Solution, Values, beside, flow_time
+from meshdp.io._solvers.fluent_data import Solution, Values, beside, flow_time, missing_data
 from meshdp.io._solvers.fluent_mesh import CELLS, FACES, NODES, Contents, Zone, piece_of
 from meshdp.io._solvers.fluent_sections import Section, sections
 from meshdp.io._text import spans
@@ -33,13 +33,18 @@ _VARIABLES = {
     112: "y_velocity",
     113: "z_velocity",
 }
+_DATA_SUFFIXES = (".dat", ".dat.gz", ".DAT")
+
+
+def missing_results(path: Location, request: Request) -> str | None:
+    return missing_data(path, _DATA_SUFFIXES, request)
 
 
 def read(path: Location, request: Request) -> Piece:
     file = Contents()
     for section in sections(path.read_bytes()):
         _add(file, section)
-    data = beside(request.origin or path, (".dat", ".dat.gz", ".DAT"), request)
+    data = beside(request.origin or path, _DATA_SUFFIXES, request)
     with naming(data or path):
         solution = _solution(data, file) if data else None
     return piece_of(file, solution, request)

@@ -8,13 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from meshdp.core.files import Location, naming
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    naming,
+)
 from meshdp.errors import MeshFileError, MeshKeyError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._times import time_value
 from meshdp.io._vtk import area_vectors
 
-_CASE = re.compile(r"(?i)(.*)\.(cas|cas\.gz|cas\.h5|msh\.h5)")
+_CASE = re.compile(r"(?i)(.*)\.(cas|cas\.(?:t?gz|tar\.gz)|cas\.h5|msh\.h5)")
 _SHEAR = re.compile(r"(phase-\d+-)?(wall_shear|SV_WALL_SHEAR)")
 _TIME = re.compile(r"\(flow-time\s+(\d+\.?\d*(?:[eE][-+]?\d{1,2})?)\)")
 
@@ -44,11 +48,23 @@ def beside(case: Location, suffixes: tuple[str, ...], request: Request) -> Locat
     if not (stem := _CASE.fullmatch(case.name)) or (request.fields, request.time) == ((), None):
         return None
     paths = [case.with_name(stem[1] + suffix) for suffix in suffixes]
+    for path in paths:
+        depends_on(path)
     found = next((path for path in paths if path.is_file()), None)
     asked = [key[0] for key in request.fields or () if key != ("patch_id",)]
     if found is None and asked and stem[2].lower().startswith("cas"):
         raise MeshKeyError(f"no field {asked[0]!r}: the case's {paths[0].name} is missing")
     return found
+
+
+def missing_data(case: Location, suffixes: tuple[str, ...], request: Request) -> str | None:
+    """Of a case, since a mesh file has no data anyway."""
+    stem = _CASE.fullmatch(case.name)
+    if not stem or stem[2].lower() == "msh.h5" or beside(case, suffixes, Request(request.group)):
+        return None
+    return (
+        f"its results, {stem[1]}{suffixes[0]}, are missing; an empty fields= takes the mesh alone"
+    )
 
 
 def flow_time(settings: str) -> float | None:

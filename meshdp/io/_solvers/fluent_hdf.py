@@ -11,10 +11,11 @@ from meshdp.core.files import Location, naming
 from meshdp.errors import MeshFileError
 from meshdp.io._hdf import data_set, integers, members, opened, rows, text_of
 from meshdp.io._pieces import Piece, Request
-from meshdp.io._solvers.fluent_data import Solution, Values, beside, flow_time
+from meshdp.io._solvers.fluent_data import Solution, Values, beside, flow_time, missing_data
 from meshdp.io._solvers.fluent_mesh import CELLS, FACES, NODES, Contents, Zone, piece_of
 
 _ON_WHOLE_ZONES = "SV_P", "SV_U", "SV_T", "SV_DENSITY", "SV_WALL_SHEAR"
+_DATA_SUFFIXES = (".dat.h5",)
 
 
 def _number(item: Any, name: str) -> int:
@@ -22,6 +23,10 @@ def _number(item: Any, name: str) -> int:
     if len(values) != 1 or not 0 <= int(values[0]) < 1 << 40:
         raise MeshFileError(f"damaged: {item.name!r} has no valid {name}")
     return int(values[0])
+
+
+def missing_results(path: Location, request: Request) -> str | None:
+    return missing_data(path, _DATA_SUFFIXES, request)
 
 
 def read(path: Location, request: Request) -> Piece:
@@ -34,7 +39,7 @@ def read(path: Location, request: Request) -> Piece:
         for index, name in ((CELLS, "cells"), (FACES, "faces")):
             _add_zones(file, index, mesh[name]["zoneTopology"])
         file.take_settings(_settings(mesh, "Rampant Variables"))
-    if not (data := beside(path, (".dat.h5",), request)):
+    if not (data := beside(path, _DATA_SUFFIXES, request)):
         return piece_of(file, None, request)
     with ExitStack() as stack:
         with naming(data):

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import glob
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from posixpath import splitext
 
-from meshdp.core.files import Location, names_in
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    names_in,
+    names_matching,
+)
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import plain_bytes
 
@@ -99,6 +105,7 @@ class Config:
 
 
 def _options(path: Location) -> dict[str, list[str]]:
+    depends_on(path)
     if not path.is_file():
         raise MeshFileError(f"{path.name} is missing")
     if path.stat().st_size > _MOST_BYTES:
@@ -129,6 +136,8 @@ def configs_beside(path: Location) -> list[Config]:
     found: list[Config] = []
     with suppress(OSError):  # a store may let a file be read, but not its folder
         names = [name for name in names_in(path.parent, False) if name.lower().endswith(".cfg")]
+        own = "*" if len(names) <= _MOST_BESIDE else glob.escape(path.stem)
+        depends_on(path.parent, names_matching, f"{own}.[cC][fF][gG]")
         for name in names:
             if len(names) <= _MOST_BESIDE or name[:-4] == path.stem:
                 with suppress(MeshFileError):

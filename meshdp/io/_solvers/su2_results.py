@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import glob
 from dataclasses import replace
 
 import numpy as np
 
-from meshdp.core.files import Location, names_in, naming, on_disk
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    names_in,
+    names_matching,
+    naming,
+    on_disk,
+)
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._solvers.su2 import mesh_of, with_types, zones_in
@@ -41,6 +49,7 @@ def read(path: Location, request: Request) -> Piece:
         )
     times = sorted(time for time in files if time is not None)
     file = files[times[chosen_time(times, request.time)] if times else None]
+    depends_on(file)
     with naming(file):
         piece = _result(file, file, [config], request)
     piece.listing.times = times
@@ -52,6 +61,7 @@ def restarts(config: Config, kind: str) -> dict[float | None, Location]:
     folder, pattern, found = config.file(kind).parent, config.outputs(kind), {}
     outputs = config.words("OUTPUT_FILES")
     is_text = "RESTART" not in outputs and bool({"RESTART_ASCII", "CSV"} & {*outputs})
+    depends_on(folder, names_matching, glob.escape(config.stem(kind)) + "*")
     for name in sorted(names_in(folder, False), reverse=is_text):
         named = None if name.endswith(".gz") else pattern.fullmatch(name)
         if named and bool(named[1]) == config.is_unsteady:
@@ -63,6 +73,7 @@ def mesh_file(result: Location, configs: list[Config]) -> Location:
     """The one that the configurations name, or else the only one beside the result."""
     files = {str(file): file for file in (config.file("MESH") for config in configs)}
     if not files:
+        depends_on(result.parent, names_matching, "*.[sS][uU]2")
         names = [name for name in names_in(result.parent, False) if name.lower().endswith(".su2")]
         files = {name: result.parent / name for name in names}
     if len(files) != 1:
@@ -72,6 +83,7 @@ def mesh_file(result: Location, configs: list[Config]) -> Location:
             "Read the run's .cfg, or its points alone with manifold_dim=0"
         )
     [file] = files.values()
+    depends_on(file)
     if not file.is_file():
         raise MeshFileNotFoundError(
             f"its mesh {file}, which {configs[0].path.name} names, is missing"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from meshdp.core.files import naming
+from meshdp.core.files import depends_on, naming
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import decoded
 from meshdp.io._xml import parsed_xml
@@ -48,6 +48,7 @@ class Document:
         path = self.path.parent / name.strip().replace("\\", "/")
         if not (name.strip().isprintable() and len(name) < 1024 and path.is_file()):
             raise MeshFileError(f"{name.strip()[:200]!r}, to which it refers, is missing")
+        depends_on(path)
         return path
 
     def other(self, name: str) -> Document:

@@ -43,3 +43,4 @@ class Job:
     time: float | None
     times: list[float] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    pieces: list[Path] = field(default_factory=list)  # the files that the parts refer to

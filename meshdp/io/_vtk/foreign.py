@@ -1,6 +1,7 @@
 """The formats that VTK reads for us, on one rank."""
 
 import atexit
+import glob
 import os
 import pickle
 import signal
@@ -12,13 +13,21 @@ from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from meshdp.core import warn
-from meshdp.core.files import Location, naming, on_disk
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    matching_in,
+    names_matching,
+    naming,
+    on_disk,
+)
 from meshdp.errors import MeshFileError, MeshOSError
 from meshdp.io._encodings import decoded
 from meshdp.io._pieces import Piece, Request
 from meshdp.io._vtk.block import CURRENT, Block, Job
 from meshdp.io._vtk.blocks import piece_of
 
+_EXODUS = ".e", ".exo", ".ex2", ".exii", ".g", ".gen"
 # Imports modules of this package without the `__init__` files, which would load torch.
 _START = """
 import sys, types
@@ -90,6 +99,10 @@ def read(path: Location, request: Request) -> Piece:
 
 
 def blocks(path: Location, request: Request) -> tuple[list[Block], list[float]]:
+    if path.suffix.lower() in _EXODUS:  # VTK goes on with a restart's files, such as a.e-s002
+        depends_on(path.parent, names_matching, restarts := glob.escape(path.name) + "-s*")
+        for file in matching_in(path.parent, restarts):
+            depends_on(file)
     return read_blocks([((), path)], request)
 
 
@@ -118,6 +131,8 @@ def read_blocks(
             is_part = blamed and (blamed != str(local[0][1]) or parts[0][0])
             with naming(str(blamed)) if is_part else nullcontext():
                 raise fault
+    for piece in job.pieces:
+        depends_on(piece)
     for message in job.warnings:
         warn(message)
     return found, job.times

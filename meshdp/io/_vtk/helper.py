@@ -92,7 +92,8 @@ def _read(job: Job) -> Iterable[Block]:
     if len(job.parts) == 1 and path.suffix.lower() == ".vtk":
         _limit(path.stat().st_size)
         return readers.read_legacy(path)
-    _limit(sum(file.stat().st_size for _, path in job.parts for file in readers.xml_files(path)))
+    job.pieces = [file for _, path in job.parts for file in list(readers.xml_files(path))[1:]]
+    _limit(sum(file.stat().st_size for file in [*job.pieces, *(path for _, path in job.parts)]))
     return (block for names, path in job.parts for block in readers.read_xml(path, names))
 
 

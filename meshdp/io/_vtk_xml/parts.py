@@ -7,7 +7,11 @@ import torch
 
 from meshdp.core.cells import POLY_LINE, POLY_VERTEX, POLYGON, POLYHEDRON, STRIP
 from meshdp.core.fields import KeyPath
-from meshdp.core.files import Location, naming
+from meshdp.core.files import (
+    Location,
+    depends_on,
+    naming,
+)
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError, MeshFileNotFoundError
 from meshdp.io._pieces import Faces
@@ -183,6 +187,7 @@ def open_dataset(path: Location, kinds: tuple[str, ...] = KINDS + INDEX_KINDS) -
         return Dataset(parts, global_data, element.note)
     parts = []
     for file in piece_files(path, element):
+        depends_on(file)
         if not file.is_file():
             raise MeshFileNotFoundError(f"its piece {file} is missing")
         with naming(file):
