@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -9,8 +11,8 @@ import time
 import traceback
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from datetime import timedelta
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -29,10 +31,24 @@ _PATIENCE_SECONDS = 2
 _RUN_OPTIONS = ("command", "ranks", "device", "timeout", "json", "traceback")
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Pause the search for cycles. An import makes many objects and little garbage, so each
+    search would go through all of torch's and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def execute(dm: DeviceMesh | None, options: Namespace) -> dict[str, Any]:
     """Run a parsed command on these ranks. Command `x` is the function `x` of module `_x`."""
     name = options.command.replace("-", "_")
-    command = getattr(import_module(f"meshdp.cli._{name}"), name)
+    with _uncollected():
+        command = getattr(import_module(f"meshdp.cli._{name}"), name)
     keywords = {name: x for name, x in vars(options).items() if name not in _RUN_OPTIONS}
     is_first = dm is None or dm.get_local_rank() == 0
 
@@ -116,6 +132,10 @@ def _run(argv: Sequence[str] | None) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line on `argv`, by default the process's own, and return the exit status."""
+    if argv is None:
+        atexit.register(
+            gc.freeze
+        )  # or Python's exit would search all of torch's objects for cycles
     try:
         return _run(argv)
     except KeyboardInterrupt:
