@@ -298,8 +298,9 @@ class RenameMeshFields(MeshTransform):
 class StackFields(MeshTransform):
     """Join fields that are the components of one, as in `{"U": ["Ux", "Uy", "Uz"]}`.
 
-    The components go, and D of them make a vector, which turns with the mesh. They are joined in
-    each data group, and each part of a domain, that has them all. A missing one raises.
+    The components go, and D of them make a vector, which turns with the mesh. So does a tensor
+    of six, in the order xx, yy, zz, xy, yz, xz. They are joined in each data group, and each part
+    of a domain, that has them all. A missing one raises.
     """
 
     fields: Mapping[Key, Sequence[Key]]
@@ -333,7 +334,14 @@ def _stacked(mesh: AnyMesh, key: KeyPath, paths: list[KeyPath]) -> AnyMesh:
         data = with_fields(
             getattr(holder, group).exclude(*paths), group, {key: joined}, False, "drop or rename it"
         )
-        kind = next((x for known, x in component_sets(holder, group) if known == paths), None)
+        sets = component_sets(holder, group)
+        for known in (x for x, kind in sets if kind == "tensor" and sorted(x) == sorted(paths)):
+            if known != paths:
+                raise MeshValueError(
+                    f"to turn with the mesh, {key_name(key)} needs its components in the order "
+                    + ", ".join(map(key_name, known))
+                )
+        kind = next((x for known, x in sets if known == paths), None)
         first = record_of(holder).table(group).get(paths[0], Traits())
         record = record_of(holder).with_traits(
             group, {key: first._replace(kind=kind, named=first.named or paths[0][-1])}

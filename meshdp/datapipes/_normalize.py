@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -282,6 +282,16 @@ class NormalizeMeshFields(MeshTransform):
     def inverse(self, mesh: AnyMesh) -> AnyMesh:
         """The mesh with these fields back in their own units."""
         return self._mapped(mesh, self.inverse_tensor, False)
+
+    def stacked(self, fields: Mapping[Key, Sequence[Key]]) -> NormalizeMeshFields:
+        """The same statistics, for meshes that have been through `StackFields(fields)`."""
+        statistics = {as_path(key): x for key, x in self.statistics.items()}
+        for key, names in fields.items():
+            for absent in (path for path in as_paths(list(names)) if path not in statistics):
+                raise MeshKeyError(f"no statistics for {key_name(absent)}")
+            parts = [statistics.pop(path) for path in as_paths(list(names))]
+            statistics[as_path(key)] = Statistics(*map(torch.hstack, zip(*parts)))
+        return NormalizeMeshFields(None, self.data_source, statistics=statistics, parts=self.parts)  # type: ignore[arg-type]
 
     def state_dict(self) -> dict[str, Any]:
         """The options and statistics, as plain values."""

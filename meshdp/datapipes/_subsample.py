@@ -12,6 +12,7 @@ from meshdp.core.cells import (
     B,
     DomainBase,
     MeshBase,
+    cell_layout,
     cell_rows,
     is_cloud,
     map_parts,
@@ -23,7 +24,8 @@ from meshdp.core.cells import (
 from meshdp.core.comm import all_gather_rows
 from meshdp.core.fields import Key, Transfer, find, key_name, with_source_ids
 from meshdp.core.rows import Layout, random_bits
-from meshdp.core.tensor import evenly, layout_of, select_rows, wrap
+from meshdp.core.tensor import evenly, layout_of, place, select_rows, unwrap, wrap
+from meshdp.datapipes._systematic import by_measure
 from meshdp.datapipes._transform import MeshTransform, Sample, named_parts, sample_of_part
 from meshdp.errors import MeshValueError
 from meshdp.fields import as_cloud, has_shapes, shared_out, with_weights
@@ -46,6 +48,17 @@ def _chosen(rows: Tensor, n: int, seed: int) -> Tensor:
     return keys <= near.sort().values[n - int(ends[last]) - 1]
 
 
+def _drawn(measure: Tensor, layout: Layout, n: int, seed: int) -> tuple[Tensor, Tensor]:
+    """The local mask of n rows by their measure, and what each row would weigh."""
+    measure = place(measure, layout)
+    keep, chances = by_measure(unwrap(measure), layout, n, seed)
+    return keep, (measure.double() / wrap(chances, layout)).to(measure.dtype)
+
+
+def _ids_of(keep: Tensor, layout: Layout) -> Tensor:
+    return evenly(wrap(keep, layout).nonzero()[:, 0])
+
+
 def _counts_by_part(domain: DomainBase, counts: Any) -> dict[str, int]:
     """Of several patterns that match a part, the last holds."""
     patterns = {} if counts is None else counts if isinstance(counts, Mapping) else {"*": counts}
@@ -56,7 +69,7 @@ def _counts_by_part(domain: DomainBase, counts: Any) -> dict[str, int]:
 class SubsampleMesh(MeshTransform):
     """Keep a random subset of the cells, or of the points: the same one on any rank count.
 
-    Every row is equally likely, none is taken twice, the order stays, and the shards are even.
+    None is taken twice, the order stays, and the shards are even.
     `source_cell` and `source_point` are added if absent. Only kept rows are sent.
 
     Parameters
@@ -65,8 +78,11 @@ class SubsampleMesh(MeshTransform):
         Keep this many cells, and the points that they use. A smaller mesh keeps all of its cells.
     n_points : int, optional
         Instead, keep this many points, as a point cloud with no cell data.
+    by_area : bool
+        By default every row is equally likely. True gives each a chance in proportion to its area,
+        its volume or a subsample's weight, but at most 1, and spreads them evenly along the rows.
     weight_key : key
-        Where each kept row's measure goes, divided by the share of rows kept. So
+        Where each kept row's measure goes, divided by its chance of being kept. So
         `(weight * f).sum()` is an unbiased estimate of the integral of f over the whole mesh. A
         field that has this key already is taken as the measure. A cloud's points each measure 1.
         Integrals and forces use these weights.
@@ -83,6 +99,7 @@ class SubsampleMesh(MeshTransform):
     _: KW_ONLY
     weight_key: Key = "weight"
     seed: int | None = None
+    by_area: bool = False
 
     _joins_rows = True
 
@@ -122,10 +139,7 @@ class SubsampleMesh(MeshTransform):
     def _of_mesh(self, mesh: Mesh, sample: Sample | None, n: int, of_points: bool) -> Mesh:
         seed = self.random_seed(mesh, sample, self.seed)
         mesh = mesh.with_data(with_source_ids(mesh.point_data, "source_point", mesh.points))
-        if not of_points:
-            return self._of_cells(mesh, _chosen(cell_rows(mesh), n, seed), n)
-        keep = wrap(_chosen(mesh.points, n, seed), point_layout(mesh))
-        return self._of_points(mesh, evenly(keep.nonzero()[:, 0]))
+        return (self._of_points if of_points else self._of_cells)(mesh, n, seed)
 
     def _given_measure(self, mesh: MeshBase, source: str) -> Tensor | None:
         """A subsample's own weights, or else the field that has the key already."""
@@ -142,28 +156,41 @@ class SubsampleMesh(MeshTransform):
             )
         return measure
 
-    def _of_cells(self, mesh: B, keep: Tensor, n: int) -> B:
+    def _cell_measure(self, mesh: MeshBase) -> Tensor:
+        measure = self._given_measure(mesh, "cells")
+        return cell_areas(mesh) if measure is None else measure
+
+    def _of_cells(self, mesh: B, n: int, seed: int) -> B:
         ids = with_source_ids(mesh.cell_data, "source_cell", cell_rows(mesh))
         part = noting(
             mesh.with_data(cell_data=ids), is_sample=record_of(mesh).is_sample or n < mesh.n_cells
         )
+        if self.by_area:
+            keep, weights = _drawn(self._cell_measure(mesh), cell_layout(mesh), n, seed)
+        else:
+            keep = _chosen(cell_rows(mesh), n, seed)
         part = rebalance(keep_used_points(keep_cells(part, keep)[0])[0])
-        measure = self._given_measure(part, "cells")
-        measure = cell_areas(part) if measure is None else measure
-        part.cell_data[self.weight_key] = measure * (mesh.n_cells / max(part.n_cells, 1))
+        part.cell_data[self.weight_key] = (
+            select_rows(weights, _ids_of(keep, cell_layout(mesh)))
+            if self.by_area
+            else self._cell_measure(part) * (mesh.n_cells / max(part.n_cells, 1))
+        )
         return with_weights(part, self.weight_key, False)
 
-    def _of_points(self, mesh: B, ids: Tensor) -> B:
+    def _of_points(self, mesh: B, n: int, seed: int) -> B:
         measure = self._given_measure(mesh, "points")
         if measure is None and (of_cells := self._given_measure(mesh, "cells")) is not None:
             measure = shared_out(mesh, of_cells, to_points=True)
         if measure is None:
             is_sized = mesh.n_cells and has_shapes(mesh, "point_data")
             measure = point_areas(mesh) if is_sized else torch.ones_like(mesh.points[:, 0])
+        if self.by_area:
+            keep, weights = _drawn(measure, point_layout(mesh), n, seed)
+        else:
+            keep, weights = _chosen(mesh.points, n, seed), measure * max(mesh.n_points / n, 1)
+        ids = _ids_of(keep, point_layout(mesh))
         cloud = as_cloud(
             mesh, select_rows(mesh.points, ids), Transfer.of_rows(ids)(mesh.point_data)
         )
-        cloud.point_data[self.weight_key] = select_rows(measure, ids) * (
-            mesh.n_points / max(len(ids), 1)
-        )
+        cloud.point_data[self.weight_key] = select_rows(weights, ids)
         return with_weights(cloud, self.weight_key, len(ids) < mesh.n_points)

@@ -5,7 +5,7 @@ import re
 # A pattern for each, on the name in lower case and with nothing between words.
 _NAMES = {
     "pressure": r"p|prgh|(static|total|absolute)?pressure|pressurestagnation|(total|static)\(p\)",
-    "stress": r"wallshear(stress)?|skinfriction|dynamicpressure|pressuredynamic|shear",
+    "stress": r"wallshear(stress)?|skinfriction|dynamicpressure|pressuredynamic|shear|tauwall",
     "velocity": r"u|(grid|mesh)?velocity(magnitude)?|mag\(u\)|speed",
     "momentum": r"momentum",
     "density": r"rho|density",
@@ -18,6 +18,7 @@ _NAMES = {
     "length": r"sdf|walldist(ance)?",
 }
 _GRADIENT = re.compile(r"grad\((.+)\)|(.+)_gradient")
+_WRAPPED = re.compile(r"(?i)(?:avg|proj)\((.+)\)|(.+)\([012]\)")  # Charles's means and components
 
 
 def quantity_named(name: str) -> str | None:
@@ -25,6 +26,9 @@ def quantity_named(name: str) -> str | None:
     if found := _GRADIENT.fullmatch(name):
         inner = quantity_named(found[1] or found[2])
         return inner and f"grad {inner}"
+    if found := _WRAPPED.fullmatch(name):
+        return quantity_named(found[1] or found[2])
+    name = re.sub(r"^(velocity|vorticity)[xyz](avg)?$", r"\1", name)
     name = re.sub(r"^[xyz][-_ ]|[-_][xyz]$|(?<=[a-z])[XYZ]$|(?<=^U)[xyz]$", "", name)
-    word = re.sub(r"mean(trim)?$", "", re.sub(r"[-_ ]", "", name.lower()))
+    word = re.sub(r"(mean(trim)?|avg)$", "", re.sub(r"[-_ ]", "", name.lower()))
     return next((x for x, pattern in _NAMES.items() if re.fullmatch(pattern, word)), None)

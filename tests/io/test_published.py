@@ -4,8 +4,10 @@ import gzip
 import io
 import json
 import os
+import re
 import tarfile
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -205,3 +207,80 @@ def test_tables_are_joined_to_folders_and_to_lone_files(mode, tmp_path):
             assert batch["cd"].dtype == torch.float32
         with pytest.raises(MeshError, match="no row"):
             list(datapipes.MeshLoader(raw))
+
+
+APART = {
+    "U": [f"velocity{axis}avg" for axis in "xyz"],
+    "cf": [f"cf{axis}avg" for axis in "xyz"],
+    "tau": [f"AVG(TAU_WALL({axis}))" for axis in range(3)],
+    "R": [f"reynoldsstress{axes}" for axes in ("xx", "yy", "zz", "xy", "yz", "xz")],
+}
+
+
+def test_vectors_that_are_stored_as_scalars_turn_and_are_normalized_as_whole_ones(mode, tmp_path):
+    wall, generator = channel().boundaries["wall"], torch.Generator().manual_seed(0)
+    whole = {k: torch.randn(8, len(x), generator=generator).double() for k, x in APART.items()}
+    whole["U"][:, 2] *= 1e-9  # round-off, which must not be scaled up
+
+    def write():
+        apart = {name: x for k, names in APART.items() for name, x in zip(names, whole[k].T)}
+        for name, fields in (("apart", apart), ("whole", whole)):
+            meshdp.write(wall.with_data(cell_data=fields), tmp_path / f"{name}.vtp")
+
+    def curated(name):
+        command(mode, "curate", tmp_path / f"{name}.vtp", tmp_path / name)
+        statistics = datapipes.NormalizeMeshFields.load(tmp_path / name / "statistics.json")
+        return meshdp.read(tmp_path / name / f"{name}.mdp", mode.dm), statistics
+
+    mode.once(write)
+    (apart, normalize), (mesh, theirs) = curated("apart"), curated("whole")
+    stack, turn = datapipes.StackFields(APART), datapipes.RotateMesh(0.7, "y")
+    right, joined = theirs(turn(mesh)), normalize.stacked(APART)
+    for ours in (stack(normalize(turn(apart))), joined(turn(stack(apart)))):
+        for key in APART:
+            mode.check(ours.cell_data[key], mode.full(right.cell_data[key]))
+    mode.check(joined.inverse(ours).cell_data["U"], mode.full(turn(mesh).cell_data["U"]))
+    scale = datapipes.NonDimensionalize(speed=2)
+    for ours in (scale(stack(apart)), stack(scale(apart))):
+        for key, unit in (("U", 2), ("tau", 2), ("cf", 1)):
+            mode.check(ours.cell_data[key], mode.full(mesh.cell_data[key]) / unit)
+    with pytest.raises(MeshError, match="in the order 'reynoldsstressxx', 'reynoldsstressyy'"):
+        datapipes.StackFields({"R": sorted(APART["R"])})(apart)
+
+
+@pytest.mark.ranks(0)
+def test_the_documented_layouts(mode, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/reference/published-data.md").read_text()
+    wall, volume = to_pyvista(channel().boundaries["wall"]), volume_bytes(tmp_path)
+    wall.save(tmp_path / "wall.vtp")
+    wall.cell_data_to_point_data().cast_to_unstructured_grid().save(tmp_path / "wall.vtu")
+    vtp, vtu = ((tmp_path / f"wall.{end}").read_bytes() for end in ("vtp", "vtu"))
+    tables = {"../force_mom_all.csv": FORCES.encode(), "../geo_parameters_all.csv": b"run,a\n2,1"}
+    name = "geo_LHC001_AoA_4"
+    drivaer = {"volume_2.vtu.00.part": volume[:999], "volume_2.vtu.01.part": volume[999:]}
+    drivaer |= {"boundary_2.vtp": vtp, "geo_ref_2.csv": b"area\n2"}
+    hilift = {f"{x}_{name}.csv": b"cd\n0.5" for x in ("force_mom", "geo_values", "ref_values")}
+    for part, data in (("volume", volume), ("boundary", vtu)):
+        hilift[f"{part}_{name}.vtu.tgz"] = archive({f"{part}_{name}.vtu": data})
+    runs = [
+        ("run_2", drivaer | tables, "cd"),
+        ("run_2", {"volume_2.vtu": volume, "boundary_2.vtp": vtp} | tables, "cd"),
+        ("run_2", {"volume_2.vtu": volume, "boundary_2.vtu": vtu} | tables, "cd"),
+        (name, hilift, ("forces", "cd")),
+    ]
+    layouts = re.findall(r"```json\n(.*?)```", page, re.S)
+    for nth, (layout, (run, files, key)) in enumerate(zip(layouts, runs, strict=True)):
+        (folder := tmp_path / str(nth) / run).mkdir(parents=True)
+        for file, data in (files | {"layout.json": layout.encode()}).items():
+            (folder / file).write_bytes(data)
+        out = folder.parent / "curated"
+        command(mode, "curate", f"{folder}*", out, "--layout", folder / "layout.json")
+        [domain] = datapipes.MeshLoader(datapipes.MeshDataset(out))
+        assert [part.n_cells for _, part in domain.all_meshes()] == [16, 8]
+        assert domain.global_data[key] == 0.5
+    wall.cell_data_to_point_data().save(tmp_path / "F_D_WM_WW_3549.vtk")
+    (tmp_path / "cd.csv").write_text("ID,Drag_Value\nF_D_WM_WW_3549,0.25\nF_D_WM_WW_0001,0.5\n")
+    command(
+        mode, "curate", tmp_path / "**/*.vtk", tmp_path / "out", "--tables", tmp_path / "cd.csv"
+    )
+    assert datapipes.MeshDataset(tmp_path / "out")[0].global_data["Drag_Value"] == 0.25
