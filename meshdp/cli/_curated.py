@@ -175,7 +175,7 @@ class Job:
         state = state_of(was if was["top"] == source["top"] else source, record["inputs"])
         if state == "out of reach":
             raise OutOfReachError(
-                "some of its files are out of reach, so its result stays as it is"
+                f"files of {source['run']} are out of reach, so its result in {self.target} stays"
             )
         return state == "same"
 

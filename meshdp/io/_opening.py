@@ -49,6 +49,10 @@ def _parts_of(whole: Location) -> list[Location]:
     return [x for x in matching_in(whole.parent, pattern) if whole_name(x.name) == whole.name]
 
 
+def _size(file: Location) -> int:
+    return file.stat().st_size
+
+
 def is_there(path: Location) -> bool:
     """Whether it exists, whole or in parts."""
     return path.exists() or bool(_parts_of(path))
@@ -84,7 +88,7 @@ def joined(path: Location) -> Location:
             number = f"{nth:0{len(numbers[parts[max(nth - 1, 0)]])}}"
             raise MeshFileNotFoundError(f"its part {whole.name}.{number}.part is missing")
         depends_on(part)
-    sizes = [x.st_size for x in concurrently(whole, (part.stat for part in parts))]
+    sizes = concurrently(whole, (partial(_size, part) for part in parts))
     for part in (part for part, size in zip(parts, sizes) if not size):
         raise MeshFileError(f"its part {part.name} is empty")
     file = Parted(whole, tuple(parts), tuple(sizes))

@@ -48,6 +48,11 @@ def ensight(top):
 
 def multiblock(top):
     meshdp.write(channel(), top / "a.vtm")
+    time = '<DataArray type="Float32" Name="t" NumberOfTuples="1" format="ascii">1</DataArray>'
+    text = (top / "a.vtm").read_text()  # its own values are read through a temporary file
+    (top / "a.vtm").write_text(
+        text.replace("</VTKFile>", f"<FieldData>{time}</FieldData></VTKFile>")
+    )
     return "a.vtm", next(top.glob("*/*.vtp"))
 
 

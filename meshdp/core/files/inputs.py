@@ -68,7 +68,9 @@ def whole_folder(folder: Location) -> Any:
 @probe
 def names_matching(folder: Location, pattern: str) -> Any:
     found = matching_in(folder, pattern)
-    return [os.path.relpath(x, folder) if isinstance(x, Path) else str(x) for x in found] or None
+    if isinstance(folder, Url):
+        return [*map(str, found)]
+    return [os.path.relpath(str(x), folder) for x in found]
 
 
 class Input(NamedTuple):
@@ -113,6 +115,13 @@ class Watch:
                 new = new._replace(state=new.now(self._folder))
             self.inputs[key] = new
 
+    def forget_copies(self) -> None:
+        """A file whose whole folder has gone by the end was a reader's own temporary one."""
+        for key, each in list(self.inputs.items()):
+            path = each.location(self._folder)
+            if each.state and isinstance(path, Path) and not path.parent.exists():
+                del self.inputs[key]
+
 
 @contextmanager
 def watching(folder: Location, is_first: bool = True) -> Iterator[Watch]:
@@ -120,6 +129,7 @@ def watching(folder: Location, is_first: bool = True) -> Iterator[Watch]:
     _watches.append(watch := Watch(folder, is_first))
     try:
         yield watch
+        watch.forget_copies()
     finally:
         _watches.remove(watch)
 

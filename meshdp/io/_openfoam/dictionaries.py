@@ -250,8 +250,8 @@ class Parser:
             folder = mark[1:-1] if mark in ("<constant>", "<system>") else ""
             name = name.replace(mark, str(self._case.absolute() / folder))
         folders = (file.source.path.parent, self._folder) if "\0" not in name else ()
-        for folder, end in product(folders, ("", ".gz")):
-            depends_on(folder / (name[:255] + end))
+        for top, end in product(folders, ("", ".gz")):
+            depends_on(top / (name[:255] + end))
         path = next(filter(None, (existing(folder / name[:255]) for folder in folders)), None)
         self._n_includes += 1
         if self._n_includes > _MOST_INCLUDES:
