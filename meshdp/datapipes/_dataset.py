@@ -15,7 +15,7 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.utils.data import Dataset, get_worker_info
 
 from meshdp.core import checked_count, warn
-from meshdp.core.comm import Group, group_of
+from meshdp.core.comm import Group, group_of, guarded
 from meshdp.core.fields import Key
 from meshdp.core.files import Location, concurrently, located, names_in, naming, split_pattern
 from meshdp.datapipes._ahead import is_self_contained
@@ -292,7 +292,7 @@ def transformed(transforms: Any, mesh: AnyMesh, sample: Sample, group: Group) ->
     steps = transforms.transforms if type(transforms) is Compose else [transforms]
     try:
         for nth, step in enumerate(steps):
-            with nullcontext() if is_self_contained(step) else group.agreed():
+            with nullcontext() if is_self_contained(step) else guarded(group):
                 own = replace(sample, step=sample.step + nth)
                 mesh = step(mesh, own) if isinstance(step, MeshTransform) else step(mesh)
     except Exception as error:

@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, Subset
 
 from meshdp.comm import checked_device
 from meshdp.core import checked_count
-from meshdp.core.comm import Group, group_of
+from meshdp.core.comm import Group, group_of, guarded, prepare_guard
 from meshdp.core.rows import Layout, random_bits
 from meshdp.datapipes._ahead import Worker, is_self_contained, leading_steps
 from meshdp.datapipes._collate import collate_meshes
@@ -194,7 +194,7 @@ class MeshLoader:
         if type(dataset).__getitem__ is not MeshDataset.__getitem__:
 
             def get() -> Any:
-                with self._domain.agreed():
+                with guarded(self._domain):
                     if hasattr(dataset, "set_epoch"):
                         dataset.set_epoch(epoch)
                     return dataset[inner]
@@ -218,7 +218,7 @@ class MeshLoader:
     def _batch(self, samples: list[Any]) -> Any:
         if self.batch_size is None:
             return moved_to(samples[0], self.device)
-        with nullcontext() if is_self_contained(self.collate_fn) else self._domain.agreed():
+        with nullcontext() if is_self_contained(self.collate_fn) else guarded(self._domain):
             batch = self.collate_fn(samples)
         return moved_to(batch, self.device)
 
@@ -251,6 +251,8 @@ class MeshLoader:
         stops = [min(start + starts.step, len(order)) for start in starts]
         waiting = deque(self._share(order, start, stop) for start, stop in zip(starts, stops))
         pending: deque[Callable[[], Any]] = deque()
+        if self._works_ahead and self.prepare_ahead:
+            prepare_guard(self._domain)
         worker = Worker(self._domain, self._works_ahead, self.device)
         try:
             for stop in stops:

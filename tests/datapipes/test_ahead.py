@@ -123,4 +123,12 @@ def test_one_ranks_error_in_the_users_code_is_raised_on_all(mode, tmp_path):
                 list(MeshLoader(dataset, 1, prepare_ahead=choice, **options))
     with pytest.raises(ZeroDivisionError, match="on one rank"):
         failing[0]
-    assert numbers(list(MeshLoader(sound))) == [0, 1]
+
+    def fail_and_go_on(mesh):
+        centred = CenterMesh()(mesh)
+        return CenterMesh()(fail(centred)).repartition()
+
+    with pytest.raises(ZeroDivisionError, match="on one rank"):
+        list(MeshLoader(MeshDataset(tmp_path, fail_and_go_on, mode.dm), prepare_ahead=True))
+    sound = MeshDataset(tmp_path, lambda mesh: mesh.repartition(), mode.dm)
+    assert numbers(list(MeshLoader(sound, prepare_ahead=True))) == [0, 1]

@@ -14,6 +14,7 @@ from meshdp.core.comm.group import (
     portable,
     require_same_values,
 )
+from meshdp.core.comm.guard import guarded, prepare_guard
 from meshdp.core.comm.pattern import Pattern
 from meshdp.core.comm.progress import Progress
 from meshdp.core.comm.transport import (
