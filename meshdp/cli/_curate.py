@@ -12,7 +12,9 @@ from tqdm import tqdm
 
 from meshdp import io
 from meshdp.cli._curated import STATISTICS, Job, OutOfReachError
-from meshdp.cli._prep import prepared
+from meshdp.cli._prep import prepared, prepared_on_disk
+from meshdp.io import streams
+from meshdp.cli._walls import wall_names, with_own_wall_distances, with_wall_distances
 from meshdp.cli._report import one_line
 from meshdp.cli._sources import named_runs, top_of
 from meshdp.cli._statistics import chosen_moments, key_of, moments_of, statistics_of
@@ -27,25 +29,30 @@ from meshdp.mesh import DomainMesh
 from meshdp.transformations import without_empty_patches
 
 
-def _read(path: Location, dm: DeviceMesh | None, options: dict[str, Any]) -> Any:
+def _read(path: Location, dm: DeviceMesh | None, options: dict[str, Any], work: streams.Run) -> Any:
     reading = {name: options[name] for name in ("manifold_dim", "patches", "time", "region")}
-    reading |= {"split": False, "dtype": options["dtype"] and getattr(torch, options["dtype"])}
+    reading |= {"dtype": options["dtype"] and getattr(torch, options["dtype"])}
     fields, layout = options["fields"], options["layout"]
     if layout is None and options["interior"] and not group_of(dm).once(lambda: io.has_parts(path)):
-        return io.read(path, dm, fields=fields and keys_in(path, dm, fields), **reading)  # type: ignore[arg-type]
-    reading |= {"layout": layout, "interior": options["interior"]}
-    return io.read_domain(path, dm, fields=fields and [*map(key_of, fields)], **reading)  # type: ignore[arg-type]
+        keys = fields and keys_in(path, dm, fields)  # type: ignore[arg-type]
+        return io.start_read(path, dm, fields=keys, stand_in=work.stand_in, **reading)()  # type: ignore[arg-type]
+    if layout is None and options["interior"]:
+        work.require_room_for(path, region=options["region"])
+    reading |= {"interior": options["interior"], "stand_in": work.stand_in if layout else None}
+    return io.start_domain(path, dm, layout, fields=fields and [*map(key_of, fields)], **reading)()
 
 
-def _prepared_run(path: Location, dm: DeviceMesh | None, options: dict[str, Any]) -> Any:
+def _prepared_run(
+    path: Location, dm: DeviceMesh | None, options: dict[str, Any], work: streams.Run
+) -> Any:
     """A part at a time, each of which is freed as its result is made."""
-    run = _read(path, dm, options)
+    work.take(run := _read(path, dm, options, work))
     parts, shared = parts_of(run), run.global_data if isinstance(run, DomainBase) else None
     record = record_of(run)
     if shared is not None and not options["patches"]:
         parts = parts_of(without_empty_patches(run))
     del run
-    labels = [key_of(name) for name in options["labels"]]
+    labels, walls = [key_of(name) for name in options["labels"]], wall_names(parts, options)
     for key in labels:
         if all(find(part.cell_data, key) is None for part in parts.values()):
             raise missing_key(
@@ -53,10 +60,15 @@ def _prepared_run(path: Location, dm: DeviceMesh | None, options: dict[str, Any]
             )
     for name in list(parts):
         own = [key for key in labels if find(parts[name].cell_data, key) is not None]
+        if name in work.flats:
+            parts[name] = prepared_on_disk(work, name, own, options["point_fields"])
+            continue
         how = options["split"], options["point_fields"]
-        parts[name] = prepared(lambda name=name: parts.pop(name), lambda _: None, own, *how)[0]  # type: ignore[misc]
+        parts[name] = prepared(partial(parts.pop, name), lambda _: None, own, *how)[0]
     if shared is None:
-        return parts[""]
+        return with_own_wall_distances(parts[""], options["walls"])
+    if walls:
+        parts[INTERIOR] = with_wall_distances(parts, walls, work)
     return with_record(DomainMesh(parts.pop(INTERIOR, None), parts, shared), record)
 
 
@@ -104,6 +116,7 @@ def curate(
     keep_deleted: bool = False,
     normalize: Sequence[str] | None = None,
     normalize_parts: Sequence[str] | None = None,
+    memory: int | None = None,
     **given: Any,
 ) -> dict[str, Any]:
     """Prep each run into `target`, unless an earlier job has, and write their statistics.
@@ -113,7 +126,7 @@ def curate(
     """
     group, folder, began = group_of(dm), located(target), time.monotonic()
     options = dict.fromkeys(
-        ("layout", "tables", "fields", "dtype", "manifold_dim", "patches", "time", "region")
+        ("layout", "tables", "fields", "dtype", "manifold_dim", "patches", "time", "region", "walls")
     )
     options |= {"interior": True, "split": False, "point_fields": True, "labels": ()} | given
     if (layout := options["layout"]) is not None:

@@ -2,6 +2,31 @@
 
 from typing import Any
 
+from meshdp.cli._values import size
+
+
+def add_preparing_flags(add: Any) -> None:
+    """Those that `prep` has too."""
+    add(
+        "--memory",
+        type=size,
+        metavar="SIZE",
+        help="the most that each process may hold, as in 4GB (default: a share of what is free)",
+    )
+    add(
+        "--walls",
+        nargs="*",
+        metavar="NAME",
+        help="the boundaries that a volume's wall_distance is to (default: those of type wall)",
+    )
+    add(
+        "--labels",
+        nargs="+",
+        default=(),
+        metavar="KEY",
+        help="cell fields that take the commonest value at a point, and not the mean",
+    )
+
 
 def add_curate_command(commands: Any, mesh_writer: Any) -> None:
     summary = "prep every run of a data set, and write its normalisation statistics"
@@ -23,7 +48,7 @@ def add_curate_command(commands: Any, mesh_writer: Any) -> None:
         action="store_false",
         help="add no fields to the points: no copies of the cell fields, areas or normals",
     )
-    add("--labels", nargs="+", default=(), metavar="KEY", help="as for prep")
+    add_preparing_flags(add)
     add(
         "--normalize",
         nargs="*",

@@ -5,7 +5,7 @@ import re
 from typing import Any, NoReturn
 
 from meshdp import __version__
-from meshdp.cli._curate_flags import add_curate_command
+from meshdp.cli._curate_flags import add_curate_command, add_preparing_flags
 from meshdp.cli._cutting_flags import add_cutting_commands
 from meshdp.cli._values import count, direction, number
 
@@ -119,13 +119,7 @@ def _add_info(commands: Any) -> None:
 
 def _add_prep(commands: Any) -> None:
     summary = "repartition a mesh, add normals and areas, and convert cell fields to points"
-    _mesh_writer(commands, "prep", summary).add_argument(
-        "--labels",
-        nargs="+",
-        default=(),
-        metavar="KEY",
-        help="cell fields that take the commonest value at a point, and not the mean",
-    )
+    add_preparing_flags(_mesh_writer(commands, "prep", summary).add_argument)
 
 
 def _add_forces(commands: Any) -> None:

@@ -1,10 +1,13 @@
 """The statistics of `meshdp curate`, from moments that are kept with each run as JSON."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+import numpy as np
 import torch
 
+from meshdp.cli._walls import WALL_DISTANCE
 from meshdp.core import warn
 from meshdp.core.cells import fields_of, record_of
 from meshdp.core.fields import KeyPath, key_name
@@ -18,6 +21,7 @@ from meshdp.datapipes import (
 )
 from meshdp.errors import MeshKeyError, MeshValueError
 from meshdp.fields import ROW_GROUPS
+from meshdp.io import streams
 from meshdp.mesh import AnyMesh
 from meshdp.transformations import matching_patches
 
@@ -26,25 +30,50 @@ def key_of(name: str) -> KeyPath:
     return tuple(name.split("/"))
 
 
-def moments_of(mesh: AnyMesh) -> dict[str, Any]:
-    """Of each float field, on the cells if it is there, as plain values. A collective."""
-    fields = []
+def _on_disk(work: streams.Run, name: str, path: KeyPath) -> Moments:
+    """By NumPy, whose sums are the same for any number of threads."""
+    flat = work.flats[name]
+    array = flat.on_cells[path] if path in flat.on_cells else flat.on_points[path]
+    n_rows, rounding = array.shape[0], torch.finfo(array.dtype).eps
+
+    def of_tile(nth: int) -> dict:
+        rows = array.read(streams.tile(nth, n_rows)).movedim(0, -1).double().contiguous().numpy()
+        mean = rows[..., :1] + (rows - rows[..., :1]).mean(-1, keepdims=True)
+        found = np.stack([mean[..., 0], np.square(rows - mean).sum(-1)])
+        return {"": torch.from_numpy(found)[None]}
+
+    step = f"the statistics of {key_name(path)}{streams.of_part(name)}"
+    with np.errstate(all="ignore"):
+        tiles = work.shop.step(step, streams.n_tiles(n_rows), of_tile)[""].read()
+    each = (Moments(streams.tile(i, n_rows).n_rows, *x, rounding) for i, x in enumerate(tiles))
+    return reduce(Moments.joined, each)
+
+
+def moments_of(mesh: AnyMesh, work: streams.Run, name: str) -> dict[str, Any]:
+    """Of each float field of a part, on the cells if it is there, as plain values. A collective."""
+    fields, flat = [], work.flats.get(name)
     held = {own[0]: own for group in ROW_GROUPS for own in fields_of(mesh, group)}
     for path, x, traits in held.values():
         if x.is_floating_point() and len(x):
-            n, mean, squares, rounding = Moments.of(x.flatten(0, 1) if traits.is_timed else x)
+            rows = x.flatten(0, 1) if traits.is_timed else x
+            n, mean, squares, rounding = _on_disk(work, name, path) if flat else Moments.of(rows)
             fields.append([path, n, mean.tolist(), squares.tolist(), rounding])
     plain = ("measure", "normal", "label")
-    skipped = [p for group in ROW_GROUPS for p, _, x in fields_of(mesh, group) if x.kind in plain]
+    skipped = [
+        p
+        for group in ROW_GROUPS
+        for p, _, x in fields_of(mesh, group)
+        if x.kind in plain or x.is_geometry or p == (WALL_DISTANCE,)
+    ]
     vectors = [paths for group in ROW_GROUPS for paths in vectors_in(mesh, group)]
-    about = {"n_cells": mesh.n_cells, "patch_type": record_of(mesh).patch_type}
+    about = {"n_cells": (flat or mesh).n_cells, "patch_type": record_of(mesh).patch_type}
     return about | {"fields": fields, "skipped": skipped, "vectors": vectors}
 
 
 def chosen_moments(
     parts: dict[str, Any], keys: Sequence[str] | None, names: Sequence[str] | None
 ) -> dict[KeyPath, Moments]:
-    """One run's, over these of its parts. By default, no measures, normals or labels."""
+    """One run's, over these of its parts. By default, no geometry or labels."""
     known = list(parts)
     chosen = (
         known

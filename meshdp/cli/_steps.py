@@ -56,7 +56,7 @@ def read(
     """`choices` are the options of every command that go to `io.read`."""
     progress(dm, f"reading {source}")
     precision = None if dtype is None else getattr(torch, dtype)
-    mesh = io.read(source, dm, fields=fields, dtype=precision, **choices)
+    mesh = io.start_read(source, dm, fields=fields, dtype=precision, **choices)()
     if isinstance(mesh, DomainBase) and not takes_domain:
         raise MeshTypeError(
             f"{source} holds a domain, and this command takes one mesh, such as its .interior"

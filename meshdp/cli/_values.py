@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from typing import Any
 
 
@@ -22,6 +23,16 @@ def number(text: str) -> float:
     if not math.isfinite(value):
         raise argparse.ArgumentTypeError(f"expected a finite number, got {text!r}")
     return value
+
+
+def size(text: str) -> int:
+    """Bytes, from text such as 4GB, 1.5G or 512MiB."""
+    found = re.fullmatch(r"(?i)([0-9]+\.?[0-9]*) ?([kmgt])(i?)b?", text.strip())
+    if found is None:
+        raise argparse.ArgumentTypeError(f"expected a size such as 4GB or 1500MB, got {text!r}")
+    return int(
+        float(found[1]) * (1024 if found[3] else 1000) ** (1 + "kmgt".index(found[2].lower()))
+    )
 
 
 def direction(text: str) -> str | list[float]:

@@ -21,6 +21,7 @@ from meshdp.core.cells import (
     record_of,
     require_whole,
     rim_of,
+    traits_of,
     with_parts,
     with_record,
 )
@@ -52,7 +53,11 @@ def _check_place(store_as: str) -> None:
 
 
 def _stored(mesh: B, group: str, key: Key, x: Tensor, traits: Traits, overwrite: bool) -> B:
+    """Centroids may replace those that `curate` has stored, which are the same."""
     data, path = getattr(mesh, group), as_path(key)
+    if traits.is_geometry and isinstance(held := find(data, path), Tensor):
+        known = traits_of(mesh, group, path, held)
+        overwrite |= known.is_geometry and known.kind == traits.kind == "position"
     record = record_of(mesh).with_traits(group, {path: traits})
     return rebuilt(mesh, record=record, **{group: with_fields(data, group, {key: x}, overwrite)})
 

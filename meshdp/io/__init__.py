@@ -1,6 +1,7 @@
 """Reading and writing mesh files, and converting to and from other libraries."""
 
 from meshdp.core import released_as
+from meshdp.io import _streams as streams  # noqa: F401
 from meshdp.io._domains import (
     checked_layout as checked_layout,
     checked_tables as checked_tables,
@@ -28,7 +29,9 @@ from meshdp.io._read import (
     start_read as start_read,
 )
 from meshdp.io._streams import (
+    map_chunks,
     paired_chunks as paired_chunks,
+    read_chunks,
     read_pair as read_pair,
     read_run as read_run,
 )
@@ -43,7 +46,9 @@ __all__ = [
     "describe",
     "from_pyvista",
     "from_trimesh",
+    "map_chunks",
     "read",
+    "read_chunks",
     "read_domain",
     "to_pyvista",
     "to_trimesh",

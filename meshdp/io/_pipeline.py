@@ -91,6 +91,9 @@ def for_member(request: Request, member: Member) -> Request:
 
 def start_built(path: Location, request: Request) -> Callable[[], Built]:
     """One file's own cells, with the fields that are wanted."""
+    if stand_in := request.stand_in:
+        plain = replace(request, stand_in=None)
+        return lambda: stand_in(path, plain) or start_built(path, plain)()
     with naming(path):
         member, kind = resolved(path, request)
         held = [_own_rows(member.path, kind, for_member(request, member))]

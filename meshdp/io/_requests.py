@@ -38,6 +38,7 @@ def checked_request(
     subsample: Subsample = None,
     seed: int | None = 0,
     interior: bool = True,
+    stand_in: Any = None,
 ) -> Request:
     """From the arguments of `read` or `read_domain`."""
     if dtype is not None and not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
@@ -53,6 +54,7 @@ def checked_request(
         subsample=checked_subsample(subsample),
         seed=0 if seed is None else checked_count(seed, "seed"),
         interior=bool(interior),
+        stand_in=stand_in,
         **_checked_choice(time, region),
     )
 

@@ -1,10 +1,11 @@
-"""Which blocks of rows a subsample keeps, and what each row then weighs."""
+"""Which rows a subsample keeps, and what each row then weighs."""
 
 import zlib
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,10 +26,12 @@ from meshdp.core.rows import Layout, Subset, random_bits
 from meshdp.errors import MeshKeyError, MeshTypeError, MeshValueError
 from meshdp.fields import with_weights
 from meshdp.geometry import cell_areas
+from meshdp.io._deals import Deal
 from meshdp.io._runs import Runs
 from meshdp.transformations import keep_cells, keep_used_points, rebalance, select_patches
 
 N_BLOCKS = 256
+THINNING = 5  # so many stored rows are read for each that is kept, which parts a clump's cells
 
 Subsample = int | Mapping[str, int | None] | None
 
@@ -55,16 +58,52 @@ def counts_by_part(subsample: Subsample, names: Iterable[str]) -> dict[str, int 
     return counts
 
 
-def chosen_runs(total: int, n: int, seed: int, part: str) -> Runs:
-    """n of `total` rows, of which each has the chance n / total exactly.
+def _draws(seed: int, part: str, n: int) -> np.ndarray:
+    stream = zlib.crc32(part.encode(errors="surrogatepass"))
+    return random_bits(seed, torch.arange(n, device="cpu"), stream).numpy()
 
-    The rows are cut into equal stretches, and a block is placed at random in each. All blocks are
-    then shifted round the end by one random amount, which is what makes the chances equal.
+
+def _one_in_each(total: int, draws: np.ndarray) -> np.ndarray:
+    """One row from each of some equal stretches, for each draw but the first.
+
+    That one shifts them all round the end, which is what makes the chances equal.
+    """
+    edges = np.arange(len(draws)) * total // max(len(draws) - 1, 1)
+    return np.sort((edges[:-1] + draws[1:] % np.diff(edges) + draws[0] % total) % total)
+
+
+def even_rows(total: int, n: int, seed: int, part: str, deal: Deal | None = None) -> Runs:
+    """n of `total` rows that are spread evenly, of which each has the chance n / total exactly.
+
+    With a deal, each tile's come from one range of its places, which may go round the tile's end.
     """
     if n >= total:
         return Runs.of(0, total)
-    k, stream = min(n, N_BLOCKS), zlib.crc32(part.encode(errors="surrogatepass"))
-    shift, *draws = random_bits(seed, torch.arange(k + 1, device="cpu"), stream).tolist()
+    if deal is None:
+        return Runs.of_rows(_one_in_each(total, _draws(seed, part, n + 1)))
+    tiles, rows = list(deal.tiles()), []
+    draws = _draws(seed, part, n + 2 * len(tiles) + 1)
+    rounding, draws = int(draws[0] % total), draws[1:]
+    for start, stop in tiles:
+        count = (stop * n + rounding) // total - (start * n + rounding) // total
+        own, draws, size = draws[: count + 2], draws[count + 2 :], stop - start
+        if count:
+            window = own[0] % size + np.arange(min(count * min(deal.clump, THINNING), size))
+            read = np.sort(deal.rows(start + window % size))
+            rows.append(read[_one_in_each(len(read), own[1:])])
+    return Runs.of_rows(np.concatenate(rows))
+
+
+def block_rows(total: int, n: int, seed: int, part: str) -> Runs:
+    """`even_rows` for a large store that is not dealt, of which only blocks are quick to read.
+
+    The rows are cut into equal stretches, and a block is placed at random in each. All blocks are
+    then shifted round the end by one random amount.
+    """
+    if n >= total:
+        return Runs.of(0, total)
+    k = min(n, N_BLOCKS)
+    shift, *draws = _draws(seed, part, k + 1).tolist()
     blocks = []
     for draw, (a, b) in zip(draws, pairwise(n * i // k for i in range(k + 1))):
         low, high = a * total // n, b * total // n
@@ -112,7 +151,7 @@ def subsampled(
         )
     mesh = mesh if patches is None else select_patches(mesh, patches)
     rows = point_layout(mesh) if is_cloud(mesh) else cell_layout(mesh)
-    keep = _mask(rows, chosen_runs(rows.total, n, seed, part), mesh.device)
+    keep = _mask(rows, even_rows(rows.total, n, seed, part), mesh.device)
     if is_cloud(mesh):
         move = Transfer.of_subset(Subset(keep, rows))
         mesh = rebuilt(mesh, points=move.copy(mesh.points), point_data=move(mesh.point_data))

@@ -24,7 +24,7 @@ from meshdp.spatial._neighbors import (
 from meshdp.spatial._rays import intersect_rays
 from meshdp.spatial._searched import Searched as Searched, searched as searched
 from meshdp.spatial._shadow import frontal_area
-from meshdp.spatial._walls import wall_distance
+from meshdp.spatial._walls import Walls as Walls, wall_distance
 from meshdp.spatial._winding import encloses as encloses, winding_number
 
 __all__ = [

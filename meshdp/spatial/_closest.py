@@ -71,15 +71,10 @@ class ContainingCells(NamedTuple):
     barycentric: Tensor
 
 
-def _nearest_cells(
-    cells: Searched,
-    bvh: CellTree,
-    queries: Queries,
-    reach: float,
-    floor: float = 0.0,
-    relative: float = 0.0,
+def nearest_cells(
+    cells: Searched, bvh: CellTree, rows: Tensor, floor: float = 0.0, relative: float = 0.0
 ) -> Tensor:
-    rows = query_rows(reach * reach, queries.local)
+    """The hits of `query_rows`, whose limits are squared distances."""
     discs, (spans, cones) = bvh.discs, cells.cones(bvh.ids)
     return find_hits(
         bvh, rows, discs=discs, spans=spans, cones=cones, floor=floor * floor, relative=relative
@@ -126,7 +121,7 @@ def closest_simplices(cells: Searched, query_points: Tensor) -> Hits:
     queries = Queries(checked_queries(query_points, mesh.points, "query_points"), mesh.points)
     _require_cells(mesh)
     bvh = cell_tree(mesh)
-    hits = _nearest_cells(cells, bvh, queries, math.inf)
+    hits = nearest_cells(cells, bvh, query_rows(math.inf, queries.local))
     formula = partial(_closest_formula, rounding=_ON_SURFACE * bvh.scale)
     return _with_strays(cells, query_points, results(mesh, queries, hits, formula, queries.local))
 
@@ -241,7 +236,7 @@ def signed_distance_field(
     reach = checked_length(max_dist, "max_dist")
     _require_cells(mesh)
     bvh, facing = cell_tree(mesh), -1 if mesh.orientation == OUT_OF_FLUID else 1
-    hits = _nearest_cells(cells, bvh, queries, reach)
+    hits = nearest_cells(cells, bvh, query_rows(reach * reach, queries.local))
     points, is_off = queries.local.detach().double(), hits[:, DISTANCE] > 0
     is_solid = torch.zeros_like(is_off)
     if not use_sign_winding_number:
@@ -271,7 +266,8 @@ def containing_simplices(cells: Searched, query_points: Tensor, tolerance: float
     if tolerance is None:
         relative = _CONTAINMENT_ULPS * max(torch.finfo(x.dtype).eps for x in (given, mesh.points))
         reach = relative * bvh.scale
-    hits = _nearest_cells(cells, bvh, queries, max(reach, floor), floor, relative)
+    reach = max(reach, floor)
+    hits = nearest_cells(cells, bvh, query_rows(reach * reach, queries.local), floor, relative)
     found = results(mesh, queries, hits, _containing_formula, queries.local)
     return _with_strays(cells, query_points, found)
 

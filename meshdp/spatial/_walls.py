@@ -22,7 +22,11 @@ from meshdp.core.rows import take_rows
 from meshdp.core.tensor import layout_of, place_like, select_rows, unwrap, wrap_local
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_centroids
-from meshdp.spatial._closest import closest_points
+from meshdp.spatial._bvh import cell_tree
+from meshdp.spatial._closest import closest_points, nearest_cells
+from meshdp.spatial._hits import DISTANCE
+from meshdp.spatial._queries import query_rows
+from meshdp.spatial._searched import searched
 from meshdp.transformations import unbatch
 
 
@@ -55,6 +59,23 @@ def wall_distance(mesh: MeshBase, *, patches: str | Iterable[str] | None = None)
             "pass the wall and mesh.cell_centroids to closest_points"
         )
     return closest_points(_fans(walls), cell_centroids(wide)).distance.to(mesh.points.dtype)
+
+
+class Walls:
+    """A surface to which some points' distances are measured as `wall_distance` measures them."""
+
+    def __init__(self, surface: MeshBase) -> None:
+        self._cells = searched(_fans(bare(surface, surface.points.double())))
+        self._tree = cell_tree(self._cells.simplices)
+        self.bounds = self._tree.bounds
+
+    def distances(self, points: Tensor, at_most: Tensor | None = None) -> Tensor:
+        """For this rank's float64 points. A bound on each saves time. A collective."""
+        rows = query_rows(torch.inf, points)
+        if at_most is not None:
+            rows[:, -1] = at_most.square()
+        found = nearest_cells(self._cells, self._tree, rows)[:, DISTANCE]
+        return found if at_most is None else torch.fmin(found, at_most)
 
 
 def _fans(walls: MeshBase) -> MeshBase:

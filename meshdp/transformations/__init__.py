@@ -27,7 +27,12 @@ from meshdp.transformations._merge import (
     united_record as united_record,
 )
 from meshdp.transformations._pad import pad as pad, pad_to_next_power as pad_to_next_power
-from meshdp.transformations._repartition import repartition, restore_order
+from meshdp.transformations._repartition import (
+    hilbert_keys as hilbert_keys,
+    middle_points as middle_points,
+    repartition,
+    restore_order,
+)
 from meshdp.transformations._slices import (
     matching_patches as matching_patches,
     select_patches,

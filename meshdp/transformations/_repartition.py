@@ -8,6 +8,7 @@ from torch import Tensor
 
 from meshdp.core.cells import (
     B,
+    Cells,
     cell_layout,
     cell_rows,
     cells_of,
@@ -56,14 +57,14 @@ def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     return keys
 
 
-def _middle_points(cells: Any) -> Tensor:
+def middle_points(cells: Any) -> Tensor:
     """(M, 1): each cell's median point id, or one of the middle two, by the parity of their sum.
 
     Any bias, as with the lowest id, would shift the cuts between cells from those between points
     by the length of a whole seam, which for many ranks outweighs their own seams.
     """
     if not isinstance(cells, Tensor):  # the first has no bias either
-        corners = cells.own.corners
+        corners = (cells if isinstance(cells, Cells) else cells.own).corners
         return take_rows(corners.values, corners.offsets[:-1]).long()[:, None]
     cells = unwrap(cells)
     width = cells.shape[1]
@@ -115,7 +116,7 @@ def repartition(mesh: B) -> B:
     cells = with_source_ids(mesh.cell_data, "source_cell", cell_rows(mesh))
     keys = hilbert_keys(unwrap(mesh.points), ranks_of(mesh))[:, None]
     return _sorted(
-        mesh.with_data(points, cells), sorting_route(keys, ranks_of(mesh)), _middle_points
+        mesh.with_data(points, cells), sorting_route(keys, ranks_of(mesh)), middle_points
     )
 
 

@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -21,14 +22,20 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
+from meshdp.io import _runs
 from meshdp.io._stores import arrays as _arrays
 from tests.harness.shapes import random_normal, square, tetrahedron_surface
 
 VERSION_1 = Path(__file__).with_name("version1.mdp")
 
 
+@contextmanager
 def small_blocks():
-    return mock.patch.multiple(_arrays, BLOCK_BYTES=100, _CHUNK_BYTES=250)
+    with (
+        mock.patch.object(_arrays, "BLOCK_BYTES", 100),
+        mock.patch.object(_runs, "_SLAB_BYTES", 250),
+    ):
+        yield
 
 
 def cloud(n=101):

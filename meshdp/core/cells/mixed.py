@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from meshdp.core.cells.cell_types import CELL_TYPES, POLYGON, QUAD, SIMPLEX_TYPES, TRIANGLE
+from meshdp.core.kernels import empty
 from meshdp.core.rows import Layout, Ragged, look_up, moved, offsets_of, take_rows
 
 
@@ -35,6 +36,25 @@ class Cells:
         kind = SIMPLEX_TYPES[width - 1] if width <= 4 else 0  # VTK has none past tetrahedra
         types = cells.new_full((n,), kind, dtype=torch.uint8)
         return Cells.without_faces(types, Ragged(sizes.expand(n), cells.reshape(-1)))
+
+    @staticmethod
+    def end_to_end(runs: Sequence[Cells]) -> Cells:
+        """Of at least one run."""
+        if len(runs) == 1:
+            return runs[0]
+
+        def joined(parts: list[Tensor]) -> Tensor:
+            out = empty((sum(map(len, parts)),), parts[0].dtype, parts[0].device)
+            return torch.cat(parts, out=out)
+
+        corners, faces = (
+            Ragged(joined([x.sizes for x in lists]), joined([x.values for x in lists]))
+            for lists in ([run.corners for run in runs], [run.faces for run in runs])
+        )
+        types = joined([run.types for run in runs])
+        if not len(faces):
+            return Cells.without_faces(types, corners)
+        return Cells(types, corners, joined([run.face_counts for run in runs]), faces)
 
     def with_simple_types(self) -> Cells:
         """With polygons of three and four points called triangles and quads."""

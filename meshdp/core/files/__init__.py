@@ -23,7 +23,7 @@ from meshdp.core.files.locations import (
     read_ranges,
     split_pattern,
 )
-from meshdp.core.files.outputs import OutputKind, check_target
+from meshdp.core.files.outputs import OutputKind, check_target, stage_name
 from meshdp.core.files.parted import Parted
 from meshdp.core.files.shared import SharedFile
 from meshdp.core.files.together import staged_together

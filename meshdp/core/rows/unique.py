@@ -157,6 +157,9 @@ def found_in(table: Tensor, layout: Layout, rows: Tensor) -> Tensor:
     return asking.reply(here(held.send(table.detach()), held.send(ids), asking.send(rows.detach())))
 
 
+_PAGE_BITS = 8
+
+
 def sorted_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
     """`torch.unique` of local ids, with its inverse."""
     if len(ids):
@@ -166,4 +169,10 @@ def sorted_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
             seen = torch.zeros(high - low + 1, dtype=torch.bool, device=ids.device)
             seen[ids] = True
             return seen.nonzero()[:, 0] + low, seen.cumsum(0).sub_(1)[ids]
+        if high >> _PAGE_BITS < len(ids):  # and so it does without the pages that no id is on
+            pages, page = sorted_ids(ids >> _PAGE_BITS)
+            if len(pages) << _PAGE_BITS < 4 * len(ids):
+                low_bits = (1 << _PAGE_BITS) - 1
+                found, index = sorted_ids((page << _PAGE_BITS).bitwise_or_(ids & low_bits))
+                return pages[found >> _PAGE_BITS] << _PAGE_BITS | found & low_bits, index
     return torch.unique(ids, return_inverse=True)

@@ -180,7 +180,8 @@ def _start_part(
     """One file of a layout, with that entry's `patches` and `manifold_dim`."""
     n = request.subsample.get(name) if isinstance(request.subsample, Mapping) else request.subsample
     own = whole(request, part=name, patches=request.patches, manifold_dim=request.manifold_dim)
-    finish = start_built(path, replace(own, subsample={name: n}) if n and may_draw else own)
+    drawing = replace(own, subsample={name: n} if n else own.subsample, stand_in=request.stand_in)
+    finish = start_built(path, drawing if may_draw else own)
 
     def part(parts: Parts) -> Built:
         built = finish()

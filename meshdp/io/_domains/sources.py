@@ -76,7 +76,7 @@ def lists_parts(kind: Format, path: Location) -> bool:
 
 def whole(request: Request, **changes: Any) -> Request:
     """For a file of which all cells are needed. A subsample's request still reads weights."""
-    plain: dict[str, Any] = {"patches": None, "manifold_dim": None}
+    plain: dict[str, Any] = {"patches": None, "manifold_dim": None, "stand_in": None}
     plain["subsample"] = None if request.subsample is None else {}
     return replace(request, **plain | changes)
 

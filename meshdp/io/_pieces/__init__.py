@@ -2,6 +2,7 @@
 
 from meshdp.io._pieces.assembly import assemble, nested
 from meshdp.io._pieces.bundles import Shares, bundled, even_shares, meshes_of, patches_apart
+from meshdp.io._pieces.cells import checked_cells
 from meshdp.io._pieces.from_faces import cells_of_faces
 from meshdp.io._pieces.piece import (
     ALL_TIMES,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import Cells, as_tensor
+from meshdp.core.cells import Cells, as_tensor, check_file_cells
 from meshdp.core.rows import Ragged
 from meshdp.errors import MeshFileError
 from meshdp.io._pieces.piece import Piece
@@ -49,3 +49,9 @@ def cells_in(piece: Piece, device: torch.device) -> Cells:
         faces = _ragged(sizes, ids, "faces")
         _ragged(counts, sizes, "polyhedra")
     return Cells(types.expand(len(corners)).contiguous(), corners, counts, faces)
+
+
+def checked_cells(piece: Piece, first: int, n_points: int) -> Cells:
+    """Those of a piece that starts at the file's cell `first`."""
+    check_file_cells(cells := cells_in(piece, torch.device("cpu")), first, n_points)
+    return cells if piece.has_types else cells.with_simple_types()

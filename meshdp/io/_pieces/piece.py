@@ -1,6 +1,6 @@
 """What a format module is given, and what it returns on each rank."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ from meshdp.io._subsamples import Subsample
 GHOSTS = "vtkGhostType"
 ALL_TIMES = "all"
 ALWAYS_READ = ((GHOSTS,), ("vtkGhostLevels",), ("patch_id",))
+_OF_SAMPLES = (WEIGHT,), ("source_cell",), ("source_point",)
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ class Request:
     origin: Location | None = None  # of a file that arrives as an unpacked copy
     times: tuple[float, ...] | str | None = None  # in place of `time`. Only a store sees them
     kept: dict | None = None  # in which a format may keep what the reads of several times share
+    # A collective that may give a small model of a file's mesh, whose rows its caller will stream.
+    stand_in: Callable[[Location, "Request"], "Built | None"] | None = None
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -68,7 +71,7 @@ class Request:
         """Whether to read a point or cell field of a file that has this record."""
         if self.fields is None or (path := as_path(key)) in (*ALWAYS_READ, *needed_fields(record)):
             return True
-        if self.subsample is not None and path == (WEIGHT,):
+        if self.subsample is not None and path in _OF_SAMPLES:
             return True
         return any(path[: len(asked)] == asked for asked in self.fields)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,11 +12,12 @@ from meshdp.core.fields import GROUPS, KeyPath, key_name
 from meshdp.core.files import Location, concurrently, located
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.fields import with_inferred_record
+from meshdp.io import _deals
 from meshdp.io._clouds import wants_centres
 from meshdp.io._pieces import Built, FileInfo, Listing, Request, domain_info, file_info
 from meshdp.io._ranges.rows import RowReader
 from meshdp.io._ranges.stored import RawArray, Span, Stored, StoredMesh, Timed, walk
-from meshdp.io._subsamples import chosen_runs, counts_by_part, weighed
+from meshdp.io._subsamples import block_rows, counts_by_part, even_rows, weighed
 from meshdp.io._times import TIME, chosen_time
 from meshdp.mesh import DomainMesh
 from meshdp.transformations import matching_patches
@@ -37,9 +39,8 @@ def start_stored(place: Location, stored: Stored, request: Request) -> Callable[
     for mesh, own in stored.meshes():
         if any(asked[names[name]] is not None for name in own):
             mesh.take_their_weights()
-        listing.fields |= {path for group in GROUPS[:2] for path in _flat(mesh.data[group])}
-        listing.fields |= set(_flat(_face_fields(mesh)))
-        _choose_fields(mesh, request)
+        listing.fields |= choose_fields(mesh, request)
+        mesh.copies = None if counts[own[0]] is None else mesh.copies
         is_main = own in ([""], [INTERIOR])
         if counts[own[0]] is not None or (is_main and request.manifold_dim == 0):
             if request.fields and (left := _flat(_face_fields(mesh))):
@@ -97,7 +98,9 @@ def _start_part(
 ) -> Callable[[], list[MeshBase]]:
     is_cloud = mesh.n_manifold_dims == 0 and mesh.cells.shape[0] == 0
     total = len(span.points if is_cloud else span.cells)
-    runs = None if n is None else chosen_runs(total, n, request.seed, name)
+    deal = mesh.point_deal if is_cloud else mesh.cell_deal
+    choose = partial(even_rows, deal=deal) if deal or total < _deals.DEALT_FROM else block_rows
+    runs = None if n is None else choose(total, n, request.seed, name)
     read = reader.whole(mesh, runs) if is_cloud or runs is None else reader.sample(mesh, span, runs)
 
     def finish() -> list[MeshBase]:
@@ -145,7 +148,10 @@ def _choose_parts(stored: Stored, request: Request) -> None:
         stored.parts.pop(INTERIOR, None)
 
 
-def _choose_fields(mesh: StoredMesh, request: Request) -> None:
+def choose_fields(mesh: StoredMesh, request: Request) -> set[KeyPath]:
+    """Keep only the arrays that are wanted, and give the keys of all that it had."""
+    trees = *(mesh.data[group] for group in GROUPS[:2]), _face_fields(mesh)
+    offered = {path for tree in trees for path in _flat(tree)}
     held = {path for tree in mesh.data.values() for path, _ in walk(tree)}
     marks = _SAMPLE_MARKS if not mesh.is_recorded and held >= _SAMPLE_MARKS else ()
 
@@ -159,11 +165,13 @@ def _choose_fields(mesh: StoredMesh, request: Request) -> None:
         return kept
 
     mesh.data |= {group: pruned(mesh.data[group], ()) for group in GROUPS[:2]}
+    mesh.copies = mesh.copies and mesh.copies._replace(data=pruned(mesh.copies.data, ()))
     for part in mesh.attached.values():
         data = part.data["cell_data"]
         data |= {key: pruned(x, ()) for key, x in data.items() if isinstance(x, dict)}
     if not _face_fields(mesh):
         mesh.attached.pop("faces", None)
+    return offered
 
 
 def _face_fields(mesh: StoredMesh) -> dict:
@@ -182,7 +190,7 @@ def _choose_cells(mesh: StoredMesh, request: Request, is_interior: bool) -> None
     if not wants_centres(*(_flat(mesh.data[group]) for group in GROUPS[:2])):
         mesh.record = mesh.record._replace(patch_names=[], cloud_dim=mesh.n_manifold_dims)
         mesh.cells, mesh.lists = RawArray(located("cells"), torch.int64, (0, 1)), {}
-        mesh.data["cell_data"] = {}
+        mesh.data["cell_data"], mesh.cell_deal, mesh.copies = {}, None, None
 
 
 def stored_info(place: Location, stored: Stored) -> FileInfo:

@@ -12,14 +12,11 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import (
-    QUADRATIC_POLYGON,
-    STRIP,
     Cells,
     Polytopes,
     as_polytopes,
     assembled,
     check_attached,
-    check_file_cells,
     fastest,
     from_parts,
     rebuilt,
@@ -27,12 +24,11 @@ from meshdp.core.cells import (
 from meshdp.core.comm import Group
 from meshdp.core.fields import NonTensorData, Record
 from meshdp.core.files import Location, concurrently
-from meshdp.core.kernels import in_dtype
-from meshdp.core.rows import Layout, Route, moved, own_range, take_rows
+from meshdp.core.rows import Layout, Route, moved, own_range, put_rows_, take_rows
 from meshdp.core.tensor import wrap
 from meshdp.errors import MeshFileError, MeshIndexError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import Shares, even_shares, meshes_of
-from meshdp.io._ranges.cells import own_part
+from meshdp.io._ranges.cells import cells_at_places, clump_points, runs_ending_at, stored_cells
 from meshdp.io._ranges.stored import Span, StoredMesh, Value, fields_in
 from meshdp.io._runs import Runs
 from meshdp.mesh import Mesh
@@ -72,19 +68,21 @@ class RowReader:
             rows["data"].setdefault("source_point", runs.ids() - first)
         return rows
 
-    def _cells(self, mesh: StoredMesh, runs: Runs) -> Any:
-        if not mesh.lists:
-            return in_dtype(mesh.cells.read(runs), torch.int64)
-        arrays = mesh.lists | {"types": mesh.cells}
-        lengths = {name: x.shape[0] for name, x in arrays.items()}
-        cells = own_part(lambda name, rows: arrays[name].read(rows), lengths, runs)
-        check_file_cells(cells, int(runs.starts[:1].sum()), mesh.points.shape[0])
-        if (cells.dims() != mesh.dim).any() or {STRIP, QUADRATIC_POLYGON} & set(cells.kinds()):
-            raise MeshFileError(f"not all cells are polygons or polyhedra of dimension {mesh.dim}")
-        return cells
+    def _copied_points(self, mesh: StoredMesh, used: Tensor, copies: Tensor) -> dict:
+        """`_points` of the `used` ones, each of which is read from one of its copies."""
+        assert mesh.copies is not None
+        if (copies < 0).any():
+            raise MeshFileError("a polyhedron's faces have a point that it doesn't list")
+        ordered, index = _distinct(copies)
+        arrays = {"points": mesh.copies.points, "data": mesh.copies.data}
+        rows = mapped(
+            self.tree(arrays, Runs.of_rows(ordered.numpy())), lambda x: take_rows(x, index)
+        )
+        rows["data"].setdefault("source_point", used)
+        return rows
 
     def _cells_with_data(self, mesh: StoredMesh, runs: Runs) -> list[Any]:
-        calls = partial(self._cells, mesh, runs), partial(self.tree, mesh.data["cell_data"], runs)
+        calls = partial(stored_cells, mesh, runs), partial(self.tree, mesh.data["cell_data"], runs)
         return concurrently(self._place, calls)
 
     def whole(self, mesh: StoredMesh, points: Runs | None = None) -> Callable[[], Any]:
@@ -100,7 +98,7 @@ class RowReader:
         for name, part in mesh.attached.items():
             own, layout = self._share(Runs.of(0, part.cells.shape[0]))
             attached[name] = (part, layout, *self._cells_with_data(part, own))
-        return (lambda: _with_attached(build(), attached)) if attached else build
+        return (lambda: with_attached(build(), attached)) if attached else build
 
     def several(self, mesh: StoredMesh, spans: list[Span]) -> Callable[[], list[Mesh]]:
         """These parts of a bundle, whose spans ascend."""
@@ -131,14 +129,21 @@ class RowReader:
         """These cells of a span, and the points that they use."""
         first, points = span.cells.start, span.points
         own, cell_rows = self._share(Runs(runs.starts + first, runs.stops + first))
-        cells, cell_data = self._cells_with_data(mesh, own)
+        take_cells = _cells_and_copies if mesh.copies and own.n_rows else _cells_alone
+        calls = partial(take_cells, mesh, own), partial(self.tree, mesh.data["cell_data"], own)
+        (cells, copies), cell_data = concurrently(self._place, calls)
         cell_data.setdefault("source_cell", own.ids() - first)
         corners = cells.ids() if mesh.lists else cells.view(-1)
         for end in own_range(corners) if len(corners) else ():
             if end not in points:
                 raise MeshFileError(f"point id {end} is out of range for {len(points)} points")
         used, index = _distinct(corners)
-        rows = self._points(mesh, Runs.of(used.numpy(), used.numpy() + 1), points.start)
+        if copies is None:
+            rows = self._points(mesh, Runs.of_rows(used.numpy()), points.start)
+        else:
+            rows = self._copied_points(
+                mesh, used, put_rows_(used * 0 - 1, index[: len(copies)], copies)
+            )
         others = self.tree(mesh.data["global_data"], None)
 
         def finish() -> Any:
@@ -149,6 +154,29 @@ class RowReader:
             return _built(mesh.dim, record, mapped(rows, move), shape, cell_data, cell_rows, others)
 
         return finish
+
+
+def _cells_alone(mesh: StoredMesh, rows: Runs) -> tuple[Any, Tensor | None]:
+    return stored_cells(mesh, rows), None
+
+
+def _cells_and_copies(mesh: StoredMesh, rows: Runs) -> tuple[Any, Tensor | None]:
+    """Some cells, and the row among the copies of each of their corners."""
+    deal, copies = mesh.cell_deal, mesh.copies
+    assert deal is not None and copies is not None
+    clumps, within = np.divmod(deal.places(rows.ids().numpy()), deal.clump)
+    held, nth = _distinct(torch.from_numpy(clumps))
+    runs = Runs.of_rows(held.numpy())
+    places = Runs(runs.starts * deal.clump, np.minimum(runs.stops * deal.clump, deal.total))
+    lists = clump_points(whole := cells_at_places(mesh, places), deal.clump)
+    sizes, stored = runs_ending_at(copies.ends.read, runs, copies.points.shape[0])
+    if not torch.equal(sizes, lists.sizes):
+        raise MeshFileError("the copies of the points don't match the cells")
+    cells, n = whole.take(nth * deal.clump + torch.from_numpy(within)), mesh.points.shape[0]
+    keys = lists.rows() * n + lists.values
+    wanted = take_rows(nth, cells.corners.rows()) * n + cells.corners.values
+    found = take_rows(stored.ids(), torch.searchsorted(keys, wanted))
+    return cells if mesh.lists else cells.corners.values.long().view(len(cells), -1), found
 
 
 def _distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -196,7 +224,7 @@ def _built(
         raise MeshFileError(str(error)) from None
 
 
-def _with_attached(mesh: Mesh, attached: dict[str, tuple]) -> Mesh:
+def with_attached(mesh: Mesh, attached: dict[str, tuple]) -> Mesh:
     parts = {}
     for name, (stored, layout, cells, data) in attached.items():
         points = {"points": mesh.points, "data": {}}

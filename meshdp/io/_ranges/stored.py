@@ -12,6 +12,7 @@ from meshdp.core.cells import WEIGHT
 from meshdp.core.fields import GROUPS, KeyPath, Record
 from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
+from meshdp.io._deals import Deal
 from meshdp.io._runs import Runs, read_rows
 from meshdp.io._subsamples import is_measure
 
@@ -84,6 +85,17 @@ class Value:
     value: Any
 
 
+class Copies(NamedTuple):
+    """The points of each clump of dealt cells, in ascending order, for a sample to read."""
+
+    ends: Any  # where each clump's copies end
+    points: Any
+    data: dict
+
+    def arrays(self) -> list[Any]:
+        return [self.ends, self.points, *arrays_in(self.data)]
+
+
 @dataclass
 class StoredMesh:
     """`data` maps each of `GROUPS` to a nested dict, whose leaves are arrays and Values.
@@ -100,6 +112,11 @@ class StoredMesh:
     is_recorded: bool = False  # or else the record has only the patch names
     # Its "boundary" and "faces", as `as_parts` gives them. They have its points.
     attached: dict[str, "StoredMesh"] = field(default_factory=dict)
+    # The orders in which the arrays with a row for each point or cell are stored. Reading such an
+    # array undoes that. `lists` are in the order of the cells' places.
+    point_deal: Deal | None = None
+    cell_deal: Deal | None = None
+    copies: Copies | None = None
 
     @property
     def n_manifold_dims(self) -> int:
@@ -107,7 +124,13 @@ class StoredMesh:
 
     def arrays(self) -> list[Any]:
         more = [array for part in self.attached.values() for array in part.arrays()[1:]]
+        more += self.copies.arrays() if self.copies else []
         return [self.points, self.cells, *self.lists.values(), *arrays_in(self.data), *more]
+
+    def span(self) -> "Span":
+        """Of all its rows."""
+        points, cells = range(self.points.shape[0]), range(self.cells.shape[0])
+        return Span(points, cells, self.record.patch_names, self.record.patch_types)
 
     def record_of(self, span: "Span") -> Record:
         return self.record._replace(
@@ -117,8 +140,8 @@ class StoredMesh:
     def take_their_weights(self) -> None:
         if is_measure(self.data["cell_data"].get(MEASURE)) and not self.is_recorded:
             self.record = self.record._replace(weight=(WEIGHT,), is_sample=True)  # as theirs are
-        for name in GROUPS[:2]:
-            rename(self.data[name], MEASURE, WEIGHT)
+        for fields in (*(self.data[name] for name in GROUPS[:2]), *(self.copies or ())[2:]):
+            rename(fields, MEASURE, WEIGHT)
 
 
 class Span(NamedTuple):
@@ -154,11 +177,7 @@ class Stored(NamedTuple):
         return list(found.values())
 
     def span(self, name: str) -> Span:
-        if name in self.spans:
-            return self.spans[name]
-        mesh, record = self.parts[name], self.parts[name].record
-        points, cells = range(mesh.points.shape[0]), range(mesh.cells.shape[0])
-        return Span(points, cells, record.patch_names, record.patch_types)
+        return self.spans.get(name) or self.parts[name].span()
 
     def arrays(self) -> list[Any]:
         inner = [array for mesh, _ in self.meshes() for array in mesh.arrays()]

@@ -4,19 +4,20 @@ import math
 import struct
 import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group, as_bytes
 from meshdp.core.files import NPY_TYPES, Location, SharedFile, dtype_name
+from meshdp.core.kernels import in_dtype
 from meshdp.errors import MeshFileError
-from meshdp.io._runs import PAGE_BYTES, Runs, read_rows
+from meshdp.io._deals import Deal
+from meshdp.io._runs import PAGE_BYTES, Runs, Share, read_rows, room_for
 
 BLOCK_BYTES = 1 << 18  # at most
 _MOST_BLOCKS = 1 << 16
-_CHUNK_BYTES = 1 << 24  # bounds the copies that a cast or a device transfer makes
 
 # A write's first byte, and the length of its part of the first block that it touches. Then the
 # CRC-32 of its part of each block, as big-endian words.
@@ -47,14 +48,20 @@ class Array:
     offset: int
     block_bytes: int
     checksums: str = ""
+    is_narrow: bool = False  # its int64 values are stored as int32
+    deal: Deal | None = None
+
+    @property
+    def stored_dtype(self) -> torch.dtype:
+        return torch.int32 if self.is_narrow else self.dtype
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.shape[1:]) * self.dtype.itemsize
+        return math.prod(self.shape[1:]) * self.stored_dtype.itemsize
 
     @property
     def file_bytes(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+        return self.offset + math.prod(self.shape) * self.stored_dtype.itemsize
 
     @property
     def n_blocks(self) -> int:
@@ -74,7 +81,15 @@ class Array:
             )
 
     def read(self, runs: Runs | None) -> Tensor:
-        return read_rows(self.file, self, runs, self.offset, self.block_bytes, self._verify)
+        if self.deal is None or (runs is not None and not runs.n_rows):
+            return self._at_places(runs)
+        runs = Runs.of(0, self.shape[0]) if runs is None else runs
+        return self.deal.read(self._at_places, runs, room_for(self, runs))
+
+    def _at_places(self, runs: Runs | None) -> Tensor:
+        held = replace(self, dtype=self.stored_dtype)
+        rows = read_rows(self.file, held, runs, self.offset, self.block_bytes, self._verify)
+        return in_dtype(rows, self.dtype)
 
     def _verify(self, position: int, data: memoryview) -> None:
         size, first = self.block_bytes, 8 * (position // self.block_bytes)
@@ -87,24 +102,21 @@ class Array:
             )
 
 
-def write_array(
-    folder: Location, array: Array, rows: Tensor, start: int, group: Group
-) -> list[Fragment]:
-    """Write the file, of which this rank has the `rows` from row `start`. A collective."""
-    header, rows = npy_header(array.dtype, array.shape), torch.atleast_1d(rows.detach())
+def write_array(folder: Location, array: Array, share: Share, group: Group) -> list[Fragment]:
+    """Write the file, of which this rank has a share. A collective."""
+    header = npy_header(array.stored_dtype, array.shape)
     fragments = [_fragment(0, memoryview(header), array.block_bytes)] if group.rank == 0 else []
 
     def chunks() -> Iterator[memoryview]:
-        step = max(1, _CHUNK_BYTES // max(1, array.row_bytes))
-        for row in range(0, len(rows) if rows.numel() else 0, step):
-            data = as_bytes(rows[row : row + step].to(array.dtype)).cpu().numpy().data
-            position = array.offset + (start + row) * array.row_bytes
+        for row, rows in share.slabs(array.row_bytes):
+            data = as_bytes(rows.to(array.stored_dtype)).cpu().numpy().data
+            position = array.offset + row * array.row_bytes
             fragments.append(_fragment(position, data, array.block_bytes))
             yield data
 
     with SharedFile(folder / array.file.name, group) as file:
         file.append_once(header)
-        file.append(chunks(), rows.numel() * array.dtype.itemsize)
+        file.append(chunks(), (share.stop - share.start) * array.row_bytes)
     return fragments
 
 

@@ -12,7 +12,8 @@ from meshdp.core.cells import INTERIOR
 from meshdp.core.fields import GROUPS, key_name, record_as_json, record_from_json
 from meshdp.core.files import NPY_TYPES, Location, dtype_name
 from meshdp.errors import MeshFileError
-from meshdp.io._ranges import Span, Stored, StoredMesh, Timed, Value, walk
+from meshdp.io._deals import Deal, deal_of
+from meshdp.io._ranges import Copies, Span, Stored, StoredMesh, Timed, Value, arrays_in, walk
 from meshdp.io._stores.arrays import Array
 
 NAME = "manifest.json"
@@ -21,7 +22,7 @@ ARRAY_FILE = re.compile(r"[0-9a-f]{16}-[0-9]+\.npy")
 # Every version starts so, which lets any release name a version that it doesn't know.
 SIGNATURE = re.compile(rb'\{"format": "mdp", "version": ([0-9]{1,9})[,}]')
 _FIRST_LINE = '{{"format": "mdp", "version": {}, "crc32": "{:08x}",'
-_LARGEST_BLOCK = 1 << 26
+_LARGEST_BLOCK, _LARGEST_TILE = 1 << 26, 1 << 22
 
 
 def encode(stored: Stored) -> bytes:
@@ -40,7 +41,8 @@ def encode(stored: Stored) -> bytes:
     else:
         content = _mesh_entries(stored.parts[""])
     version = 2 if content.keys() & {"parts", "polytopes"} else 1
-    version = 3 if "bundles" in content or stored.record.n_times else version
+    is_dealt = any(x.point_deal or x.cell_deal for x in stored.parts.values())
+    version = 3 if "bundles" in content or stored.record.n_times or is_dealt else version
     body = json.dumps(content, indent=1).removeprefix("{\n").encode() + b"\n"
     return _FIRST_LINE.format(version, zlib.crc32(body)).encode() + b"\n" + body
 
@@ -50,6 +52,13 @@ def _mesh_entries(mesh: StoredMesh) -> dict:
     if mesh.lists:
         lists = {name: _entry(x)["array"] for name, x in mesh.lists.items()}
         content["polytopes"] = {"dim": mesh.dim} | lists
+    for name, deal in (("points", mesh.point_deal), ("cells", mesh.cell_deal)):
+        if deal is not None:
+            content.setdefault("dealt", {})[name] = {"tile": deal.tile, "clump": deal.clump}
+    if mesh.copies is not None:
+        ends, points, data = map(_entry, mesh.copies)
+        content["copies"] = {"ends": ends["array"], "points": points["array"]}
+        content["copies"]["point_data"] = data["group"]
     held = {path for tree in mesh.data.values() for path, _ in walk(tree)}
     for name, part in mesh.attached.items():
         content[name] = {key: x for key, x in _mesh_entries(part).items() if key != "points"}
@@ -76,13 +85,13 @@ def _entry(node: Any) -> dict:
         return {"times": [_entry(x)["array"] for x in node.arrays]}
     array = {
         "file": node.file.name,
-        "dtype": dtype_name(node.dtype),
+        "dtype": dtype_name(node.stored_dtype),
         "shape": node.shape,
         "offset": node.offset,
         "block_bytes": node.block_bytes,
         "crc32": node.checksums,
     }
-    return {"array": array}
+    return {"array": array | ({"widened": True} if node.is_narrow else {})}
 
 
 def read_manifest(folder: Location) -> Stored:
@@ -188,7 +197,44 @@ def _mesh(content: dict, folder: Location, of_part: str) -> StoredMesh:
         for name in ("boundary", "faces")
         if name in content
     }
-    return StoredMesh(points, cells, data, record, lists, dim, "record" in content, attached)
+    mesh = StoredMesh(points, cells, data, record, lists, dim, "record" in content, attached)
+    dealt = content.get("dealt", {})
+    mesh.point_deal = _deal(dealt.get("points"), points, data["point_data"])
+    mesh.cell_deal = _deal(dealt.get("cells"), cells, data["cell_data"])
+    if "copies" in content:
+        mesh.copies = _copies(content["copies"], mesh, folder, of_part)
+    return mesh
+
+
+def _deal(entry: dict | None, first: Array, fields: dict) -> Deal | None:
+    """The order of these arrays, which each of them is told."""
+    if entry is None:
+        return None
+    tile, clump = entry["tile"], entry["clump"]
+    is_fit = type(tile) is type(clump) is int and 0 < clump <= tile <= _LARGEST_TILE
+    _require(is_fit and tile % clump == 0, "its rows are dealt in a bad order")
+    deal = deal_of(first.shape[0], clump, tile)
+    for array in (first, *arrays_in(fields)):
+        array.deal = deal
+    return deal
+
+
+def _copies(entries: dict, mesh: StoredMesh, folder: Location, of_part: str) -> Copies:
+    ends, points = (
+        _array(entries[name], folder, f"the copies' {name}{of_part}") for name in ("ends", "points")
+    )
+    where = "the copies' point_data", of_part
+    data = _tree(entries["point_data"], points.shape[0], folder, where)
+
+    def kinds(first: Array, fields: dict) -> dict:
+        arrays = [(path, x) for path, x in walk(fields) if not isinstance(x, dict)]
+        return {path: (x.dtype, x.shape[1:]) for path, x in [((), first), *arrays]}
+
+    n_clumps = mesh.cell_deal and -(-mesh.cell_deal.total // mesh.cell_deal.clump)
+    is_fit = ends.shape == (n_clumps,) and ends.dtype in (torch.int32, torch.int64)
+    is_alike = kinds(points, data) == kinds(mesh.points, mesh.data["point_data"])
+    _require(is_fit and is_alike, "the copies don't match the points and the cells")
+    return Copies(ends, points, data)
 
 
 def _polytopes(
@@ -218,7 +264,9 @@ def _array(entry: dict, folder: Location, what: str) -> Array:
     _require(all(type(n) is int and 0 <= n < 1 << 62 for n in sizes), f"{file} has a bad size")
     _require(0 < block <= _LARGEST_BLOCK, f"{file} has a bad block size")
     dtype, sums = getattr(torch, entry["dtype"]), entry["crc32"]
-    array = Array(folder / file, what, dtype, tuple(shape), offset, block, sums)
+    is_narrow = dtype == torch.int32 and entry.get("widened") is True
+    dtype = torch.int64 if is_narrow else dtype
+    array = Array(folder / file, what, dtype, tuple(shape), offset, block, sums, is_narrow)
     _require(isinstance(sums, str) and len(sums) == 8 * array.n_blocks, f"{file} lacks checksums")
     return array
 

@@ -1,7 +1,7 @@
 """The format module of `.mdp`: an array in each file, and a manifest that commits them."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,10 +13,8 @@ from meshdp.core.cells import (
     DomainBase,
     MeshBase,
     as_parts,
-    cells_of,
     face_fields_of,
     first_part,
-    has_polytopes,
     parts_of,
     ranks_of,
     record_of,
@@ -24,9 +22,10 @@ from meshdp.core.cells import (
     traits_of,
     trusted,
 )
-from meshdp.core.comm import Group, as_bytes
+from meshdp.core.comm import Group, Progress, as_bytes
 from meshdp.core.fields import (
     GROUPS,
+    KeyPath,
     Record,
     TensorDict,
     Traits,
@@ -38,15 +37,15 @@ from meshdp.core.fields import (
     record_as_json,
 )
 from meshdp.core.files import Location, OutputKind, names_in
-from meshdp.core.tensor import is_sharded, layout_of, unwrap
+from meshdp.io import _deals
 from meshdp.io._pieces import Request, bundled
-from meshdp.io._ranges import Span, Stored, StoredMesh, Timed, Value, stored_parts
+from meshdp.io._ranges import Copies, Span, Stored, StoredMesh, Timed, Value
+from meshdp.io._runs import Deferred, Share
+from meshdp.io._stores.arranging import Arrangement, arranged, as_it_is
 from meshdp.io._stores.arrays import Array, block_bytes_of, join_checksums, npy_header, write_array
 from meshdp.io._stores.manifest import ARRAY_FILE, NAME, SIGNATURE, encode, read_manifest
 from meshdp.io._stores.values import json_value, require_storable
 from meshdp.mesh import Mesh
-
-MOST_BUNDLED_ROWS = 1 << 20  # of one boundary, as joining them makes a copy
 
 
 def read(path: Location, request: Request) -> Stored:
@@ -70,31 +69,40 @@ def _is_mdp(folder: Location) -> bool:
 OUTPUT = OutputKind(".mdp mesh", _is_mdp, _our_files, head=NAME)
 
 
-def write(mesh: MeshBase | DomainBase, path: Location) -> None:
-    group, parts = ranks_of(first_part(mesh)), parts_of(mesh)
+def write(mesh: MeshBase | DomainBase, path: Location, *, for_sampling: bool = True) -> None:
+    write_arranged(mesh, path, {}, arranged if for_sampling else as_it_is)
+
+
+def write_arranged(
+    mesh: MeshBase | DomainBase,
+    path: Location,
+    on_disk: Mapping[str, Arrangement],
+    arrange: Callable[[MeshBase], Arrangement] = arranged,
+    group: Group | None = None,
+) -> None:
+    """The parts that are `on_disk` have their rows there, and the mesh has only models of them."""
+    group, parts = group or ranks_of(first_part(mesh)), parts_of(mesh)
     files = _Files(path, group.once(lambda: secrets.token_hex(8)))
     spans: dict[str, Span] = {}
-    held = []  # each mesh to store, with the names of the parts that are in it
-    for names in group.once(lambda: _bundles(parts)):
+    held = []  # each mesh to store, its parts' names, its arrangement, and what is attached to it
+    for names in group.once(lambda: _bundles(parts, on_disk)):
         members = [parts[name] for name in names]
-        held.append((members[0] if len(names) == 1 else bundled(members), names))
-        spans |= dict(zip(names, _spans(members))) if len(names) > 1 else {}
-    # Each mesh and what is attached to it, with the arrays of their polygons or polyhedra.
-    meshes = [{"": x} | _attached(x) for x, _ in held]
-    lists = [
-        {n: stored_parts(cells_of(x)) for n, x in own.items() if has_polytopes(x)} for own in meshes
-    ]
+        if len(names) == 1:
+            part, order = members[0], on_disk.get(names[0]) or arrange(members[0])
+        else:
+            part, spans = bundled(members), spans | dict(zip(names, _spans(members)))
+            order = as_it_is(part)
+        held.append((part, names, order, [(n, x, as_it_is(x)) for n, x in _attached(part).items()]))
     with group.agreed():
         described: dict[str, StoredMesh] = {}
-        for (part, names), own, arrays in zip(held, meshes, lists):
-            main = files.mesh(part, arrays.get("", {}))
-            for name in sorted(own.keys() - {""}):
-                main.attached[name] = files.mesh(own[name], arrays.get(name, {}), main.points)
+        for part, names, order, attached in held:
+            main = files.mesh(part, order)
+            main.attached = {name: files.mesh(*rest, main.points) for name, *rest in attached}
             described |= dict.fromkeys(names, main)
         is_domain = isinstance(mesh, DomainBase)
         values = files.tree(mesh, "global_data") if is_domain else {}
         stored = Stored(described, values, 0, record_of(mesh), spans)
-    _write(stored, files.tensors, group, path)
+    _write(stored, files.sources, group, path)
 
 
 def _attached(mesh: MeshBase) -> dict[str, MeshBase]:
@@ -112,7 +120,7 @@ def _attached(mesh: MeshBase) -> dict[str, MeshBase]:
     return found
 
 
-def _bundles(parts: dict[str, MeshBase]) -> list[list[str]]:
+def _bundles(parts: dict[str, MeshBase], alone: Container[str]) -> list[list[str]]:
     """The names of the parts, with those of small boundaries that differ only in rows together."""
 
     def rows(data: TensorDict) -> list:
@@ -125,9 +133,9 @@ def _bundles(parts: dict[str, MeshBase]) -> list[list[str]]:
 
     found: dict[Any, list[str]] = {}
     for name, x in parts.items():
-        is_small = max(x.n_points, x.n_cells) <= MOST_BUNDLED_ROWS
+        is_small = max(x.n_points, x.n_cells) < _deals.DEALT_FROM
         is_plain = x.n_manifold_dims in (1, 2) and not (rim_of(x) or face_fields_of(x))
-        if name in ("", INTERIOR) or not (is_small and is_plain):
+        if name in ("", INTERIOR) or name in alone or not (is_small and is_plain):
             found[name,] = [name]
             continue
         record = record_as_json(record_of(x)._replace(patch_types={}))
@@ -153,51 +161,79 @@ def _is_timed(holder: Any, group: str, path: tuple[str, ...], x: Tensor) -> bool
 
 
 class _Files:
-    """Describes tensors as arrays, without their checksums, and keeps each file's tensor."""
+    """Describes tensors as arrays, without their checksums, and keeps what each file is made of."""
 
     def __init__(self, folder: Location, token: str) -> None:
         self._folder, self._token = folder, token
-        self.tensors: dict[str, Tensor] = {}
+        self.sources: dict[str, Tensor | Deferred] = {}
 
-    def array(self, x: Tensor, what: str, dtype: torch.dtype | None = None) -> Array:
-        require_storable(x, what)
-        dtype, shape = dtype or x.dtype, tuple(x.shape)
-        self.tensors[name := f"{self._token}-{len(self.tensors)}.npy"] = x
-        offset, block = len(npy_header(dtype, shape)), block_bytes_of(x.numel() * dtype.itemsize)
-        return Array(self._folder / name, what, dtype, shape, offset, block)
+    def array(
+        self, x: Any, what: str, dtype: torch.dtype | None = None, is_narrow: bool = False
+    ) -> Array:
+        self.sources[name := f"{self._token}-{len(self.sources)}.npy"] = x
+        array = Array(
+            self._folder / name, what, dtype or x.dtype, tuple(x.shape), 0, 0, "", is_narrow
+        )
+        array.block_bytes = block_bytes_of(array.file_bytes)
+        array.offset = len(npy_header(array.stored_dtype, array.shape))
+        return array
 
-    def tree(self, holder: Any, name: str, path: tuple[str, ...] = ()) -> dict:
+    def tree(
+        self, holder: Any, name: str, order: Arrangement | None = None, path: KeyPath = ()
+    ) -> dict:
+        """Of a data group, or of "copies" of the point data."""
         found: dict[str, Any] = {}
-        data = getattr(holder, name)[path] if path else getattr(holder, name)
+        group = "point_data" if name == "copies" else name
+        data = getattr(holder, group)[path] if path else getattr(holder, group)
         for key in sorted(data.keys()):
-            node, what = data.get(key), f"{name}[{key_name((*path, key))}]"
-            if isinstance(node, Tensor) and _is_timed(holder, name, (*path, key), node):
-                axis = int(name != "global_data")
-                found[key] = Timed([self.array(x, what) for x in node.unbind(axis)], axis)
-            elif isinstance(node, Tensor):
-                found[key] = self.array(node, what)
+            node, what = data.get(key), f"{name}[{key_name(own := (*path, key))}]"
+            if isinstance(node, Tensor):
+                require_storable(node, what)
+                is_timed, axis = _is_timed(holder, group, own, node), int(name != "global_data")
+                rows = node.unbind(axis) if is_timed else [node]
+                rows = [order.rows(name, own, x) for x in rows] if order else rows
+                is_narrow = order is not None and own in order.narrow
+                arrays = [self.array(x, what, None, is_narrow) for x in rows]
+                found[key] = Timed(arrays, axis) if is_timed else arrays[0]
             elif is_non_tensor(node):
                 found[key] = Value(json_value(node.tolist(), what))
             else:
-                found[key] = self.tree(holder, name, (*path, key))
+                found[key] = self.tree(holder, name, order, own)
         return found
 
-    def mesh(self, mesh: MeshBase, parts: dict[str, Tensor], points: Any = None) -> StoredMesh:
-        points = points or self.array(mesh.points, "points")
-        lists = {name: self.array(x, name) for name, x in parts.items()}
-        narrow = torch.int32 if mesh.n_points <= 1 << 31 else torch.int64
-        cells = lists.pop("types") if lists else self.array(mesh.cells, "cells", narrow)
-        data = {name: self.tree(mesh, name) for name in GROUPS}
-        return StoredMesh(points, cells, data, record_of(mesh), lists, mesh.n_manifold_dims)
+    def mesh(self, mesh: MeshBase, order: Arrangement, points: Any = None) -> StoredMesh:
+        require_storable(mesh.points, "points")
+        points = points or self.array(order.rows("point_data", (), mesh.points), "points")
+        narrow = torch.int32 if points.shape[0] <= 1 << 31 else torch.int64
+        lists = {
+            n: self.array(x, n, narrow if n == "cells" else None) for n, x in order.cells.items()
+        }
+        cells = lists.pop("cells" if "cells" in lists else "types")
+        data = {
+            name: self.tree(mesh, name, None if name == GROUPS[2] else order) for name in GROUPS
+        }
+        stored = StoredMesh(points, cells, data, record_of(mesh), lists, mesh.n_manifold_dims)
+        stored.point_deal, stored.cell_deal = order.point_deal, order.cell_deal
+        if order.copy_ends is not None:
+            stored.copies = Copies(
+                self.array(order.copy_ends, "the copies' ends"),
+                self.array(order.rows("copies", (), mesh.points), "the copies' points"),
+                self.tree(mesh, "copies", order),
+            )
+        return stored
 
 
-def _write(stored: Stored, tensors: dict[str, Tensor], group: Group, folder: Location) -> None:
+def _write(
+    stored: Stored, sources: dict[str, Tensor | Deferred], group: Group, folder: Location
+) -> None:
     group.once(folder.mkdir)
-    for array in stored.arrays():
-        x = tensors[array.file.name]
-        start = layout_of(x).start if is_sharded(x) else 0
-        rows = unwrap(x) if is_sharded(x) or group.rank == 0 else x.new_empty(0)
-        by_rank = group.all_gather_objects(write_array(folder, array, rows, start, group))
+    arrays, progress = stored.arrays(), Progress(group)
+    for nth, array in enumerate(arrays):
+        progress.show(f"writing array {nth + 1} of {len(arrays)}")
+        x = sources[array.file.name]
+        share = x.share() if isinstance(x, Deferred) else Share.of(x, group)
+        by_rank = group.all_gather_objects(write_array(folder, array, share, group))
+        del share
         if group.rank == 0:
             array.checksums = join_checksums(array, (f for each in by_rank for f in each))
     group.once(lambda: (folder / NAME).write_bytes(encode(stored)))

@@ -10,13 +10,22 @@ from meshdp.core.comm import Group, as_bytes
 from meshdp.core.files import SharedFile
 from meshdp.core.kernels import in_threads
 from meshdp.core.rows import Layout, moved
+from meshdp.io._runs import Share
 
 _BLOCK = 1 << 16
 _LEVEL = 3
 
 
-def append_array(file: SharedFile, rows: Tensor, writers: Group, compress: bool) -> None:
-    """Append the writers' rows in rank order, after their header. A collective."""
+def append_array(file: SharedFile, rows: Tensor | Share, writers: Group, compress: bool) -> None:
+    """Append the writers' rows in rank order, after their header. A collective.
+
+    A share is written a slab at a time, and can't be compressed.
+    """
+    if isinstance(rows, Share):
+        none = rows.rows(rows.start, rows.start)
+        n_bytes = (rows.stop - rows.start) * (width := none.shape[1:].numel() * none.itemsize)
+        file.append_once(np.array([writers.sum(n_bytes)], "<u8"))
+        return file.append((as_bytes(x).numpy() for _, x in rows.slabs(width)), n_bytes)
     data = as_bytes(rows).cpu()
     layout = Layout.of_local(writers, len(data))
     if not compress:

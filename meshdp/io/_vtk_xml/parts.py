@@ -51,6 +51,7 @@ class Part:
 
     def __init__(self, document: Document, element: Element, is_polydata: bool) -> None:
         self.document, self.element = document, element
+        self._arrays: dict[tuple[str, str], Array] = {}
         self.n_points = element.count("NumberOfPoints")
         sections = SECTIONS if is_polydata else ["Cells"]
         self.counts = {section: element.count(f"NumberOf{section}") for section in sections}
@@ -62,11 +63,13 @@ class Part:
         if self.n_points and (self.points is None or self.points.is_text):
             raise MeshFileError(f"a piece of {self.n_points} points has no <Points> array")
 
-    def _array(self, section: str, name: str) -> Array:
-        for element in self.element.arrays(section):
-            if element.get("Name") == name:
-                return Array(self.document, element)
-        raise MeshFileError(f"<{section}> has no array {name!r}")
+    def array(self, section: str, name: str) -> Array:
+        if (section, name) not in self._arrays:
+            found = [x for x in self.element.arrays(section) if x.get("Name") == name]
+            if not found:
+                raise MeshFileError(f"<{section}> has no array {name!r}")
+            self._arrays[section, name] = Array(self.document, found[0])
+        return self._arrays[section, name]
 
     def _runs(self, ends: Array, values: Array, start: int, stop: int) -> tuple[Any, Any]:
         """Sizes and values of rows `start:stop`, of which `ends` holds the ends."""
@@ -85,18 +88,18 @@ class Part:
             self.points.require_rows(self.n_points)
         for section, count in self.counts.items():
             if count:
-                self._array(section, "offsets").require_rows(count)
+                self.array(section, "offsets").require_rows(count)
 
     def cells(self, section: str, start: int, stop: int, first_point: int) -> CellRun:
         """Some cells of a section, with `first_point` added to their point ids."""
-        ends = self._array(section, "offsets")
+        ends = self.array(section, "offsets")
         ends.require_rows(self.counts[section])
-        sizes, ids = self._runs(ends, self._array(section, "connectivity"), start, stop)
+        sizes, ids = self._runs(ends, self.array(section, "connectivity"), start, stop)
         faces = None
         if section in SECTIONS:
             types = np.full(stop - start, SECTIONS[section], np.uint8)
         else:
-            types = self._array(section, "types").values(start, stop)
+            types = self.array(section, "types").values(start, stop)
             if (types == POLYHEDRON).any():
                 names = [element.get("Name") for element in self.element.arrays(section)]
                 reader = self._face_stream if "faceoffsets" in names else self._face_lists
@@ -114,7 +117,7 @@ class Part:
     def _face_lists(self, start: int, stop: int, is_polyhedron: np.ndarray) -> Faces:
         """The layout since VTK 9.4: a list of faces, and each polyhedron's ids in it."""
         names = "polyhedron_offsets", "polyhedron_to_faces", "face_offsets", "face_connectivity"
-        cell_ends, to_faces, face_ends, to_points = (self._array("Cells", name) for name in names)
+        cell_ends, to_faces, face_ends, to_points = (self.array("Cells", name) for name in names)
         counts, ids = self._runs(cell_ends, to_faces, start, stop)
         ids, counts = ids[np.repeat(is_polyhedron, counts)], counts * is_polyhedron
         if not len(ids) or ids.min() < 0:
@@ -128,7 +131,7 @@ class Part:
 
     def _face_stream(self, start: int, stop: int, is_polyhedron: np.ndarray) -> Faces:
         """The older layout: for each polyhedron its face count, then each face's size and ids."""
-        offsets, first, window = self._array("Cells", "faceoffsets"), 0, 64
+        offsets, first, window = self.array("Cells", "faceoffsets"), 0, 64
         ends = offsets.integers(start, stop)[is_polyhedron]
         while start and first <= 0:  # other cells have -1, so look back for the last polyhedron
             first = int(offsets.integers(max(start - window, 0), start).max())
@@ -137,7 +140,7 @@ class Part:
         starts = np.concatenate([[first], ends[:-1]])
         if (ends <= starts).any():
             raise MeshFileError("array 'faceoffsets' doesn't ascend")
-        stream = self._array("Cells", "faces").integers(first, int(ends[-1]))
+        stream = self.array("Cells", "faces").integers(first, int(ends[-1]))
         counts = np.zeros(len(is_polyhedron), np.int64)
         counts[is_polyhedron] = stream[starts - first]
         is_size, is_id = np.zeros(len(stream), bool), np.ones(len(stream), bool)

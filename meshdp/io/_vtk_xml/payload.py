@@ -15,6 +15,7 @@ from itertools import accumulate, pairwise
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
+import pybase64
 
 from meshdp.core.files import Location, Url, concurrently, read_range, read_ranges
 from meshdp.core.kernels import in_threads
@@ -38,6 +39,10 @@ def read_at(file: Location, start: int, n: int) -> bytes:
     if len(data := read_range(file, start, n)) < n:
         raise truncated()
     return data
+
+
+def _side_by_side(source: Any, jobs: list) -> None:
+    concurrently(source, jobs) if isinstance(source, Url) else in_threads(jobs)
 
 
 class Encoding(NamedTuple):
@@ -131,13 +136,13 @@ class Text(Raw):
             return Text(self.source, self.start + self.stored(n), self.stop), 0
         return self, n
 
-    def read(self, at: int, n: int) -> bytes:
+    def read(self, at: int, n: int) -> Any:
         if at + n > self.size:
             raise truncated()
         first, skip = at // 3 * 4, at % 3
         text = self._fetch(first, self.stored(at + n) - first)
         try:
-            data = binascii.a2b_base64(text, strict_mode=True)[skip : skip + n]
+            data = memoryview(pybase64.b64decode(text, validate=True))[skip : skip + n]
         except binascii.Error as error:
             raise MeshFileError(f"its base64 is damaged: {error}") from None
         if len(data) < n:
@@ -149,7 +154,7 @@ class Text(Raw):
             part = out[i : i + _STEP]
             part[:] = np.frombuffer(self.read(at + i, len(part)), np.uint8)
 
-        concurrently(self.source, (partial(fill_step, i) for i in range(0, len(out), _STEP)))
+        _side_by_side(self.source, [partial(fill_step, i) for i in range(0, len(out), _STEP)])
 
 
 class Plain:
@@ -211,8 +216,7 @@ class Blocks(Plain):
             step = max(_STEP // self._block, 1)
             runs = [(i, min(i + step, stop)) for i in range(first, stop, step)]
             jobs = [partial(self._fill_run, out, at, *run) for run in runs]
-            source = self._data.source
-            concurrently(source, jobs) if isinstance(source, Url) else in_threads(jobs)
+            _side_by_side(self._data.source, jobs)
 
     def _fill_run(self, out: np.ndarray, at: int, first: int, stop: int) -> None:
         ends = (self._ends[first : stop + 1] - self._ends[first]).tolist()

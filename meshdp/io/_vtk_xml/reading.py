@@ -33,20 +33,24 @@ class Span(NamedTuple):
 
 
 def read(path: Location, request: Request) -> Piece:
-    dataset = open_dataset(path)
+    return piece_of(open_dataset(path), request, request.rows)
+
+
+def piece_of(dataset: Dataset, request: Request, share: Callable[[int], tuple[int, int]]) -> Piece:
+    """With that share of all points, and of all cells."""
     parts, note = dataset.parts, dataset.note
     counts = [part.n_points for part in parts]
-    spans = [Span(parts[i], a, b) for i, a, b, _ in overlaps(counts, *request.rows(sum(counts)))]
-    piece = Piece(_points(dataset, spans), seams=tuple(counts))
+    spans = [Span(parts[i], a, b) for i, a, b, _ in overlaps(counts, *share(sum(counts)))]
+    piece = Piece(points_in(dataset, spans), seams=tuple(counts))
     piece.has_types = any("Cells" in part.counts for part in parts)
     piece.take_record(note)
     for part in parts[:1]:
         piece.origin = origin_of(part.document.head)
         for section in part.element.all("PointData", "CellData"):
             piece.take_attributes(section.attributes)
-    schema = _schema(parts, "point_data")
+    schema = schema_of(parts, "point_data")
     if note.get("numbered") and schema.pop((POINT_IDS,), None):
-        piece.point_ids = _field(spans, "point_data", (POINT_IDS,), FieldInfo(torch.int64, ()))
+        piece.point_ids = field_in(spans, "point_data", (POINT_IDS,), FieldInfo(torch.int64, ()))
         piece.point_data[GHOSTS,], piece.seams = _copies(spans), ()
     piece.point_data |= _fields(spans, "point_data", schema, request)
 
@@ -55,7 +59,7 @@ def read(path: Location, request: Request) -> Piece:
     lists = [(i, name) for name in (parts[0].counts if parts else ()) for i in range(len(parts))]
     runs, spans = [], []
     sizes = [parts[i].counts[name] for i, name in lists]
-    for run, start, stop, _ in overlaps(sizes, *request.rows(sum(sizes))):
+    for run, start, stop, _ in overlaps(sizes, *share(sum(sizes))):
         i, name = lists[run]
         runs.append(parts[i].cells(name, start, stop, first_points[i]))
         before = sum(list(parts[i].counts.values())[: list(parts[i].counts).index(name)])
@@ -65,7 +69,7 @@ def read(path: Location, request: Request) -> Piece:
     elif "n_manifold_dims" in note:
         d = note["n_manifold_dims"]
         piece.types, piece.connectivity = SIMPLEX_TYPES[d], np.empty((0, d + 1), np.int64)
-    piece.cell_data = _fields(spans, "cell_data", _schema(parts, "cell_data"), request)
+    piece.cell_data = _fields(spans, "cell_data", schema_of(parts, "cell_data"), request)
     piece.patch_names, arrays = _patch_names(dataset)
     piece.global_data = {key: array.global_value() for key, array in arrays.items()}
     return piece
@@ -77,7 +81,7 @@ def describe(path: Location) -> FileInfo:
     for part in parts:
         part.check_counts()
     hidden = {(GHOSTS,), ("vtkGhostLevels",), (POINT_IDS,) if dataset.note.get("numbered") else ()}
-    groups = [_schema(parts, "point_data"), _schema(parts, "cell_data")]
+    groups = [schema_of(parts, "point_data"), schema_of(parts, "cell_data")]
     groups.append({key: array.global_info() for key, array in arrays.items()})
     listed = [{short_key(k): x for k, x in sorted(g.items()) if k not in hidden} for g in groups]
     stored = sum(part.n_points for part in parts), sum(part.n_cells for part in parts)
@@ -95,7 +99,7 @@ def _patch_names(dataset: Dataset) -> tuple[list[str], dict[KeyPath, Array]]:
     return [], arrays
 
 
-def _points(dataset: Dataset, spans: list[Span]) -> Tensor:
+def points_in(dataset: Dataset, spans: list[Span]) -> Tensor:
     parts = [part for part in dataset.parts if part.n_points] or dataset.parts
     infos = [part.points.info for part in parts if part.points is not None]
     info = _common(("Points",), infos or [FieldInfo(torch.float32, (3,))])
@@ -120,7 +124,7 @@ def _copies(spans: list[Span]) -> Tensor:
     return _joined(marks, FieldInfo(torch.uint8, ()))
 
 
-def _schema(parts: list[Part], group: str) -> dict[KeyPath, FieldInfo]:
+def schema_of(parts: list[Part], group: str) -> dict[KeyPath, FieldInfo]:
     """The fields of the parts that have rows; empty ones often lack them."""
     filled = [part for part in parts if _n_rows(part, group)] or parts
     infos: dict[KeyPath, list[FieldInfo]] = {}
@@ -146,7 +150,7 @@ def _fields(
 ) -> dict[KeyPath, Callable[[], Tensor | None]]:
     def field(key: KeyPath) -> Tensor | None:
         if schema[key].dtype:
-            return _field(spans, group, key, schema[key])
+            return field_in(spans, group, key, schema[key])
         if request.group.rank == 0:
             warnings.warn(f"{group} can't hold text, so {key_name(key)} is left out", stacklevel=2)
         return None
@@ -154,7 +158,7 @@ def _fields(
     return {key: partial(field, key) for key in schema}
 
 
-def _field(spans: list[Span], group: str, key: KeyPath, info: FieldInfo) -> Tensor:
+def field_in(spans: list[Span], group: str, key: KeyPath, info: FieldInfo) -> Tensor:
     rows = []
     for part, start, stop in spans:
         array = getattr(part, group).get(key)

@@ -29,6 +29,7 @@ from meshdp.core.rows import Halo, Layout, Ragged
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import GHOSTS
+from meshdp.io._runs import Share
 from meshdp.io._sections import stored_record
 from meshdp.io._vtk_xml.appended import append_array
 from meshdp.io._vtk_xml.arrays import STORED_AS, TYPES
@@ -43,7 +44,7 @@ _TYPE_NAMES = {dtype: name for name, dtype in TYPES.items()}
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _MOST_OFFSET = "9" * 20
 
-Source = Callable[[], Tensor]  # a rank's part of an array. It may communicate
+Source = Callable[[], Tensor | Share]  # a rank's part of an array. It may communicate
 
 
 class Document:
@@ -74,8 +75,13 @@ class Document:
         _add_note(element, dtype=dtype_name(dtype) if dtype != stored else None)
         _add_note(element, shape=list(shape) if len(shape) > 1 or (*shape,) == (1,) else None)
 
-        def converted() -> Tensor:
-            return rows() if dtype.is_complex else rows().to(stored)
+        def cast(x: Tensor) -> Tensor:
+            return x if dtype.is_complex else x.to(stored)
+
+        def converted() -> Tensor | Share:
+            if isinstance(own := rows(), Share):
+                return own._replace(rows=lambda start, stop: cast(own.rows(start, stop)))  # type: ignore[union-attr]
+            return cast(own)
 
         self.arrays.append((element, converted, parent.tag == "FieldData"))
         return element
@@ -110,9 +116,8 @@ def _add_note(element: Element, **entries: Any) -> None:
         element.set(NOTE, json.dumps(note))
 
 
-def write(
-    mesh: MeshBase, path: Location, *, compress: bool = False, ghost_cells: bool | None = None
-) -> None:
+def new_document(mesh: MeshBase, path: Location, compress: bool) -> tuple[Document, dict[str, Any]]:
+    """With the mesh's global data and its note, which is given too."""
     suffix, d = path.suffix.lower(), mesh.n_manifold_dims
     kind = "PolyData" if suffix.endswith("p") else "UnstructuredGrid"
     if mesh.n_spatial_dims > 3:
@@ -125,6 +130,15 @@ def write(
     note["record"] = stored_record(mesh)
     document = Document(kind, note, compress)
     _add_global_data(document, mesh)
+    return document, note
+
+
+def write(
+    mesh: MeshBase, path: Location, *, compress: bool = False, ghost_cells: bool | None = None
+) -> None:
+    suffix, d = path.suffix.lower(), mesh.n_manifold_dims
+    document, note = new_document(mesh, path, compress)
+    kind = document.dataset.tag
     cells = plain_polygons(mesh) if kind == "PolyData" else own_cells(cells_of(mesh))
     if not suffix.startswith(".p"):
         _add_piece(document, mesh, cells, mesh.n_points, cell_layout(mesh), unwrap, unwrap)
