@@ -13,18 +13,18 @@ from tqdm import tqdm
 from meshdp import io
 from meshdp.cli._curated import STATISTICS, Job, OutOfReachError
 from meshdp.cli._prep import prepared, prepared_on_disk
-from meshdp.io import streams
-from meshdp.cli._walls import wall_names, with_own_wall_distances, with_wall_distances
 from meshdp.cli._report import one_line
 from meshdp.cli._sources import named_runs, top_of
 from meshdp.cli._statistics import chosen_moments, key_of, moments_of, statistics_of
 from meshdp.cli._steps import FileName, keys_in
+from meshdp.cli._walls import wall_names, with_own_wall_distances, with_wall_distances
 from meshdp.core import warn
 from meshdp.core.cells import INTERIOR, DomainBase, parts_of, record_of, with_record
-from meshdp.core.comm import Group, group_of
+from meshdp.core.comm import group_of
 from meshdp.core.fields import find, missing_key
-from meshdp.core.files import Input, Location, located, watching
+from meshdp.core.files import Location, located, watching
 from meshdp.errors import MeshError, MeshFileError, RankError
+from meshdp.io import streams
 from meshdp.mesh import DomainMesh
 from meshdp.transformations import without_empty_patches
 
@@ -46,7 +46,7 @@ def _prepared_run(
     path: Location, dm: DeviceMesh | None, options: dict[str, Any], work: streams.Run
 ) -> Any:
     """A part at a time, each of which is freed as its result is made."""
-    work.take(run := _read(path, dm, options, work))
+    run = work.read(partial(_read, path, dm, options, work))
     parts, shared = parts_of(run), run.global_data if isinstance(run, DomainBase) else None
     record = record_of(run)
     if shared is not None and not options["patches"]:
@@ -78,14 +78,6 @@ def _admitted(path: Location, options: dict[str, Any]) -> dict[str, Any]:
     if fault := io.missing_results(path, options["layout"], options | {"fields": fields}):
         raise MeshFileError(f"{path}: {fault}")
     return io.table_values(path, options["tables"])
-
-
-def _of_all_ranks(inputs: dict[str, Input], group: Group) -> list[Input]:
-    """Ranks take mostly the same files, so each sends only those that the first lacks."""
-    first = group.broadcast_object(inputs)
-    for own in group.all_gather_objects({k: x for k, x in inputs.items() if k not in first}):
-        first = own | first
-    return [first[key] for key in sorted(first)]
 
 
 def _write_statistics(
@@ -126,7 +118,17 @@ def curate(
     """
     group, folder, began = group_of(dm), located(target), time.monotonic()
     options = dict.fromkeys(
-        ("layout", "tables", "fields", "dtype", "manifold_dim", "patches", "time", "region", "walls")
+        (
+            "layout",
+            "tables",
+            "fields",
+            "dtype",
+            "manifold_dim",
+            "patches",
+            "time",
+            "region",
+            "walls",
+        )
     )
     options |= {"interior": True, "split": False, "point_fields": True, "labels": ()} | given
     if (layout := options["layout"]) is not None:
@@ -139,12 +141,14 @@ def curate(
 
     def make(name: str, path: Location, record: dict, values: dict[str, Any]) -> dict[str, Any]:
         """Write a run with these global values, and give the moments of each part."""
-        run = _prepared_run(path, dm, options)
-        run = io.with_values(run, values, options["dtype"] and getattr(torch, options["dtype"]))
-        parts = {part: moments_of(mesh) for part, mesh in parts_of(run).items()}
-        chosen_moments(parts, normalize, normalize_parts)  # a run that has diverged is no sample
-        group.once(lambda: job.note(name, record))
-        io.write(run, job.output(name), overwrite=True)  # type: ignore[arg-type]
+        with streams.workshop_for(output := job.output(name), group, job.options) as shop:
+            work = streams.Run(shop, output, memory, may_stream=not options["split"])
+            run = _prepared_run(path, dm, options, work)
+            run = io.with_values(run, values, options["dtype"] and getattr(torch, options["dtype"]))
+            parts = {part: moments_of(mesh, work, part) for part, mesh in parts_of(run).items()}
+            chosen_moments(parts, normalize, normalize_parts)  # a run that has diverged is bad
+            group.once(lambda: job.note(name, record))
+            work.write(run, overwrite=True)
         return parts
 
     def finish(name: str, path: Location) -> tuple[dict, bool]:
@@ -154,7 +158,7 @@ def curate(
         with watching(path.parent, group.rank == 0) as watch:
             values = group.once(lambda: _admitted(path, options))
             record = record | {"parts": make(name, path, record, values)}
-        inputs = _of_all_ranks(watch.inputs, group)
+        inputs = watch.of_all_ranks(group)
         group.once(lambda: job.finish(name, record | {"inputs": inputs}))
         return record, is_old
 

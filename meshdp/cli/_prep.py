@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from tensordict import TensorDict
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp import io
@@ -20,7 +19,7 @@ from meshdp.core.cells import (
     with_record,
 )
 from meshdp.core.comm import group_of
-from meshdp.core.fields import ID_KEYS, Key, KeyPath, expand_keys, leaves
+from meshdp.core.fields import ID_KEYS, Key, KeyPath, TensorDict, expand_keys, leaves
 from meshdp.core.files import located
 from meshdp.io import streams
 from meshdp.mesh import Mesh
@@ -154,12 +153,10 @@ def prep(
     """
     group, label_keys, output = group_of(dm), keys_in(source, dm, labels), located(target)
     group.once(lambda: io.check_writable(target, overwrite))
-    identity = [group.once(lambda: streams.stamp_of(located(source))), label_keys, reading]
-    with streams.workshop_for(output, group, identity) as shop:
+    with streams.workshop_for(output, group, [label_keys, reading]) as shop:
         work = streams.Run(shop, output, memory, may_stream=not split)
         options = reading | {"split": False, "stand_in": work.stand_in}
-        held = [read_to_rewrite(source, target, dm, overwrite, **options)]
-        work.take(held[0])
+        held = [work.read(partial(read_to_rewrite, source, target, dm, overwrite, **options))]
         if work.flats:
             mesh, result = prepared_on_disk(work, "", label_keys), _sizes_on_disk(work)
         else:

@@ -181,7 +181,7 @@ def _on_one_mesh(predicted: Any, truth: Any, chosen: dict[KeyPath, str]) -> tupl
         sides.append(side)
     for group, fields in sides[0].items():
         for path, x in fields.items():
-            fields[path] = _shaped_like(x, sides[1][group][path], path)
+            fields[path] = shaped_like(x, sides[1][group][path], path)
     kept = {
         group: {
             path: x
@@ -204,7 +204,9 @@ def _on_one_mesh(predicted: Any, truth: Any, chosen: dict[KeyPath, str]) -> tupl
 def _on_rows_of(base: Any, mesh: Any, source: str, paths: list[KeyPath]) -> Fields:
     """These fields of `mesh`. Its cells must be those of `base`, even if no field is on them."""
     if _is_carried(mesh, base):
-        return _carried(mesh, base, source, paths) if paths else {}
+        if mesh.n_points and base.n_points:
+            require_within(mesh, bounds(base.detach()))
+        return carried(mesh, base, source, paths) if paths else {}
     fields = {path: resolve_field(mesh, path, source)[0] for path in paths}
     if mesh is base or not (paths or (source == "cells" and base.n_manifold_dims)):
         return fields
@@ -212,20 +214,24 @@ def _on_rows_of(base: Any, mesh: Any, source: str, paths: list[KeyPath]) -> Fiel
     return {path: select_rows(x, rows) for path, x in fields.items()}
 
 
-def _carried(cloud: Any, mesh: Any, source: str, paths: list[KeyPath]) -> Fields:
-    if cloud.n_points and mesh.n_points:
-        (low, high), box = bounds(mesh.detach()).double(), bounds(cloud.detach()).double()
-        margin = _MARGIN * length(high - low)
-        if (box[0] < low - margin).any() or (box[1] > high + margin).any():
-            raise MeshValueError(
-                f"the predicted cloud spans {box.tolist()}, which is outside the truth's "
-                f"{[low.tolist(), high.tolist()]}: has it been moved or scaled?"
-            )
+def require_within(cloud: Any, box: Tensor) -> None:
+    """That a predicted cloud is where the truth, which has these bounds, is."""
+    (low, high), own = box.double(), bounds(cloud.detach()).double()
+    margin = _MARGIN * length(high - low)
+    if (own[0] < low - margin).any() or (own[1] > high + margin).any():
+        raise MeshValueError(
+            f"the predicted cloud spans {own.tolist()}, which is outside the truth's "
+            f"{[low.tolist(), high.tolist()]}: has it been moved or scaled?"
+        )
+
+
+def carried(cloud: Any, mesh: Any, source: str, paths: list[KeyPath]) -> Fields:
+    """These fields of a cloud, on the "cells" or "points" of a mesh."""
     target = as_cloud(mesh, cell_centroids(mesh) if source == "cells" else mesh.points, {})
     return dict(leaves(transfer_fields(cloud, target, keys=paths).point_data))
 
 
-def _shaped_like(x: Tensor, like: Tensor, path: KeyPath) -> Tensor:
+def shaped_like(x: Tensor, like: Tensor, path: KeyPath) -> Tensor:
     """A model often gives `(n, 1)` for a scalar."""
     if [n for n in x.shape[1:] if n != 1] != [n for n in like.shape[1:] if n != 1]:
         raise MeshValueError(

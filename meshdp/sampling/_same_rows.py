@@ -55,6 +55,12 @@ def rows_among(mesh: MeshBase, other: MeshBase, source: str) -> Tensor:
     )
 
 
+def places_of_rows(mesh: MeshBase, source: str, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """And how far from each its partner may lie, if that is as precise as `dtype`."""
+    here, sizes = _places(mesh, source, dtype)
+    return here, _NEAR * _widths(mesh, sizes) + _ROUNDINGS * torch.finfo(dtype).eps * length(here)
+
+
 def _places(mesh: MeshBase, source: str, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """And the rows' measures. Points are rounded alike first, as a sliver's centre feels that."""
     if mesh.points.dtype != dtype or mesh.points.requires_grad:

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from meshdp.core.comm import Group
 from meshdp.core.files.locations import Location, located, matching_in
 from meshdp.core.files.urls import Url
 from meshdp.errors import MeshFileError
@@ -121,6 +122,14 @@ class Watch:
             path = each.location(self._folder)
             if each.state and isinstance(path, Path) and not path.parent.exists():
                 del self.inputs[key]
+
+    def of_all_ranks(self, group: Group) -> list[Input]:
+        """Ranks take mostly the same files, so each sends only those that the first lacks."""
+        first = group.broadcast_object(self.inputs)
+        others = {key: x for key, x in self.inputs.items() if key not in first}
+        for own in group.all_gather_objects(others):
+            first = own | first
+        return [first[key] for key in sorted(first)]
 
 
 @contextmanager

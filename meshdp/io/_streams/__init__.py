@@ -10,7 +10,7 @@ from meshdp.io._streams.deriving import (
 from meshdp.io._streams.flat import Flat
 from meshdp.io._streams.mapping import map_chunks, read_chunks
 from meshdp.io._streams.ordering import along_curve
-from meshdp.io._streams.runs import Run, stamp_of, stored_flat, workshop_for
+from meshdp.io._streams.pairs import paired_chunks, read_pair, read_run
+from meshdp.io._streams.runs import Run, stored_flat, workshop_for
 from meshdp.io._streams.sorting import n_tiles, tile
 from meshdp.io._streams.writing import of_part
-from meshdp.io._streams.pairs import paired_chunks, read_pair, read_run

@@ -17,7 +17,7 @@ from meshdp.core.tensor import row_ids
 from meshdp.errors import MeshKeyError, MeshValueError
 from meshdp.io import _deals
 from meshdp.io._domains import read_domain
-from meshdp.io._opening import existing_format
+from meshdp.io._opening import existing_format, joined
 from meshdp.io._pieces import Request
 from meshdp.io._ranges import (
     RowReader,
@@ -116,7 +116,7 @@ class Chunks:
     @staticmethod
     def _in_store(path: Location, request: Request, part: str | None) -> StoredMesh | None:
         """The part, if it is a large one of a `.mdp`."""
-        if existing_format(path).module_name != "_stores.mdp":
+        if existing_format(joined(path)).module_name != "_stores.mdp":
             return None
         stored = read_manifest(path)
         mesh = stored.parts[name := chosen_part(list(stored.parts), part)]

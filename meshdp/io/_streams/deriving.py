@@ -25,6 +25,23 @@ from meshdp.spatial import Walls
 Adding = Callable[[Mesh], Mesh]
 
 
+def in_columns(flat: Flat, shop: Workshop, part: str) -> Flat:
+    """Any row of a column is quick to reach."""
+    groups = []
+    for name, arrays, n in (
+        ("points", flat.on_points, flat.n_points),
+        ("cells", flat.on_cells, flat.n_cells),
+    ):
+        left = {key: x for key, x in arrays.items() if not isinstance(x, Column)}
+
+        def copied(nth: int, left: dict = left, n: int = n) -> Item:
+            return field_item("", ((key, x.read(tile(nth, n))) for key, x in left.items()))
+
+        columns = shop.step(f"copying the {name}{part}", n_tiles(n), copied) if left else {}
+        groups.append(arrays | fields_in("", columns))
+    return replace(flat, on_points=groups[0], on_cells=groups[1])
+
+
 def _added(model: Mesh, add: Adding, group: str) -> tuple[Mesh, list[KeyPath]]:
     held, after = dict(leaves(getattr(model, group))), add(model.replace())
     return after, [path for path, _ in leaves(getattr(after, group)) if path not in held]

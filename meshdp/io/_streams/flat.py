@@ -13,6 +13,7 @@ from torch import Tensor
 
 from meshdp.core.cells import Cells, Polytopes, record_of, trusted
 from meshdp.core.fields import KeyPath, leaves
+from meshdp.core.files import Location, naming
 from meshdp.core.kernels import in_dtype
 from meshdp.core.rows import Layout, narrowed, sorted_ids
 from meshdp.io._pieces import nested
@@ -80,6 +81,22 @@ class Flat:
             on_cells={k: _cast(self.on_cells[k], x.dtype) for k, x in leaves(model.cell_data)},
         )
         return flat if model.n_cells else replace(flat, n_cells=0, n_ids=0, is_table=True)
+
+    def naming(self, path: Location) -> Flat:
+        """With the path in the errors of reading it."""
+
+        def named(read: Callable[[Runs], Any]) -> Callable[[Runs], Any]:
+            def call(runs: Runs) -> Any:
+                with naming(path):
+                    return read(runs)
+
+            return call
+
+        points, cells = (
+            {key: Rows(x.dtype, x.shape, named(x.read)) for key, x in arrays.items()}
+            for arrays in (self.on_points, self.on_cells)
+        )
+        return replace(self, on_points=points, on_cells=cells, cells=named(self.cells))
 
     def cell_item(self, cells: Cells) -> Item:
         """The arrays of some cells, under the names that a store has for them."""

@@ -1,22 +1,20 @@
 """`read_chunks` and `map_chunks`: every cell of a mesh that doesn't fit in memory."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from tensordict import TensorDict
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from meshdp.core import checked_count
 from meshdp.core.cells import record_of
 from meshdp.core.comm import SOLO, group_of
-from meshdp.core.fields import ID_KEYS, Key, KeyPath, key_name, leaves, needed_fields
+from meshdp.core.fields import ID_KEYS, Key, KeyPath, TensorDict, key_name, leaves, needed_fields
 from meshdp.core.files import Location, located
 from meshdp.core.rows import stable_order, take_rows
 from meshdp.errors import MeshTypeError, MeshValueError
@@ -25,9 +23,8 @@ from meshdp.io._requests import checked_request
 from meshdp.io._runs import Runs
 from meshdp.io._streams.chunks import Chunks
 from meshdp.io._streams.flat import XYZ, Flat, field_item, fields_in
-from meshdp.io._streams.runs import stamp_of, workshop_for
+from meshdp.io._streams.runs import stamp_of, temporary_workshop, watched, workshop_for
 from meshdp.io._streams.sorting import Batch, Sorted, n_tiles
-from meshdp.io._streams.workshop import Workshop, working
 from meshdp.io._streams.writing import SUFFIXES, write_flats
 from meshdp.io._write import check_writable
 from meshdp.mesh import Mesh
@@ -78,10 +75,7 @@ def read_chunks(
     request = checked_request(SOLO, fields=fields, dtype=dtype)
 
     def chunks() -> Iterator[Mesh]:
-        with (
-            tempfile.TemporaryDirectory(prefix="meshdp-") as folder,
-            working(Workshop(Path(folder, "chunks"), SOLO, None)) as shop,
-        ):
+        with temporary_workshop(SOLO) as shop:
             cut = Chunks(place, request, shop, *sizes, part, keeps_source=False)
             for nth in range(cut.count):
                 yield cut.chunk(nth)[0].to(device=device, dtype=dtype)
@@ -175,9 +169,10 @@ def map_chunks(
         request = checked_request(group, fields=fields)
     group.require_same([str(place), str(target), sizes, request.fields, part], "the arguments")
     group.once(lambda: _require_output(target, overwrite))
-    identity = [group.once(lambda: stamp_of(place)), sizes, request.fields, part]
+    identity = [stamp_of(place, group), sizes, request.fields, part]
     with workshop_for(target, group, identity, outlasts_errors=True) as shop:
-        cut = Chunks(place, request, shop, *sizes, part, keeps_source=True)
+        cut, inputs = watched(partial(Chunks, place, request, shop, *sizes, part, True), group)
+        shop.rely_on(inputs)
 
         def batch(nth: int) -> Batch:
             chunk, rows = cut.chunk(nth)

@@ -2,21 +2,22 @@
 
 import socket
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from meshdp.core.cells import parts_of
-from meshdp.core.comm import Group
+from meshdp.core.comm import SOLO, Group
 from meshdp.core.fields import leaves
-from meshdp.core.files import Location, agreed_on, naming, stage_name
+from meshdp.core.files import Location, agreed_on, naming, stage_name, watching
 from meshdp.io._clouds import wants_centres
 from meshdp.io._formats import format_of
-from meshdp.io._opening import existing_format, unpack
+from meshdp.io._opening import existing_format, joined, unpack
 from meshdp.io._pieces import Built, Request
 from meshdp.io._read import header_of
-from meshdp.io._stores.manifest import NAME, read_manifest
+from meshdp.io._stores.manifest import read_manifest
 from meshdp.io._streams import room
 from meshdp.io._streams.flat import Flat
 from meshdp.io._streams.sources import flat_of_store, open_flat
@@ -24,6 +25,8 @@ from meshdp.io._streams.workshop import Workshop, working
 from meshdp.io._streams.writing import SUFFIXES, write_flats
 from meshdp.io._write import write
 from meshdp.mesh import Mesh
+
+T = TypeVar("T")
 
 _SMALL_PACK = 1 << 20
 _SCRATCH_COPIES = 5  # of a mesh's own bytes are on the disk at once, at most, with the result
@@ -41,22 +44,38 @@ def workshop_for(
         yield shop
 
 
-def stamp_of(path: Location) -> list:
-    """What changes when a file or a store does."""
-    with naming(path):
-        existing_format(path)
-        file = path / NAME if (path / NAME).is_file() else path
-        return [str(path), file.stat().st_size, getattr(file.stat(), "st_mtime_ns", None)]
+def temporary_workshop(group: Group) -> AbstractContextManager[Workshop]:
+    """For ranks on one machine."""
+    name = group.once(lambda: tempfile.mkdtemp(prefix="meshdp-"))
+    return working(Workshop(Path(name), group, None), outlasts_kills=False)
+
+
+def is_on_one_host(group: Group) -> bool:
+    return len(set(group.all_gather_objects(socket.gethostname()))) == 1
+
+
+def watched(read: Callable[[], T], group: Group) -> tuple[T, list]:
+    """What a read gives, and what tells whether the files that it took have changed."""
+    with watching(Path("/"), group.rank == 0) as watch:
+        result = read()
+    return result, watch.of_all_ranks(group)
+
+
+def stamp_of(path: Location, group: Group) -> list:
+    """That of one file or store."""
+    with agreed_on(path, group):
+        found = watched(lambda: existing_format(joined(path)), SOLO)[1]
+    return group.broadcast_object(found)
 
 
 def large_file(path: Location, request: Request, shop: Workshop) -> tuple[Flat, Built] | None:
     """`open_flat` on all ranks. A packed file is unpacked in the workshop first."""
     with agreed_on(path, shop.group):
-        kind = existing_format(path)
+        kind = existing_format(path := joined(path))
     if kind.gzipped:
         if kind.module_name != "_vtk_xml.reading" or path.stat().st_size < _SMALL_PACK:
             return None
-        plain = shop.open() / f"{stage_name(str(path))}.vtu"
+        plain = shop.open() / f"{stage_name(str(stamp_of(path, shop.group)))}.vtu"
 
         def unpacked() -> None:
             if not plain.exists():
@@ -65,7 +84,7 @@ def large_file(path: Location, request: Request, shop: Workshop) -> tuple[Flat, 
 
         with naming(path):
             shop.group.once(unpacked)
-        path = plain
+        path, request = plain, replace(request, origin=path)
     with agreed_on(path, shop.group):
         return open_flat(path, kind, request)
 
@@ -78,7 +97,7 @@ def stored_flat(mesh: Any, shop: Workshop, name: str) -> Flat:
 
 
 class Run:
-    """Give `stand_in` to a read, and then the result to `take`. Its methods are collectives.
+    """One run's way from its files to its result. Its methods are collectives.
 
     Attributes
     ----------
@@ -91,8 +110,7 @@ class Run:
     ) -> None:
         self.shop, self._target, self.flats = shop, target, dict[str, Flat]()
         self._limit, self._n_bytes = room.memory_limit(memory, shop.group), 0.0
-        is_on_one_host = len(set(shop.group.all_gather_objects(socket.gethostname()))) == 1
-        is_shared = isinstance(target, Path) or is_on_one_host
+        is_shared = isinstance(target, Path) or is_on_one_host(shop.group)
         self._may_stream = may_stream and is_shared and target.suffix.lower() in SUFFIXES
 
     def _require_disk(self, n_bytes: float) -> None:
@@ -102,8 +120,12 @@ class Run:
 
     def require_room_for(self, path: Location, **choices: Any) -> None:
         """To read it whole, as far as its header tells."""
-        is_packed = format_of(path).gzipped
-        if info := self.shop.group.once(lambda: None if is_packed else header_of(path, **choices)):
+
+        def header() -> Any:
+            with naming(path):
+                return None if format_of(joined(path)).gzipped else header_of(path, **choices)
+
+        if info := self.shop.group.once(header):
             room.require_memory_to_read(info, self._limit, self.shop.group)
             if isinstance(self._target, Path):
                 self._require_disk(2 * room.plain_bytes(info) + 40 * info.n_cells)
@@ -128,14 +150,18 @@ class Run:
         model, dm = self.flats[name].model, self.shop.group.device_mesh
         return model if dm is None else model.shard(dm)
 
-    def take(self, run: Any) -> None:
-        """Follow what the read has done to the models."""
+    def read(self, read: Callable[[], Any]) -> Any:
+        """Call a read that has `stand_in`, and follow what it has done to the models."""
+        run, inputs = watched(read, self.shop.group)
+        if self.flats:
+            self.shop.rely_on(inputs)
         parts = parts_of(run)
         self.flats = {
             name: flat.like(parts[name].gather().to("cpu"))
             for name, flat in self.flats.items()
             if name in parts
         }
+        return run
 
     def write(self, run: Any, overwrite: bool) -> None:
         if self.flats:

@@ -52,9 +52,8 @@ def flat_of_store(mesh: StoredMesh, place: Location) -> Flat:
     lists = [x.shape[0] for name, x in mesh.lists.items() if name.endswith("ids")]
     n_ids = sum(lists) if lists else n_cells * mesh.cells.shape[1]
     has_faces = "face_ids" in mesh.lists
-    return Flat(
-        model, {XYZ: mesh.points} | points, cells, read, n_cells, n_ids, not lists, has_faces
-    )
+    sizes = n_cells, n_ids, not lists, has_faces
+    return Flat(model, {XYZ: mesh.points} | points, cells, read, *sizes).naming(place)
 
 
 def _of_vtk_xml(path: Location, request: Request) -> tuple[Flat, Built] | None:
@@ -78,7 +77,8 @@ def _of_vtk_xml(path: Location, request: Request) -> tuple[Flat, Built] | None:
         tiles.points(Runs.of(0, 0)).dtype, (tiles.n_points, model.n_spatial_dims), tiles.points
     )
     sizes = tiles.n_cells, tiles.n_ids, tiles.is_table, tiles.has_faces
-    return Flat(model, {XYZ: xyz} | groups[0], groups[1], tiles.cells, *sizes).like(model), built
+    flat = Flat(model, {XYZ: xyz} | groups[0], groups[1], tiles.cells, *sizes)
+    return flat.like(model).naming(request.origin or path), built
 
 
 def open_flat(path: Location, kind: Format, request: Request) -> tuple[Flat, Built] | None:

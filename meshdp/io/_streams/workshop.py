@@ -86,6 +86,13 @@ class Workshop:
         for path in self.folder.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
+    def rely_on(self, inputs: Any) -> None:
+        """The steps from here on hold only while these plain values are the same."""
+        state = {"inputs": _digest(json.dumps(inputs))}
+        if self._state("inputs").get("inputs") not in (None, state["inputs"]):
+            self.forget("inputs")
+        self._steps["inputs"] = state
+
     def forget(self, name: str) -> None:
         """A step, and all that came after it."""
         self._steps = dict(takewhile(lambda step: step[0] != name, self._steps.items()))
@@ -203,9 +210,11 @@ def _rows(x: Tensor | Ends, before: int) -> Tensor:
 
 
 @contextmanager
-def working(shop: Workshop, outlasts_errors: bool = False) -> Iterator[Workshop]:
+def working(
+    shop: Workshop, outlasts_errors: bool = False, outlasts_kills: bool = True
+) -> Iterator[Workshop]:
     """The scratch files go at the end, unless the job is interrupted."""
-    keeps_work = True
+    keeps_work = outlasts_kills
     try:
         yield shop
         shop.group.barrier()

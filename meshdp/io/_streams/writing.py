@@ -1,7 +1,6 @@
 """Writing meshes that are on the disk, as `.mdp` or as one VTK XML file."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 from xml.etree.ElementTree import SubElement
@@ -22,7 +21,8 @@ from meshdp.io._runs import Deferred, Runs, Share
 from meshdp.io._stores import mdp
 from meshdp.io._stores.arranging import SOURCE_IDS, Arrangement, best_clump, point_deal_for, probes
 from meshdp.io._streams.columns import Column
-from meshdp.io._streams.flat import XYZ, Flat, field_item, fields_in
+from meshdp.io._streams.deriving import in_columns
+from meshdp.io._streams.flat import XYZ, Flat
 from meshdp.io._streams.sorting import n_tiles, tile
 from meshdp.io._streams.workshop import Ends, Item, Workshop
 from meshdp.io._vtk_xml.writing import new_document
@@ -47,23 +47,6 @@ def _as_it_is(group: Group, array: Any) -> Deferred:
     return _deferred(group, array, array.shape[0], partial(_in_order, array))
 
 
-def _in_columns(flat: Flat, shop: Workshop, part: str) -> Flat:
-    """Any row of a column is quick to reach."""
-    groups = []
-    for name, arrays, n in (
-        ("points", flat.on_points, flat.n_points),
-        ("cells", flat.on_cells, flat.n_cells),
-    ):
-        left = {key: x for key, x in arrays.items() if not isinstance(x, Column)}
-
-        def copied(nth: int, left: dict = left, n: int = n) -> Item:
-            return field_item("", ((key, x.read(tile(nth, n))) for key, x in left.items()))
-
-        columns = shop.step(f"copying the {name}{part}", n_tiles(n), copied) if left else {}
-        groups.append(arrays | fields_in("", columns))
-    return replace(flat, on_points=groups[0], on_cells=groups[1])
-
-
 def _fits_int32(column: Column) -> bool:
     n = column.shape[0]
     ends = (end for nth in range(n_tiles(n)) for end in own_range(column.read(tile(nth, n))))
@@ -71,7 +54,7 @@ def _fits_int32(column: Column) -> bool:
 
 
 def _arrangement(flat: Flat, shop: Workshop, part: str) -> Arrangement:
-    flat, group, n = _in_columns(flat, shop, part), shop.group, flat.n_cells
+    flat, group, n = in_columns(flat, shop, part), shop.group, flat.n_cells
     ids = [x for x in (*flat.on_points.items(), *flat.on_cells.items()) if x[0] in SOURCE_IDS]
     narrow = frozenset(SOURCE_IDS) - group.once(lambda: {k for k, x in ids if not _fits_int32(x)})
     deal, has_copies = None, False
@@ -120,7 +103,7 @@ def _write_vtk_xml(flat: Flat, shop: Workshop, path: Location) -> None:
     (document, _), group = new_document(flat.model, path, False), shop.group
     is_polydata = document.dataset.tag == "PolyData"
     section = ("Verts", "Lines", "Polys")[flat.model.n_manifold_dims] if is_polydata else "Cells"
-    flat = _in_columns(flat, shop, "") if is_polydata else flat
+    flat = in_columns(flat, shop, "") if is_polydata else flat
 
     def lists(nth: int) -> Item:
         cells = flat.cells(rows := tile(nth, flat.n_cells))

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tarfile
 from unittest import mock
 
 import pytest
@@ -12,7 +13,7 @@ from meshdp import datapipes, primitives, spatial
 from meshdp.cli._curate import curate
 from meshdp.cli._prep import prep
 from meshdp.errors import MeshFileError, MeshMemoryError, MeshOSError
-from meshdp.io._streams import workshop
+from meshdp.io._streams import runs as streamed_runs, workshop
 from meshdp.io._streams.workshop import Workshop
 from tests.io.streams.files import SHAPES, small_tiles, with_fields, write_inline
 
@@ -156,3 +157,26 @@ def test_a_column_gives_any_rows_through_small_windows(tmp_path):
     ids = torch.randint(10_000, (500,), generator=torch.Generator().manual_seed(0))
     with mock.patch("meshdp.io._streams.columns._WINDOW_BYTES", 5000):
         assert torch.equal(column.take(ids), rows[ids])
+
+
+@pytest.mark.parametrize("form", ["parts", "archive"])
+def test_a_file_in_parts_or_in_an_archive_is_streamed(mode, tmp_path, form):
+    mesh, plain = with_fields(primitives.hexahedral_box(6)), tmp_path / "plain.vtu"
+
+    def publish():
+        write_inline(mesh, plain)
+        data = plain.read_bytes()
+        if form == "archive":
+            with tarfile.open(tmp_path / "a.vtu.tgz", "w:gz") as archive:
+                archive.add(plain, "a.vtu")
+        for nth, at in enumerate(range(0, len(data), 9999) if form == "parts" else ()):
+            (tmp_path / f"a.vtu.{nth:02}.part").write_bytes(data[at : at + 9999])
+
+    mode.once(publish)
+    source = tmp_path / ("a.vtu" if form == "parts" else "a.vtu.tgz")
+    with small_tiles(), steps_taken() as steps, mock.patch.object(streamed_runs, "_SMALL_PACK", 0):
+        prep(source, tmp_path / "b.mdp", mode.dm)
+    assert steps.called
+    found = meshdp.read(tmp_path / "b.mdp", mode.dm).restore_order()
+    mode.check(found.cell_data["centroids"], mesh.cell_centroids)
+    mode.check(found.cell_data["p"], mesh.cell_data["p"], 0)
