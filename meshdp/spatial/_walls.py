@@ -18,7 +18,7 @@ from meshdp.core.cells import (
     require_whole,
     rim_of,
 )
-from meshdp.core.rows import take_rows
+from meshdp.core.rows import positions, take_rows
 from meshdp.core.tensor import layout_of, place_like, select_rows, unwrap, wrap_local
 from meshdp.errors import MeshValueError
 from meshdp.geometry import cell_centroids
@@ -71,11 +71,16 @@ class Walls:
 
     def distances(self, points: Tensor, at_most: Tensor | None = None) -> Tensor:
         """For this rank's float64 points. A bound on each saves time. A collective."""
-        rows = query_rows(torch.inf, points)
-        if at_most is not None:
-            rows[:, -1] = at_most.square()
+        if at_most is None:
+            return nearest_cells(self._cells, self._tree, query_rows(torch.inf, points))[
+                :, DISTANCE
+            ]
+        limits = at_most.square()
+        near = positions((points - points.clamp(*self.bounds)).square().sum(1) <= limits)
+        rows = query_rows(0, take_rows(points, near))
+        rows[:, -1] = take_rows(limits, near)
         found = nearest_cells(self._cells, self._tree, rows)[:, DISTANCE]
-        return found if at_most is None else torch.fmin(found, at_most)
+        return at_most.index_put((near,), torch.fmin(found, take_rows(at_most, near)))
 
 
 def _fans(walls: MeshBase) -> MeshBase:

@@ -11,7 +11,7 @@ import meshdp
 from meshdp import DomainMesh, Mesh, PolyMesh, primitives
 from meshdp.core.cells import map_parts
 from meshdp.errors import MeshFileError, MeshKeyError, MeshTypeError, MeshValueError
-from meshdp.io import _runs, _subsamples
+from meshdp.io import _deals, _runs, _subsamples
 from meshdp.io._ranges import RawArray
 from tests.harness.domains import channel
 from tests.harness.shapes import random_normal, square
@@ -36,6 +36,11 @@ def few_blocks(n=7):
     return mock.patch.object(_subsamples, "N_BLOCKS", n)
 
 
+def as_if_large():
+    """A store that is not dealt is then read by blocks."""
+    return mock.patch.object(_deals, "DEALT_FROM", 0)
+
+
 def test_each_row_has_exactly_the_same_chance():
     rng = random.Random(0)
     for total, n in [(2, 1), (10, 9), (23, 5), (61, 20), (40, 33)]:
@@ -43,11 +48,11 @@ def test_each_row_has_exactly_the_same_chance():
         for shift in range(total):
             bits = torch.tensor([shift, *draws])
             with few_blocks(), mock.patch.object(_subsamples, "random_bits", return_value=bits):
-                ids = _subsamples.chosen_runs(total, n, 0, "").ids()
+                ids = _subsamples.block_rows(total, n, 0, "").ids()
             assert len(ids) == n and (ids.diff() > 0).all()
             counts[ids] += 1
         assert counts.tolist() == [n] * total
-    runs = _subsamples.chosen_runs(5 * 10**9, 200_000, 1, "")
+    runs = _subsamples.block_rows(5 * 10**9, 200_000, 1, "")
     assert runs.n_rows == 200_000 and len(runs.starts) in (256, 257)
     assert np.diff(runs.starts).max() < 2 * 5e9 / 256
 
@@ -79,7 +84,7 @@ def test_simplices_are_the_same_in_every_format(mode, tmp_path):
         mode.check_mesh(mesh, first, tolerance=0)
     ids = mode.full(first.cell_data["source_cell"])
     points = dense.cells[ids].unique()
-    assert len(ids) == 50 and 6 <= (ids.diff() > 1).sum() <= 7
+    assert len(ids) == 50 and ids.diff().max() <= 2 * 7
     assert not torch.equal(ids, mode.full(another.cell_data["source_cell"]))
     mode.check(first.point_data["source_point"], points)
     mode.check(first.point_data["flow", "u"], 2 * dense.points[points])

@@ -27,7 +27,7 @@ from meshdp.errors import (
     MeshOSError,
     MeshValueError,
 )
-from meshdp.io import _subsamples, describe
+from meshdp.io import _deals, _subsamples, describe
 from tests.cli.commands import command
 from tests.harness.domains import channel
 from tests.harness.shapes import square
@@ -156,6 +156,7 @@ def test_reads_are_ranged_and_concurrent(mode, bucket, tmp_path):
 
     with (
         mock.patch.object(_subsamples, "N_BLOCKS", 6),
+        mock.patch.object(_deals, "DEALT_FROM", 0),  # as a large store that is not dealt is read
         mock.patch.object(urls.Url, "read_range", noting),
     ):
         mesh = meshdp.read(url, mode.dm, subsample=300, seed=0)
