@@ -155,7 +155,7 @@ def prep(
     group.once(lambda: io.check_writable(target, overwrite))
     with streams.workshop_for(output, group, [label_keys, reading]) as shop:
         work = streams.Run(shop, output, memory, may_stream=not split)
-        options = reading | {"split": False, "stand_in": work.stand_in}
+        options: dict[str, Any] = reading | {"split": False, "stand_in": work.stand_in}
         held = [work.read(partial(read_to_rewrite, source, target, dm, overwrite, **options))]
         if work.flats:
             mesh, result = prepared_on_disk(work, "", label_keys), _sizes_on_disk(work)

@@ -45,7 +45,9 @@ def _on_disk(work: streams.Run, name: str, path: KeyPath) -> Moments:
     step = f"the statistics of {key_name(path)}{streams.of_part(name)}"
     with np.errstate(all="ignore"):
         tiles = work.shop.step(step, streams.n_tiles(n_rows), of_tile)[""].read()
-    each = (Moments(streams.tile(i, n_rows).n_rows, *x, rounding) for i, x in enumerate(tiles))
+    each = (
+        Moments(streams.tile(i, n_rows).n_rows, x[0], x[1], rounding) for i, x in enumerate(tiles)
+    )
     return reduce(Moments.joined, each)
 
 

@@ -76,10 +76,9 @@ def test_simplices_are_the_same_in_every_format(mode, tmp_path):
     dense = with_fields(primitives.icosphere(2, dtype=torch.float64))
     names = "mdp", "pmsh", "zarr", "vtp", "vtu.gz"
     paths = written(mode, dense, *(tmp_path / f"a.{name}" for name in names))
-    with few_blocks():
-        first, *others = (meshdp.read(path, mode.dm, subsample=50, seed=3) for path in paths)
-        others.append(Mesh.load(paths[0], mode.dm, subsample=50, seed=3))
-        another = meshdp.read(paths[0], mode.dm, subsample=50, seed=4)
+    first, *others = (meshdp.read(path, mode.dm, subsample=50, seed=3) for path in paths)
+    others.append(Mesh.load(paths[0], mode.dm, subsample=50, seed=3))
+    another = meshdp.read(paths[0], mode.dm, subsample=50, seed=4)
     for mesh in others:
         mode.check_mesh(mesh, first, tolerance=0)
     ids = mode.full(first.cell_data["source_cell"])
@@ -98,12 +97,11 @@ def test_simplices_are_the_same_in_every_format(mode, tmp_path):
 def test_whole_cells_are_kept_and_then_split(mode, tmp_path, make, n):
     dense = with_fields(make())
     stored, other = written(mode, dense, tmp_path / "a.mdp", tmp_path / "a.vtu")
-    with few_blocks(4):
-        mesh = PolyMesh.load(stored, mode.dm, subsample=n, seed=1)
-        pieces = Mesh.load(stored, mode.dm, subsample=n, seed=1, split=True)
-        for split, expected in ((False, mesh), (True, pieces)):
-            same = meshdp.read(other, mode.dm, split=split, subsample=n, seed=1)
-            mode.check_mesh(same, expected, tolerance=0)
+    mesh = PolyMesh.load(stored, mode.dm, subsample=n, seed=1)
+    pieces = Mesh.load(stored, mode.dm, subsample=n, seed=1, split=True)
+    for split, expected in ((False, mesh), (True, pieces)):
+        same = meshdp.read(other, mode.dm, split=split, subsample=n, seed=1)
+        mode.check_mesh(same, expected, tolerance=0)
     ids, factor = mode.full(mesh.cell_data["source_cell"]), max(dense.n_cells / n, 1)
     assert len(ids) == min(n, dense.n_cells)
     mode.check(mesh.cell_centroids, dense.cell_centroids[ids])
@@ -120,8 +118,7 @@ def test_integrals_are_unbiased(tmp_path):
     mesh = primitives.plane(12, dtype=torch.float64)
     mesh = mesh.replace(points=(mesh.points - mesh.bounds[0]) ** 2)  # cells of many sizes
     with_fields(mesh).save(tmp_path / "a.mdp")
-    with few_blocks():
-        samples = [Mesh.load(tmp_path / "a.mdp", subsample=40, seed=seed) for seed in range(100)]
+    samples = [Mesh.load(tmp_path / "a.mdp", subsample=40, seed=seed) for seed in range(100)]
     found = torch.stack([(x.cell_data["weight"] * x.cell_data["x"]).sum() for x in samples])
     assert abs(found.mean() - 0.5) < 3 * found.std() / 10 < 0.05
 
@@ -174,7 +171,7 @@ def test_a_domain_by_part(mode, tmp_path):
 def test_little_is_read_and_all_of_it_is_checked(mode, tmp_path):
     dense, path = with_fields(primitives.plane(100, 100)), tmp_path / "a.mdp"
     written(mode, dense, path)
-    with few_blocks(), bytes_read() as sizes:
+    with as_if_large(), few_blocks(), bytes_read() as sizes:
         mesh = meshdp.read(path, mode.dm, subsample=200, seed=0)
     arrays = sum(file.stat().st_size for file in path.glob("*.npy"))
     assert sum(sizes) - (path / "manifest.json").stat().st_size < 0.05 * arrays / mode.ranks
@@ -182,7 +179,11 @@ def test_little_is_read_and_all_of_it_is_checked(mode, tmp_path):
     file, at = path / entry["file"], entry["offset"] + 4 * int(mesh.cell_data["source_cell"].max())
     data = mode.once(file.read_bytes)
     mode.once(lambda: file.write_bytes(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]))
-    with few_blocks(), pytest.raises(MeshFileError, match=r"cell_data\['x'\] is damaged"):
+    with (
+        as_if_large(),
+        few_blocks(),
+        pytest.raises(MeshFileError, match=r"cell_data\['x'\] is damaged"),
+    ):
         meshdp.read(path, mode.dm, subsample=200, seed=0)
     old = Mesh.load(VERSION_1, mode.dm, subsample=2, seed=0)  # as the first release wrote it
     assert old.n_cells == 2 and old.point_data["dtypes", "uint16"].shape == (4,)

@@ -74,7 +74,7 @@ class RowReader:
         if (copies < 0).any():
             raise MeshFileError("a polyhedron's faces have a point that it doesn't list")
         ordered, index = _distinct(copies)
-        arrays = {"points": mesh.copies.points, "data": mesh.copies.data}
+        arrays: dict = {"points": mesh.copies.points, "data": mesh.copies.data}
         rows = mapped(
             self.tree(arrays, Runs.of_rows(ordered.numpy())), lambda x: take_rows(x, index)
         )
@@ -131,7 +131,8 @@ class RowReader:
         own, cell_rows = self._share(Runs(runs.starts + first, runs.stops + first))
         take_cells = _cells_and_copies if mesh.copies and own.n_rows else _cells_alone
         calls = partial(take_cells, mesh, own), partial(self.tree, mesh.data["cell_data"], own)
-        (cells, copies), cell_data = concurrently(self._place, calls)
+        found: list[Any] = concurrently(self._place, calls)
+        (cells, copies), cell_data = found
         cell_data.setdefault("source_cell", own.ids() - first)
         corners = cells.ids() if mesh.lists else cells.view(-1)
         for end in own_range(corners) if len(corners) else ():

@@ -97,7 +97,7 @@ def write_arranged(
         described: dict[str, StoredMesh] = {}
         for part, names, order, attached in held:
             main = files.mesh(part, order)
-            main.attached = {name: files.mesh(*rest, main.points) for name, *rest in attached}
+            main.attached = {name: files.mesh(x, own, main.points) for name, x, own in attached}
             described |= dict.fromkeys(names, main)
         is_domain = isinstance(mesh, DomainBase)
         values = files.tree(mesh, "global_data") if is_domain else {}

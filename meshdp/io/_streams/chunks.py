@@ -29,7 +29,7 @@ from meshdp.io._ranges import (
 )
 from meshdp.io._read import read
 from meshdp.io._runs import Runs
-from meshdp.io._stores.manifest import read_manifest
+from meshdp.io._stores import read_manifest
 from meshdp.io._streams.flat import Flat
 from meshdp.io._streams.neighbours import Neighbours
 from meshdp.io._streams.ordering import along_curve
@@ -92,7 +92,8 @@ class Chunks:
         part: str | None,
         keeps_source: bool,
     ) -> None:
-        self._shop, self._rings, self._order = shop, rings, None
+        self._shop, self._rings = shop, rings
+        self._order: Any = None  # an array with the source's row of each cell, if they differ
         self._stored: StoredMesh | None = None
         request = replace(request, subsample={})  # which keeps the rows' ids and weights
         with agreed_on(path, shop.group):

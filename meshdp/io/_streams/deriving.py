@@ -140,9 +140,6 @@ def wall_distances(flat: Flat, walls: Sequence[Flat], shop: Workshop) -> Column:
         return {"": gaps.to(dtype)}
 
     distances = shop.step("the least distances", n_tiles(n), least)[""]
-    for columns in (
-        {x: first[x] for x in ("at", "gaps")},
-        *({0: x["rows"], 1: x["gaps"]} for x, _ in nearer),
-    ):
-        shop.discard(columns)
+    spent = [first["at"], first["gaps"], *(x[key] for x, _ in nearer for key in ("rows", "gaps"))]
+    shop.discard(dict(enumerate(spent)))
     return distances

@@ -119,7 +119,7 @@ def paired_tiles(
 
     def pair(rows: Runs) -> tuple[Mesh, Mesh]:
         mesh, used = truth.mesh(rows)
-        predicted = {}
+        predicted: dict[str, Any] = {}
         for source, at in zip(_SOURCES, (rows.ids(), used)):
             found = look_ups[source](mesh, at) if source in look_ups else {}
             fields = {k: shaped_like(x, _data(mesh, source)[k], k) for k, x in found.items()}

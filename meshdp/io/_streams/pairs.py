@@ -15,7 +15,7 @@ from meshdp.io._domains import checked_layout, entries, has_parts, one_file_of, 
 from meshdp.io._opening import existing_format, joined
 from meshdp.io._pieces import Request
 from meshdp.io._read import header_of, is_openfoam, read
-from meshdp.io._stores.manifest import read_manifest
+from meshdp.io._stores import read_manifest
 from meshdp.io._streams.flat import Flat
 from meshdp.io._streams.pairing import paired_tiles
 from meshdp.io._streams.runs import is_on_one_host, large_file, temporary_workshop
@@ -109,7 +109,7 @@ def _paired_boundaries(
     listed = group_of(dm).once(
         lambda: [header_of(x) for x in (predicted, truth)[: 1 + (not layout)]]
     )
-    if all(x.patch_names for x in listed):
+    if all(x and x.patch_names for x in listed):
         ours, theirs = read_pair(predicted, truth, dm, None, layout=layout, interior=False)
         for name in (x for x in theirs.boundary_names if x in ours.boundary_names):
             both = ours.boundaries[name], theirs.boundaries[name]

@@ -38,8 +38,9 @@ def plain_bytes(info: FileInfo) -> int:
     if info.parts:
         return sum(map(plain_bytes, info.parts.values()))
     groups = (info.n_points, info.point_data), (info.n_cells, info.cell_data)
-    rows = ((n, x) for n, fields in groups for x in fields.values() if x.dtype)
-    return 12 * info.n_points + sum(n * math.prod(x.shape) * x.dtype.itemsize for n, x in rows)
+    rows = ((n, *x) for n, fields in groups for x in fields.values())
+    sizes = [n * math.prod(shape) * dtype.itemsize for n, dtype, shape in rows if dtype]
+    return 12 * info.n_points + sum(sizes)
 
 
 def require_memory_to_stream(flat: Flat, limit: int) -> None:

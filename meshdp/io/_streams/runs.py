@@ -17,7 +17,7 @@ from meshdp.io._formats import format_of
 from meshdp.io._opening import existing_format, joined, unpack
 from meshdp.io._pieces import Built, Request
 from meshdp.io._read import header_of
-from meshdp.io._stores.manifest import read_manifest
+from meshdp.io._stores import read_manifest
 from meshdp.io._streams import room
 from meshdp.io._streams.flat import Flat
 from meshdp.io._streams.sources import flat_of_store, open_flat

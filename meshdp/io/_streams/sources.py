@@ -16,7 +16,7 @@ from meshdp.io._pieces import Built, Listing, Request, assemble
 from meshdp.io._ranges import RowReader, StoredMesh, choose_fields, stored_cells, walk
 from meshdp.io._runs import Runs
 from meshdp.io._streams.flat import XYZ, Flat, Rows
-from meshdp.io._vtk_xml.tiles import Tiles
+from meshdp.io._vtk_xml import Tiles
 
 N_MODEL_CELLS = 64
 

@@ -177,7 +177,12 @@ class Workshop:
         self._written -= files
         if self.group.once(self._journal.exists):  # it may know only of steps that need them
             self._save()
-        self.group.once(lambda: [file.unlink(missing_ok=True) for file in files])
+
+        def remove() -> None:
+            for file in files:
+                file.unlink(missing_ok=True)
+
+        self.group.once(remove)
 
     def _save(self) -> None:
         with self.group.agreed():

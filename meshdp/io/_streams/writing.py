@@ -18,14 +18,21 @@ from meshdp.io import _deals
 from meshdp.io._deals import Deal, deal_of
 from meshdp.io._ranges import clump_points
 from meshdp.io._runs import Deferred, Runs, Share
-from meshdp.io._stores import mdp
-from meshdp.io._stores.arranging import SOURCE_IDS, Arrangement, best_clump, point_deal_for, probes
+from meshdp.io._stores import (
+    MDP_OUTPUT,
+    SOURCE_IDS,
+    Arrangement,
+    best_clump,
+    point_deal_for,
+    probes,
+    write_arranged,
+)
 from meshdp.io._streams.columns import Column
 from meshdp.io._streams.deriving import in_columns
 from meshdp.io._streams.flat import XYZ, Flat
 from meshdp.io._streams.sorting import n_tiles, tile
 from meshdp.io._streams.workshop import Ends, Item, Workshop
-from meshdp.io._vtk_xml.writing import new_document
+from meshdp.io._vtk_xml import new_document
 
 SUFFIXES = ".mdp", ".vtu", ".vtp"
 
@@ -74,29 +81,32 @@ def _arrangement(flat: Flat, shop: Workshop, part: str) -> Arrangement:
         if deal is None or not has_copies:
             return flat.cell_item(cells)
         copies = clump_points(cells, deal.clump)
-        own = {"copies": narrowed(copies.values, flat.n_points), "copy ends": Ends(copies.sizes)}
+        own: dict = {
+            "copies": narrowed(copies.values, flat.n_points),
+            "copy ends": Ends(copies.sizes),
+        }
         return own | dict(flat.cell_item(cells))
 
     columns = shop.step(f"dealing the cells{part}", n_tiles(n), dealt) if n else {}
-    copies, ends = columns.pop("copies", None), columns.pop("copy ends", None)
+    copies = columns.pop("copies", None)
+    ends: Any = columns.pop("copy ends", None)
     deals: dict[str, Deal | None] = {"point_data": point_deal_for(flat.n_points), "cell_data": deal}
 
     def rows(name: str, path: KeyPath, _: Tensor) -> Deferred:
         array = (flat.on_cells if name == "cell_data" else flat.on_points)[path]
+        index: Callable[[int, int], Tensor]
         if name == "copies":
             assert copies is not None
-            index: Any = partial(_in_order, copies)
+            index, total = partial(_in_order, copies), copies.shape[0]
         elif (order := deals[name]) is None:
             return _as_it_is(group, array)
         else:
-            index = order.rows_between
-        total = (copies if name == "copies" else array).shape[0]
+            index, total = order.rows_between, array.shape[0]
         return _deferred(group, array, total, lambda start, stop: array.take(index(start, stop)))
 
-    arrays = {name: _as_it_is(group, x) for name, x in columns.items()} or {
-        "cells": flat.model.cells
-    }
-    return Arrangement(arrays, rows, *deals.values(), ends and _as_it_is(group, ends), narrow)
+    arrays: dict[str, Any] = {name: _as_it_is(group, x) for name, x in columns.items()}
+    arrays, ends = arrays or {"cells": flat.model.cells}, ends and _as_it_is(group, ends)
+    return Arrangement(arrays, rows, deals["point_data"], deal, ends, narrow)
 
 
 def _write_vtk_xml(flat: Flat, shop: Workshop, path: Location) -> None:
@@ -152,9 +162,9 @@ def write_flats(
         name: _arrangement(flat, shop, f"{of_part(name)} for {path.name}")
         for name, flat in (flats.items() if is_store else ())
     }
-    kind = mdp.OUTPUT if is_store else OutputKind()
+    kind = MDP_OUTPUT if is_store else OutputKind()
     with staged(path, shop.group, overwrite, kind) as draft, agreed_on(path, shop.group):
         if is_store:
-            mdp.write_arranged(run, draft, orders, group=shop.group)
+            write_arranged(run, draft, orders, group=shop.group)
         else:
             _write_vtk_xml(flats[""], shop, draft)

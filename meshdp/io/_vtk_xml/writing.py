@@ -102,7 +102,7 @@ class Document:
             file.end = start = room + len(opening)
             for element, rows, is_global in self.arrays:
                 element.set("offset", str(file.end - start))
-                mine = rows()
+                mine: Any = rows()
                 append_array(
                     file, mine[:0] if is_global and writers.rank else mine, writers, self.compress
                 )
