@@ -19,6 +19,7 @@ MODULES = (
     "cgns",
     "many_patches",
     "prep",
+    "streaming",
     "subsampling",
     "loading",
     "cutting",

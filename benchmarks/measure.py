@@ -2,10 +2,14 @@
 
 import ctypes
 import gc
+import multiprocessing
 import re
+import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 
 def seconds(fn: Callable[[], object]) -> float:
@@ -36,6 +40,30 @@ def reset_peak() -> int:
 
 def peak() -> int:
     return _counter("status", "VmHWM") * 1024
+
+
+class Cost(NamedTuple):
+    seconds: float
+    added_bytes: int  # the peak, above what the process held before the call
+    peak_bytes: int
+
+
+def _cost(prepare: Callable[[], Callable[[], object]]) -> Cost:
+    call = prepare()
+    start = reset_peak()
+    return Cost(seconds(call), peak() - start, peak())
+
+
+def first_call(prepare: Callable[[], Callable[[], object]]) -> Cost:
+    """In a new process, `prepare` imports a library and makes the input, and gives the call."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_cost, prepare).result()
+
+
+def first_calls(contenders: Sequence[Callable], repeats: int) -> list[Cost]:
+    """Medians. The contenders take turns, so that drift in the machine's speed meets all alike."""
+    turns = [[first_call(each) for each in contenders] for _ in range(repeats)]
+    return [Cost(*map(statistics.median, zip(*costs))) for costs in zip(*turns)]
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -1,65 +1,70 @@
-"""Bytes and time to draw a subsample from a large synthetic `.mdp`, against reading it all. Linux.
+"""Drawing a subsample from a `.mdp`: its bytes, its time, and the error of its integrals. Linux.
 
-The meshes are hexahedra and triangles in the order of `repartition()`, as `prep` stores them, with
-a scalar and a vector on each cell. One process reads them from the page cache. Times are the median
-over the seeds, and bytes the most of any seed.
+The meshes are in the order of `repartition()`, as `prep` stores them, with a scalar and a vector on
+each cell. The car is under `MESHDP_REAL_MESHES`, and the others are synthetic. One process reads
+them from the page cache, again and again, as a loader does.
 """
 
+import os
 import statistics
 import tempfile
 from functools import partial
 from pathlib import Path
 
+import torch
+
 import meshdp
 from benchmarks.measure import bytes_read, print_table, seconds
 from meshdp import primitives
-from meshdp.datapipes import SubsampleMesh
 
-MESHES = {
-    "hexahedra": lambda n: primitives.hexahedral_box(round(n ** (1 / 3))),
-    "triangles": lambda n: primitives.plane(*[round((n / 2) ** 0.5)] * 2),
-}
+N_SEEDS, SHARE = 40, 0.02
 
 
-def store(mesh, path):
+def meshes(n):
+    if folder := os.environ.get("MESHDP_REAL_MESHES"):
+        yield "the DrivAer body", meshdp.read(Path(folder, "openfoam_drivaer_body.obj.gz"))
+    yield "hexahedra", primitives.hexahedral_box(round(n ** (1 / 3)))
+    yield "triangles", primitives.plane(*[round((n / 2) ** 0.5)] * 2)
+
+
+def store(mesh, dealt, plain):
+    """Gives the terms of the scalar's integral."""
     mesh = mesh.repartition()
     centres = mesh.cell_centroids
-    mesh.cell_data.update({"p": centres[:, 0] ** 2, "U": centres})
-    mesh.save(path)
-    return mesh.n_cells
+    mesh.cell_data.update({"p": (3 * centres[:, 0]).cos() + centres[:, 1], "U": centres})
+    mesh.save(dealt)
+    meshdp.write(mesh, plain, for_sampling=False)
+    return (mesh.cell_areas * mesh.cell_data["p"]).double()
 
 
-def measured(call):
-    before = bytes_read()
-    return seconds(call), bytes_read() - before
-
-
-def compare(path, split, n, n_seeds):
-    """The seconds and bytes of a subsample, and the seconds of the two whole reads."""
-    read = partial(meshdp.read, path, split=split)
-
-    def read_then_subsample(seed):
-        return SubsampleMesh(n, seed=seed)(read())
-
-    SubsampleMesh(9)(read(subsample=n))  # loads the kernels
-    times, sizes = zip(*(measured(partial(read, subsample=n, seed=s)) for s in range(n_seeds)))
-    slow = [seconds(partial(read_then_subsample, seed)) for seed in range(3)]
-    whole = [seconds(read) for _ in range(3)]
-    return statistics.median(times), max(sizes), statistics.median(slow), statistics.median(whole)
+def draw(path, n, seed):
+    """The seconds, the bytes, and the sample's integral."""
+    before, found = bytes_read(), []
+    time = seconds(lambda: found.append(meshdp.read(path, subsample=n, seed=seed)))
+    return time, bytes_read() - before, float(found[0].integrate("p"))
 
 
 def run(scale, repeats, targets):
-    table, n_kept = [], int(200e3 * scale)
-    for kind, make in MESHES.items():
+    table = []
+    for name, mesh in meshes(10e6 * scale):
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "mesh.mdp")
-            n_cells = store(make(20e6 * scale), path)
-            size = sum(file.stat().st_size for file in path.iterdir())
-            fast, read, slow, whole = compare(path, kind == "triangles", n_kept, repeats)
-        share = targets.figure(f"{read / size:.1%}", read < 0.05 * size, f"{kind}, bytes drawn")
-        ratio = targets.figure(f"{slow / fast:.1f}", slow >= 10 * fast, f"{kind}, drawing")
-        times = (f"{x:.3f}" for x in (fast, whole, slow))
-        table.append([kind, f"{n_cells:,}", f"{size / 1e6:.0f}", share, *times, ratio])
-    times = "subsample=, s", "read, s", "read and SubsampleMesh, s"
-    header = "mesh", "cells", "MB", "bytes read", *times, "times as fast"
-    print_table(f"Drawing {n_kept:,} cells", header, table)
+            paths = Path(folder, "dealt.mdp"), Path(folder, "plain.mdp")
+            terms = store(mesh, *paths)
+            size, plain = (sum(file.stat().st_size for file in x.iterdir()) for x in paths)
+            n = round(SHARE * len(terms))
+            times, sizes, sums = zip(*[draw(paths[0], n, seed) for seed in range(N_SEEDS + 1)][1:])
+            whole = statistics.median(seconds(partial(meshdp.read, paths[0])) for _ in range(3))
+        error = (torch.tensor(sums, dtype=terms.dtype) - terms.sum()).square().mean().sqrt()
+        error /= terms.std() * len(terms) * ((1 - SHARE) / n) ** 0.5
+        table.append(
+            [
+                f"{name}, {len(terms):,} cells",
+                targets.figure(f"{size / plain:.2f}", size <= 2 * plain, f"{name}, the store"),
+                targets.figure(f"{max(sizes) / size:.1%}", max(sizes) <= size / 10, name),
+                targets.figure(f"{error:.2f}", error <= 1, f"{name}, a sample's error"),
+                f"{statistics.median(times):.3f}",
+                f"{whole:.3f}",
+            ]
+        )
+    header = "mesh", "size, of a plain store's", "bytes read", "error, of a uniform sample's"
+    print_table(f"Drawing {SHARE:.0%} of the cells", [*header, "s", "whole, s"], table)

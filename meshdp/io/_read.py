@@ -72,10 +72,10 @@ def read(
         One of the regions of an OpenFOAM case.
     subsample : int or dict, optional
         Keep this many of the file's cells, counted before any split, or of a cloud's points. They
-        are 256 random blocks of rows, spread over the file, and the same for any format and rank
-        count. The field "weight" makes `(weight * f).sum()` an unbiased estimate of the integral
-        of f, as after `SubsampleMesh`. Of `.mdp`, `.pmsh`, `.pdmsh` and Zarr only these rows are
-        read. For a domain it is a number for every part, or a dict by part.
+        are spread evenly over the file's rows, and the same for any rank count. The field "weight"
+        makes `(weight * f).sum()` an unbiased estimate of the integral of f, as after
+        `SubsampleMesh`. Of a large `.mdp`, `.pmsh`, `.pdmsh` or Zarr store little more than these
+        rows is read. For a domain it is a number for every part, or a dict by part.
     seed : int, optional
         Chooses the subsample. By default it is drawn from rank 0's torch generator.
 

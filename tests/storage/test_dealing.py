@@ -1,6 +1,7 @@
 """Large meshes are stored so that a few ranges are an even sample."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,3 +88,14 @@ def test_a_sample_of_a_car_is_even_and_reads_little(tmp_path):
     with bytes_read() as sizes:
         meshdp.read(tmp_path / "a.mdp", subsample=n, seed=0)
     assert 0 < sum(sizes) < dealt / 10
+
+
+def test_a_dealt_store_of_version_3_opens(mode):
+    """dealt3.mdp never changes."""
+    path = Path(__file__).with_name("dealt3.mdp")
+    box = mode.full(meshdp.read(path, mode.dm))
+    mode.check(box.points, primitives.hexahedral_box(4).points, 0)
+    mode.check(box.cell_data["row"], torch.arange(64.0), 0)
+    mode.check(box.cell_areas, torch.full((64,), 1 / 64))
+    sample = mode.full(meshdp.read(path, mode.dm, subsample=8, seed=0))
+    mode.check(sample.cell_centroids, box.cell_centroids[sample.cell_data["row"].long()])
