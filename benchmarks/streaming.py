@@ -104,8 +104,12 @@ def predicting(folder, n_cells, targets):
     norm = np.sqrt((w * (guess - true) ** 2).sum() / (w * true**2).sum())
     rows.append(("score, beside NumPy", cost, abs(np.load(folder / "score.npy") / norm - 1)))
     table = [
-        [name, f"{cost.seconds:.1f}", f"{cost.added_bytes / 1e9:.2f}"]
-        + [targets.figure(f"{error:.0e}", error < 1e-6, name)]
+        [
+            name,
+            f"{cost.seconds:.1f}",
+            f"{cost.added_bytes / 1e9:.2f}",
+            targets.figure(f"{error:.0e}", error < 1e-6, name),
+        ]
         for name, cost, error in rows
     ]
     header = "job", "s", "peak above start-up, GB", "difference from the whole mesh's"

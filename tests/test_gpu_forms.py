@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from meshdp import sampling
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.core.rows import Ragged, positions
 from meshdp.core.topology import Coordinates, polygons
 from meshdp.repair import _nesting
@@ -56,7 +56,7 @@ def test_large_polygons_are_split_apart_from_the_rest(mode, canonical):
 
 @pytest.mark.parametrize("axis", [-1, 1], ids=["thin plate", "compact"])
 def test_the_halves_of_the_radial_adjoint_give_its_bits(axis):
-    kernels = load("meshdp.deformation._radial_kernels")
+    kernels = Kernels("meshdp.deformation._radial_kernels")
     table, places = torch.randn(20, 2, 3, **F64), torch.randn(50, 3, **F64)
     table = table[table[:, 0, 1].argsort()]
     places[0] = table[0, 0]

@@ -3,9 +3,11 @@
 import math
 import os
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from unittest import mock
 
 import igl
@@ -13,8 +15,9 @@ import numpy as np
 import pytest
 import torch
 
+import meshdp
 from meshdp import Mesh, primitives, repair
-from meshdp.core.kernels import kernel_variants, launch, load
+from meshdp.core.kernels import Kernels, imported, kernel_variants, launch, launching
 from tests.calculus.meshes import F64, jittered, rotation
 from tests.harness.shapes import random_normal
 
@@ -105,9 +108,9 @@ def test_thin_and_round_stencils_share_a_block(mode):
 def test_checked_kernels_stop_at_an_index_out_of_range(tmp_path, n_items, survives):
     program = f"""
 import resource, torch
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-kernel = load("meshdp.core.rows.link_kernels").find_leaders
+kernel = Kernels("meshdp.core.rows.link_kernels").find_leaders
 launch(kernel, {n_items}, lowest=torch.arange(8)[:4], first=0, is_leader=torch.zeros(8).bool()[:4])
 """
     env = os.environ | {"MESHDP_CHECK_BOUNDS": "1"}
@@ -163,23 +166,47 @@ def test_a_damaged_entry_of_the_cache_is_rebuilt(tmp_path):
     code = """
 from pathlib import Path
 import warp
-from meshdp.core.kernels import compiling, load, packing
+from meshdp.core.kernels import imported, index, signatures
 from meshdp.core.rows import is_leader
-module = load("meshdp.core.rows.link_kernels").find_leaders.module
+module = imported("meshdp.core.rows.link_kernels").find_leaders.module
 def is_right():
-    module.unload(), compiling.compile_module.cache_clear(), packing.signature_of.cache_clear()
+    module.unload()
+    for kept in (signatures.compile_variant, signatures.signature_of, index.linked_entry):
+        kept.cache_clear()
     return is_leader(torch.tensor([0, 0, 2])).tolist() == [True, False, True]
 assert is_right()
 cache = Path(warp.config.kernel_cache_dir)
-(binary,) = cache.glob("*/*.o")
+(binary,), (entry,) = cache.glob("*/*.o"), cache.parent.glob("meshdp-*/*")
 binary.write_bytes(binary.read_bytes()[:500] + bytes(len(binary.read_bytes()) - 500))
 assert is_right()
+entry.write_bytes(entry.read_bytes().replace(b"int64", b"int32"))
+assert is_right()
+entry.unlink()
 next(cache.glob("*/meshdp.crc")).unlink()
 next(cache.glob("*/*.meta")).write_text("{")
 assert is_right()
 """
     result = run(code, WARP_CACHE_PATH=tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_compiled_kernels_run_without_warp_until_a_source_changes(tmp_path):
+    shutil.copytree(Path(meshdp.__file__).parent, tmp_path / "meshdp")
+    program = """
+import sys, torch
+from meshdp.core.rows import is_leader
+print(is_leader(torch.tensor([0, 0, 2])).int().tolist(), "warp" in sys.modules)
+"""
+
+    def output():
+        env = os.environ | {"WARP_CACHE_PATH": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", program]
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).strip()
+
+    assert [output(), output()] == ["[1, 0, 1] True", "[1, 0, 1] False"]
+    source = tmp_path / "meshdp/core/rows/link_kernels.py"
+    source.write_text(re.sub(r"(is_leader\[\w+\] = .*)==", r"\1!=", source.read_text()))
+    assert output() == "[0, 1, 0] True"
 
 
 @pytest.mark.parametrize("fault", ["no folder", "full"])
@@ -198,19 +225,11 @@ meshdp.read({str(tmp_path / "a.obj")!r})
 
 
 def test_the_catalogue_has_every_kernel_module_that_is_in_use():
-    mesh = primitives.icosphere(1).repartition().clean()
-    mesh.gradient(mesh.mean_curvature_vertices), mesh.point_normals, mesh.quality_metrics
-    listed = {
-        load(*variant).__name__
-        for device in ("cpu", "cuda")
-        for variant in kernel_variants(torch.device(device))
-    }
-    loaded = {
-        name
-        for name in list(sys.modules)
-        if name.startswith("meshdp.") and re.search(r"_kernels(_x\d+)?_[fi]\d\d$", name)
-    }
-    assert not {name for name in loaded - listed if "_farthest" not in name}  # of any width
+    with mock.patch.object(launching, "signature_of", wraps=launching.signature_of) as asked:
+        mesh = primitives.icosphere(1).repartition().clean()
+        mesh.gradient(mesh.mean_curvature_vertices), mesh.point_normals, mesh.quality_metrics
+    used = {call.args[0].variant for call in asked.call_args_list}
+    assert len(used) > 5 and used <= set(kernel_variants(torch.device("cpu")))
 
 
 @pytest.mark.parametrize(
@@ -225,11 +244,11 @@ def test_the_catalogue_has_every_kernel_module_that_is_in_use():
 )
 def test_a_variant_that_is_not_declared_is_refused(variant):
     with pytest.raises(TypeError, match="declares no variant"):
-        load(*variant)
+        imported(*variant)
 
 
 def test_a_launch_names_the_argument_that_is_wrong():
-    kernel = load("meshdp.core.rows.link_kernels").find_leaders
+    kernel = Kernels("meshdp.core.rows.link_kernels").find_leaders
     lowest, found = torch.tensor([7, 0, 7, 0, 9, 0])[::2], torch.zeros(3, dtype=torch.bool)
     launch(kernel, 3, is_leader=found, first=7, lowest=lowest)
     assert found.tolist() == [True, False, True]

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 import warp as wp
 
-from meshdp.core.kernels import kernel_variants, load
+from meshdp.core.kernels import imported, kernel_variants
 
 
 def compile_for_cuda(job: tuple[str, torch.dtype | None, int | None]) -> int:
-    module = load(*job)
+    module = imported(*job)
     with tempfile.TemporaryDirectory() as folder:
         wp.compile_aot_module(module, arch=90, module_dir=folder, use_ptx=True)
         assert list(Path(folder).glob("*.ptx")), f"{module.__name__} gave no PTX"

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
 from meshdp.core.cells import MeshBase
-from meshdp.core.kernels import KERNEL_DTYPES, Fused, block_on, chunk_on, empty, launch, load
+from meshdp.core.kernels import KERNEL_DTYPES, Fused, Kernels, block_on, chunk_on, empty, launch
 from meshdp.core.operators import Operator, Stencil, if_fast
 from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 
@@ -130,7 +130,7 @@ class _Fit(NamedTuple):
             self.floors,
         )
         block = block_on(local.device, 32)
-        kernel = load("meshdp.calculus._fit_kernels", local.dtype, block).fit_weights
+        kernel = Kernels("meshdp.calculus._fit_kernels", local.dtype, block).fit_weights
         launch(
             kernel,
             -(-len(normals) // block),

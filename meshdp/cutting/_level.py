@@ -22,7 +22,7 @@ from meshdp.core.cells import (
 )
 from meshdp.core.comm import require_same_values
 from meshdp.core.fields import Field, find, mean_dtype
-from meshdp.core.kernels import Kernels, empty, launch, load, needs_grad
+from meshdp.core.kernels import Kernels, empty, launch, needs_grad
 from meshdp.core.rows import Halo, positions
 from meshdp.core.tensor import for_each_row, select_rows, unwrap
 from meshdp.errors import MeshValueError
@@ -58,7 +58,7 @@ class Level(NamedTuple):
         own = unwrap(self.values.detach())
         own = own if own.dtype == torch.float64 else own.float()
         sides = empty((len(own),), torch.uint8, own.device)
-        kernel = load("meshdp.cutting._level_kernels", own.dtype, own.shape[1]).find_sides
+        kernel = Kernels("meshdp.cutting._level_kernels", own.dtype, own.shape[1]).find_sides
         launch(
             kernel,
             len(own),

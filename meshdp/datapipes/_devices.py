@@ -20,7 +20,7 @@ def moved_to(x: Any, device: torch.device | None) -> Any:
     if device is None or getattr(x, "device", None) == device:
         return x
     if isinstance(x, Tensor):
-        if device.type == "cpu" or not x.is_cpu or x.requires_grad:
+        if device.type in ("cpu", "meta") or not x.is_cpu or x.requires_grad:
             return x.to(device)
         own = unwrap(x).contiguous().pin_memory().to(device, non_blocking=True)
         return wrap(own, layout_of(x)) if is_sharded(x) else own

@@ -22,12 +22,12 @@ from meshdp.core.kernels import (
     CELL_BLOCK,
     KERNEL_DTYPES,
     Fused,
+    Kernels,
     block_on,
     converted,
     empty,
     launch,
     launch_scatter,
-    load,
     zeros,
 )
 from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_gradients
@@ -50,7 +50,7 @@ def triangle_values(kernel: Any, width: tuple[int, ...], points: Tensor, cells: 
 
 
 def _kernel(name: str, dtype: torch.dtype) -> Any:
-    return getattr(load("meshdp.geometry._simplex_kernels", dtype), name)
+    return getattr(Kernels("meshdp.geometry._simplex_kernels", dtype), name)
 
 
 def triangle_kernels(like: Tensor) -> Any:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.core.rows import (
     Halo,
     Layout,
@@ -89,7 +89,7 @@ def _cluster(points: Tensor, layout: Layout, tolerance: float) -> Tensor:
     rest, as a ball that holds them. Only balls that may or may not reach another cluster are split
     for a further round. So dense clumps cost neither n² comparisons nor one rank's memory.
     """
-    kernels, device = load("meshdp.repair._near_kernels"), points.device
+    kernels, device = Kernels("meshdp.repair._near_kernels"), points.device
     side = _cell_side(tolerance)
     reach, box = tolerance / side, side / 16
     while box * math.sqrt(points.shape[1]) * _MARGIN > tolerance:

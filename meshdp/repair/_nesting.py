@@ -15,7 +15,7 @@ from meshdp.core.cells import (
     noting,
     ranks_of,
 )
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.core.polytopes import pieces_of, simplices_of
 from meshdp.core.rows import Halo, Layout, Ragged, circulate, look_up, offsets_of
 from meshdp.core.tensor import unwrap, wrap, wrap_local
@@ -64,7 +64,7 @@ def _candidates(boxes: Tensor, volumes: Tensor, layout: Layout) -> tuple[Tensor,
     travelling = torch.cat([inner, rows[:, None].double() + layout.start], 1)
     travelling[:, -2] *= _SMALLER
     lows = inner[:, 0].contiguous()
-    kernel, pairs = load("meshdp.repair._orient_kernels").boxes_inside, []
+    kernel, pairs = Kernels("meshdp.repair._orient_kernels").boxes_inside, []
     for arrived, _ in circulate(travelling, Layout.of_local(group, len(rows))):
         outer = arrived[:, :-1].contiguous()
         firsts = torch.searchsorted(lows, outer[:, 0].contiguous())

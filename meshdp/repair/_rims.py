@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, point_layout
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.core.rows import Route, components, look_up, offsets_of
 from meshdp.core.simplices import unit
 from meshdp.core.tensor import unwrap
@@ -47,7 +47,7 @@ def _walk(mesh: MeshBase, edges: Tensor, starts: Tensor) -> tuple[Tensor, Tensor
     _, tails, degrees = edges[:, :2].reshape(-1).unique(return_inverse=True, return_counts=True)
     path, darts, loops = torch.full((3, len(edges)), -1, device="cpu")
     launch(
-        load("meshdp.repair._rim_kernels").walk_rims,
+        Kernels("meshdp.repair._rim_kernels").walk_rims,
         len(starts) - 1,
         starts=starts.cpu(),
         tails=tails.cpu(),

@@ -15,7 +15,7 @@ import math
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import empty, full, launch, load, zeros
+from meshdp.core.kernels import Kernels, empty, full, launch, zeros
 from meshdp.core.rows import Layout, positions, take_rows
 from meshdp.spatial._bvh import check_finite
 from meshdp.spatial._tree import build_structure, tree_points
@@ -47,7 +47,7 @@ class _Gaps:
         self._gaps = full((len(order),), math.inf, torch.float64, device)
         self._gaps[n:] = _NONE
         self._widest = self._gaps.view(-1, RUN)[:, 0].clone()
-        self.kernels = load("meshdp.spatial._farthest_kernels", points.dtype, width)
+        self.kernels = Kernels("meshdp.spatial._farthest_kernels", points.dtype, width)
 
     def shrink(self, samples: Tensor, rows: Tensor) -> None:
         """`rows` are the positions here of those samples that are this rank's."""

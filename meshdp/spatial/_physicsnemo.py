@@ -14,7 +14,7 @@ from torch import Tensor
 
 from meshdp.core import checked_count
 from meshdp.core.comm import Group
-from meshdp.core.kernels import load
+from meshdp.core.kernels import Kernels
 from meshdp.core.rows import Layout
 from meshdp.core.simplices import length
 from meshdp.core.tensor import collective_op, common_group, placement_of, select_rows, unwrap, wrap
@@ -43,7 +43,7 @@ class GridCloud(Cloud):
     def _visit_within(self, rows: Tensor, offsets: Tensor, entries: Tensor) -> Tensor:
         counts = rows.new_empty(len(rows), dtype=torch.int32)
         walk(
-            load("meshdp.spatial._grid_kernels").first_in_grid,
+            Kernels("meshdp.spatial._grid_kernels").first_in_grid,
             rows,
             **{name: x for name, x in self._arrays.items() if name != "further"},
             radius=self._radius,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import constant, empty, launch, load, longs
+from meshdp.core.kernels import Kernels, constant, empty, launch, longs
 from meshdp.core.rows import Ragged
 from meshdp.core.simplices import in_3d
 
@@ -47,7 +47,7 @@ class Tree(NamedTuple):
 
 
 def kernels(name: str, like: Tensor) -> Any:
-    return load(f"meshdp.spatial._{name}_kernels", like.dtype)
+    return Kernels(f"meshdp.spatial._{name}_kernels", like.dtype)
 
 
 def tree_points(x: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from meshdp.core.cells import (
 )
 from meshdp.core.comm import Group
 from meshdp.core.fields import Transfer, with_source_ids
-from meshdp.core.kernels import KERNEL_DTYPES, block_on, converted, launch, load, zeros
+from meshdp.core.kernels import KERNEL_DTYPES, Kernels, block_on, converted, launch, zeros
 from meshdp.core.rows import Layout, Route, bounds, look_up, sorting_route, take_rows
 from meshdp.core.tensor import evenly, row_ids, unwrap
 from meshdp.faces import renumbered
@@ -42,7 +42,9 @@ def hilbert_keys(points: Tensor, group: Group) -> Tensor:
     axes = widest[extent[widest] > 0].sort().values
     keys, block = zeros((len(points),), torch.int64, points.device), block_on(points.device, 64)
     if len(axes):
-        kernel = load("meshdp.transformations._hilbert_kernels", points.dtype, block).hilbert_keys
+        kernel = Kernels(
+            "meshdp.transformations._hilbert_kernels", points.dtype, block
+        ).hilbert_keys
         launch(
             kernel,
             -(-len(keys) // block),

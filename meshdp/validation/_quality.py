@@ -10,7 +10,7 @@ from torch import Tensor
 from meshdp.core.cells import MeshBase, bare, cached_geometry, has_polytopes, ranks_of
 from meshdp.core.comm import Group
 from meshdp.core.fields import TensorDict
-from meshdp.core.kernels import block_on, chunk_on, empty, launch, load
+from meshdp.core.kernels import Kernels, block_on, chunk_on, empty, launch
 from meshdp.core.operators import if_fast, per_cell
 from meshdp.core.rows import Layout, bounds, exact_sums
 from meshdp.core.simplices import hinge_angle, in_3d, length, measure, safe_divide
@@ -91,7 +91,7 @@ def _table(mesh: MeshBase, with_angles: bool) -> Tensor:
             empty((7, len(cells)), points.dtype, points.device),
             block_on(points.device, 64),
         )
-        kernels = load("meshdp.validation._quality_kernels", points.dtype, block)
+        kernels = Kernels("meshdp.validation._quality_kernels", points.dtype, block)
         if cells.shape[1] == 3:
             launch(
                 kernels.triangles,

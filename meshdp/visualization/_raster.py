@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import chunk_on, launch_scatter, load
+from meshdp.core.kernels import Kernels, chunk_on, launch_scatter
 from meshdp.visualization._camera import Camera
 
 # A pixel is one int64, whose high bits are its depth. Below them is the face that covers it, and
@@ -52,7 +52,7 @@ def _on_strokes(ends: Tensor, radius: float) -> tuple[Tensor, Tensor]:
 
 
 def _depth_buffer(camera: Camera, cells: Tensor, radius: float) -> Tensor:
-    kernels = load("meshdp.visualization._raster_kernels")
+    kernels = Kernels("meshdp.visualization._raster_kernels")
     out = torch.full(camera.shape, _NOTHING, device=cells.device)
     levels = _LEVELS / (camera.depth + radius)
     inputs: dict[str, Any] = dict(points=camera.points, cells=cells, levels=levels, out=out)

@@ -71,7 +71,7 @@ def test_an_interrupted_job_resumes_and_leaves_others_files(tmp_path, monkeypatc
 
     argv = ["curate", str(runs), str(out), "--json", "--normalize", "p"]
     with monkeypatch.context() as patch:
-        patch.setattr(io, "write", interrupted)
+        patch.setattr("meshdp.io._streams.runs.write", interrupted)
         assert main(argv) == 130
     assert main(argv) == 1
     printed = capsys.readouterr()

@@ -109,7 +109,7 @@ def test_bad_input_is_one_line(surface, capsys, monkeypatch):
     fails(["render", surface, "a.png", "--halo", "--field", "p"], 2, "not allowed")
     fails(["info", "two\nlines.vtp"], 1, "no such file")
     fails(["convert", surface, surface], 1, "pass --overwrite")
-    monkeypatch.setattr(_steps.io, "read", lambda *_, **__: bytes(1 << 60))
+    monkeypatch.setattr(_steps.io, "start_read", lambda *_, **__: bytes(1 << 60))
     fails(["forces", surface, "--pressure", "p"], 1, "out of memory")
     assert main(["forces", surface, "--pressure", "p", "--traceback"]) == 1
     assert "Traceback" in capsys.readouterr().err

@@ -127,7 +127,8 @@ def test_integrals_are_unbiased(tmp_path):
 def test_clouds_given_weights_and_patches(mode, tmp_path):
     dense = primitives.box_surface(3, dtype=torch.float64).repartition()
     dense.point_data["weight"] = dense.point_areas
-    dense.cell_data.update({"weight": torch.full((108,), 2.0), "patch_id": torch.arange(108) % 2})
+    patch_ids = dense.cell_data["source_cell"] % 2
+    dense.cell_data.update({"weight": torch.full((108,), 2.0), "patch_id": patch_ids})
     dense.patch_names = ["even", "odd"]
     for path in written(mode, dense, tmp_path / "a.mdp", tmp_path / "a.vtp"):
         cloud = meshdp.read(path, mode.dm, manifold_dim=0, subsample=8, seed=0)

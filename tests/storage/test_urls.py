@@ -130,7 +130,7 @@ def test_ranks_upload_their_own_parts_of_one_array(mode, bucket):
     dense = Mesh(torch.arange(1_500_000, dtype=torch.float64).view(-1, 1))
     sharded = mode.shard(dense, [800_000, 0, 700_000])
     with mock.patch.object(uploads, "PART_BYTES", 5 << 20), mode.sends_at_most(2 << 20):
-        sharded.save(bucket / "a.mdp")
+        meshdp.write(sharded, bucket / "a.mdp", for_sampling=False)
     assert len(mode.once(bucket.keys)) == 3
     assert Mesh.load(bucket / "a.mdp", mode.dm).points.equal(sharded.rebalance().points)
 
@@ -138,7 +138,8 @@ def test_ranks_upload_their_own_parts_of_one_array(mode, bucket):
 @THREE_RANKS
 def test_reads_are_ranged_and_concurrent(mode, bucket, tmp_path):
     with small_blocks():
-        mode.once(lambda: primitives.plane(200, 200).save(tmp_path / "a.mdp"))
+        plane = primitives.plane(200, 200)
+        mode.once(lambda: meshdp.write(plane, tmp_path / "a.mdp", for_sampling=False))
     url = mode.once(lambda: bucket.upload(tmp_path / "a.mdp", "a.mdp"))
     size = sum(file.stat().st_size for file in tmp_path.rglob("*.npy"))
 

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import torch
 
-from meshdp.core.kernels.compiling import WARP_LOCK, compile_module
-from meshdp.core.kernels.loading import load, variants_of
-
-Variant = tuple[str, torch.dtype | None, int | None]
+from meshdp.core.kernels.compiling import WARP_LOCK
+from meshdp.core.kernels.loading import Variant, variants_of
 
 
 def kernel_variants(device: torch.device) -> list[Variant]:
-    """The arguments of `load`. A module of shared functions, with no kernel, has none."""
+    """The arguments of `Kernels`. A module of shared functions, with no kernel, has none."""
     package, found = Path(__file__).parents[2], list[Variant]()
     for path in sorted(package.rglob("*_kernels.py")):
         name = ".".join(path.relative_to(package.parent).with_suffix("").parts)
@@ -21,9 +19,3 @@ def kernel_variants(device: torch.device) -> list[Variant]:
         if any(isinstance(value, wp.Kernel) for value in vars(module).values()):
             found += [(name, *variant) for variant in variants_of(module).on(device)]
     return found
-
-
-def compile_variant(variant: Variant, device: torch.device) -> None:
-    with WARP_LOCK:
-        name = load(*variant).__name__
-        compile_module(import_module("warp").get_module(name), str(device))

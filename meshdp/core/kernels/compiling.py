@@ -16,7 +16,8 @@ import torch
 
 from meshdp.errors import KernelCacheError
 
-PORTABLE_VARIABLE = "MESHDP_PORTABLE_KERNELS"
+PORTABLE_VARIABLE, BOUNDS_VARIABLE = "MESHDP_PORTABLE_KERNELS", "MESHDP_CHECK_BOUNDS"
+_TESTED_WARPS = ("1.20.",)
 _CHECKSUMS = "meshdp.crc"  # in each entry of the cache; a damaged object file can crash the loader
 
 # Warp's code generator and its tables of modules are global, and have no lock of their own.
@@ -30,6 +31,11 @@ def is_switched_on(variable: str) -> bool:
     return os.environ.get(variable, "0") not in ("", "0")
 
 
+def takes_short_cuts(wp: Any) -> bool:
+    """`indexing.h` and `index.py` rely on the code that Warp generates, so only where tested."""
+    return wp.config.version.startswith(_TESTED_WARPS) and not is_switched_on(PORTABLE_VARIABLE)
+
+
 def _cache_error(wp: Any, error: Exception) -> KernelCacheError:
     folder, why = wp.config.kernel_cache_dir, getattr(error, "strerror", None) or error
     return KernelCacheError(
@@ -39,7 +45,7 @@ def _cache_error(wp: Any, error: Exception) -> KernelCacheError:
 
 
 @cache
-def _start_warp() -> Any:
+def start_warp() -> Any:
     wp, stderr = sys.modules["warp"], os.dup(2)
     try:
         with open(os.devnull, "w") as nowhere:
@@ -105,10 +111,9 @@ def block_dim_on(device: str) -> int:
     return 256 if sys.modules["warp"].get_device(device).is_cuda else 1
 
 
-@cache
 def compile_module(module: Any, device: str) -> None:
     """Call it under `WARP_LOCK`."""
-    wp = _start_warp()
+    wp = start_warp()
     try:
         _load(wp, module, device, block_dim_on(device))
     except OSError as error:

@@ -4,15 +4,15 @@ Arguments go by the kernel's names for them, and a named tuple of tensors stands
 A kernel sees contiguous arrays. Other tensors are copied, so its outputs must be contiguous.
 """
 
-import sys
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 
-from meshdp.core.kernels.loading import block_on
-from meshdp.core.kernels.packing import device_of, signature_of
+from meshdp.core.kernels.loading import Kernel, block_on
+from meshdp.core.kernels.packing import device_of
+from meshdp.core.kernels.signatures import signature_of
 from meshdp.core.kernels.threads import in_threads
 
 ROW_BLOCK = 32  # short rows that a CPU thread sorts side by side
@@ -22,7 +22,7 @@ _MOST_SCATTER_THREADS = 8  # each of them scans every item
 
 
 def launch(
-    kernel: Any, n: int, /, *, grain: int = _GRAIN, chunks_per_thread: int = 2, **args: Any
+    kernel: Kernel, n: int, /, *, grain: int = _GRAIN, chunks_per_thread: int = 2, **args: Any
 ) -> None:
     """Run `kernel(start, **args)` for n items; the kernel's item is `start + wp.tid()`.
 
@@ -37,14 +37,14 @@ def launch(
     _run(kernel, device, [(b - a, (a,)) for a, b in _ranges(n, chunks)], args)
 
 
-def launch_on_rows(kernel: Any, n: int, /, **args: Any) -> None:
+def launch_on_rows(kernel: Kernel, n: int, /, **args: Any) -> None:
     """Run `kernel(start, size, **args)`, whose item is a block of `size` of the n rows."""
     size = block_on(device_of(args), ROW_BLOCK)
     launch(kernel, -(-n // size), size=size, **args, grain=_GRAIN // size)
 
 
 def launch_scatter(
-    kernel: Any,
+    kernel: Kernel,
     n: int,
     n_targets: int,
     /,
@@ -77,7 +77,7 @@ def _ranges(n: int, chunks: int) -> list[tuple[int, int]]:
 
 
 def _run(
-    kernel: Any,
+    kernel: Kernel,
     device: torch.device,
     calls: list[tuple[int, tuple[int, ...]]],
     args: Mapping[str, Any],
@@ -85,16 +85,9 @@ def _run(
     """Each call is a number of items and the kernel's first arguments."""
     if not calls:
         return
-    signature = signature_of(kernel, str(device), len(calls[0][1]))
+    signature = signature_of(kernel, device, len(calls[0][1]))
     packed = signature.pack(args)
     if len(calls) == 1:
-        stream = _warp_stream(torch.cuda.current_stream(device)) if device.type == "cuda" else None
-        signature.run(*calls[0], packed, stream)
+        signature.run(*calls[0], packed)
     else:
         in_threads([partial(signature.run, *call, packed) for call in calls])
-
-
-@cache
-def _warp_stream(stream: Any) -> Any:
-    """One for each of torch's. Making one registers it with the driver, which is slow."""
-    return sys.modules["warp"].stream_from_torch(stream)

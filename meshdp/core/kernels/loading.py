@@ -56,11 +56,45 @@ def variants_of(module: Any) -> Variants:
     return getattr(module, "VARIANTS", Variants((None,)))
 
 
-def load(name: str, dtype: torch.dtype | None = None, block: int | None = None) -> Any:
-    """The kernel module `name`. With a dtype, a copy of it for that precision and block size.
+Variant = tuple[str, torch.dtype | None, int | None]  # a module's name, a dtype and a block size
 
-    Each copy is its own Warp module, so only the precision in use is compiled.
+
+class Kernel(NamedTuple):
+    variant: Variant
+    name: str
+
+
+class Kernels:
+    """The kernels of a module, as `kernels.name` or `kernels[dtype].name`. A launch loads them.
+
+    With a dtype they are those of a copy for that precision and block size. Each copy is its own
+    Warp module, so only the precision in use is compiled.
     """
+
+    def __init__(
+        self, module: str, dtype: torch.dtype | None = None, block: int | None = None
+    ) -> None:
+        self._variant = module, dtype, block
+
+    def __getattr__(self, name: str) -> Kernel:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Kernel(self._variant, name)
+
+    def __getitem__(self, dtype: torch.dtype) -> "Kernels":
+        return Kernels(self._variant[0], dtype)
+
+
+def alias_of(name: str, dtype: torch.dtype | None, block: int | None) -> str:
+    """The name of a variant's module."""
+    if dtype is None:
+        return name
+    kind = str(dtype).removeprefix("torch.").replace("float", "f").replace("int", "i")
+    return f"{name}_x{block}_{kind}" if block else f"{name}_{kind}"
+
+
+def imported(name: str, dtype: torch.dtype | None = None, block: int | None = None) -> Any:
+    """A variant's Python module, which imports Warp."""
     with WARP_LOCK:
         return _imported(name, dtype, block)
 
@@ -78,8 +112,7 @@ def _copy_of(name: str, dtype: torch.dtype, block: int | None) -> Any:
     """The original is not imported for its declaration, which would add to each first call."""
     original = importlib.util.find_spec(name)
     assert original is not None
-    kind = str(dtype).removeprefix("torch.").replace("float", "f").replace("int", "i")
-    alias = f"{name}_x{block}_{kind}" if block else f"{name}_{kind}"
+    alias = alias_of(name, dtype, block)
     spec = importlib.util.spec_from_file_location(alias, original.origin)
     assert spec is not None and spec.loader is not None
     module = sys.modules[alias] = importlib.util.module_from_spec(spec)
@@ -88,16 +121,3 @@ def _copy_of(name: str, dtype: torch.dtype, block: int | None) -> Any:
     finally:
         del sys.modules[alias]
     return module
-
-
-class Kernels:
-    """A kernel module that is loaded on first use: `kernels.name`, or `kernels[dtype].name`."""
-
-    def __init__(self, module: str) -> None:
-        self._module = module
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(load(self._module), name)
-
-    def __getitem__(self, dtype: torch.dtype) -> Any:
-        return load(self._module, dtype)

@@ -3,25 +3,22 @@
 On a GPU this is most of a small launch, so what depends only on the kernel is worked out once.
 """
 
-import copy
-import ctypes
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels.compiling import WARP_LOCK, block_dim_on, compile_module
 from meshdp.errors import MeshValueError
 
 Packer = Callable[[Any], Any]
+# As JSON: a number's ctypes name, an array's [dtype, shape of an item, ndim], or a struct's fields.
+Parameter = str | list | dict
 
 
-def _array_packer(wp: Any, label: str, expected: Any, packed: Any) -> Packer:
-    dtype = wp.dtype_to_torch(getattr(expected.dtype, "_wp_scalar_type_", expected.dtype))
-    inner, ndim, size = tuple(getattr(expected.dtype, "_shape_", ())), expected.ndim, dtype.itemsize
+def _array_packer(label: str, expected: list, packed: Any) -> Packer:
+    dtype, inner, ndim = getattr(torch, expected[0]), tuple(expected[1]), expected[2]
+    size = dtype.itemsize
 
     def pack(x: Tensor) -> Any:
         if not (n := x.numel()):
@@ -41,10 +38,10 @@ def _array_packer(wp: Any, label: str, expected: Any, packed: Any) -> Packer:
     return pack
 
 
-def _struct_packer(wp: Any, label: str, expected: Any, packed: Any) -> Packer:
+def _struct_packer(label: str, expected: dict, packed: Any) -> Packer:
     """From a named tuple of tensors, for a struct of arrays."""
     fields = {
-        name: _array_packer(wp, f"{label}.{name}", expected.vars[name].type, kind)
+        name: _array_packer(f"{label}.{name}", expected[name], kind)
         for name, kind in packed._fields_
     }
 
@@ -57,44 +54,37 @@ def _struct_packer(wp: Any, label: str, expected: Any, packed: Any) -> Packer:
     return pack
 
 
-class Signature:
-    """A kernel that is compiled for a device. The launcher gives its first `n_first` arguments."""
+def described(wp: Any, expected: Any) -> Parameter:
+    """Of a Warp type."""
+    if hasattr(expected, "ndim"):
+        dtype = wp.dtype_to_torch(getattr(expected.dtype, "_wp_scalar_type_", expected.dtype))
+        inner = list(getattr(expected.dtype, "_shape_", ()))
+        return [str(dtype).removeprefix("torch."), inner, expected.ndim]
+    if hasattr(expected, "vars"):
+        return {name: described(wp, field.type) for name, field in expected.vars.items()}
+    return {int: wp.int32, float: wp.float32, bool: wp.bool}.get(expected, expected)._type_.__name__
 
-    def __init__(self, kernel: Any, device: str, n_first: int) -> None:
-        wp = sys.modules["warp"]
-        compile_module(kernel.module, device)
-        self._name = kernel.func.__name__
-        self._blank = wp.Launch(kernel, wp.get_device(device), block_dim=block_dim_on(device))
-        self._packers: dict[str, Packer] = {}
-        for slot, blank in list(zip(kernel.adj.args, self._blank.params[1:]))[n_first:]:
-            packer: Packer = type(blank)
-            if isinstance(blank, ctypes.Structure):
-                make = _array_packer if hasattr(slot.type, "ndim") else _struct_packer
-                packer = make(wp, f"{self._name}'s {slot.label}", slot.type, type(blank))
-            self._packers[slot.label] = packer
 
-    def pack(self, args: Mapping[str, Any]) -> list[Any]:
+class Packers:
+    """For a kernel's parameters, which are passed as these `ctypes` types, after its `n_first`."""
+
+    def __init__(
+        self, name: str, parameters: dict[str, Parameter], types: list[Any], n_first: int
+    ) -> None:
+        self._name, self._packers = name, dict[str, Packer]()
+        for (label, expected), packed in list(zip(parameters.items(), types))[n_first:]:
+            if isinstance(expected, list):
+                packed = _array_packer(f"{name}'s {label}", expected, packed)
+            elif isinstance(expected, dict):
+                packed = _struct_packer(f"{name}'s {label}", expected, packed)
+            self._packers[label] = packed
+
+    def __call__(self, args: Mapping[str, Any]) -> list[Any]:
         if args.keys() != self._packers.keys():
             missing = [name for name in self._packers if name not in args]
             unknown = [name for name in args if name not in self._packers]
             raise TypeError(f"kernel {self._name}: missing {missing}, unknown {unknown}")
         return [pack(args[name]) for name, pack in self._packers.items()]
-
-    def run(self, n: int, first: Sequence[int], packed: list[Any], stream: Any = None) -> None:
-        """Launch n items. Threads may call it at once, and share what is packed."""
-        command = copy.copy(self._blank)
-        command.params, command.params_addr = [None, *map(ctypes.c_int32, first), *packed], None
-        command.set_dim(n)
-        if not command.device.is_cpu:
-            addresses = ctypes.c_void_p * len(command.params)
-            command.params_addr = addresses(*map(ctypes.addressof, command.params))
-        command.launch(stream)
-
-
-@cache
-def signature_of(kernel: Any, device: str, n_first: int) -> Signature:
-    with WARP_LOCK:
-        return Signature(kernel, device, n_first)
 
 
 def device_of(args: Mapping[str, Any]) -> torch.device:

@@ -8,7 +8,16 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cached_topology, corner_halo
-from meshdp.core.kernels import Fused, empty, launch, launch_scatter, lazy, load, needs_grad, zeros
+from meshdp.core.kernels import (
+    Fused,
+    Kernels,
+    empty,
+    launch,
+    launch_scatter,
+    lazy,
+    needs_grad,
+    zeros,
+)
 from meshdp.core.operators.corners import if_fast
 from meshdp.core.operators.stencil import Stencil, point_stencil
 from meshdp.core.rows import Halo, Layout
@@ -64,7 +73,7 @@ def _assembled(
 
 
 def _add_cells(name: str, star: Star, stencil: Stencil, own: Tensor, **outputs: Any) -> None:
-    kernel = getattr(load("meshdp.core.operators.assembly_kernels", own.dtype), name)
+    kernel = getattr(Kernels("meshdp.core.operators.assembly_kernels", own.dtype), name)
     points, cells = in_3d(star.points.gather(own)), star.vertices
     launch_scatter(
         kernel, len(cells), len(own), **stencil.as_graph, points=points, cells=cells, **outputs
@@ -82,7 +91,7 @@ def _cotangent_kernel(star: Star, stencil: Stencil, own: Tensor) -> Tensor:
 
 def _cotangent_adjoint(star: Star, stencil: Stencil, own: Tensor, gradient: Tensor) -> Tensor:
     """An edge has two entries, so their sum is the same whichever ranks hold them."""
-    kernels, cells = load("meshdp.core.operators.assembly_kernels", own.dtype), star.vertices
+    kernels, cells = Kernels("meshdp.core.operators.assembly_kernels", own.dtype), star.vertices
     edges = empty((len(cells), 3), torch.float64, own.device)
     launch(
         kernels.edge_gradients,

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import CELL_BLOCK, CellBlocks, block_on, load, zeros
+from meshdp.core.kernels import CELL_BLOCK, CellBlocks, Kernels, block_on, zeros
 from meshdp.core.simplices import in_3d
 
 
 def block_kernels(name: str, dtype: torch.dtype, device: torch.device) -> Any:
-    return load(name, dtype, block_on(device, CELL_BLOCK))
+    return Kernels(name, dtype, block_on(device, CELL_BLOCK))
 
 
 def triangle_sums(kernel: Any, width: int, points: Tensor, cells: Tensor, **args: Any) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout, point_layout, quick_geometry
 from meshdp.core.fields import on_columns
-from meshdp.core.kernels import block_on, empty, in_dtype, launch, load, wide_dtype
+from meshdp.core.kernels import Kernels, block_on, empty, in_dtype, launch, wide_dtype
 from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
@@ -91,7 +91,7 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
 
     def on_solids(points: Tensor, volumes: Tensor, centres: Tensor, terms: Tensor) -> None:
         block = block_on(points.device, 32)
-        solids = load("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
+        solids = Kernels("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
         launch(
             solids,
             -(-n // block),
@@ -125,7 +125,7 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
         if sides.dim == 3:
             on_solids(points, on_sizes, on_centres, terms)
         else:
-            polygons = load("meshdp.core.polytopes.adjoint_kernels").polygons_adjoint
+            polygons = Kernels("meshdp.core.polytopes.adjoint_kernels").polygons_adjoint
             launch(
                 polygons,
                 n,

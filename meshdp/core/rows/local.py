@@ -17,7 +17,6 @@ from meshdp.core.kernels import (
     empty,
     launch,
     launch_scatter,
-    load,
     longs,
     needs_grad,
     zeros,
@@ -121,7 +120,7 @@ def reduce_rows_(out: Tensor, index: Tensor, rows: Tensor, reduce: str) -> Tenso
         and out.is_contiguous()
         and not needs_grad(rows)
     ):
-        kernel = load("meshdp.core.rows.sum_kernels", out.dtype).add_rows
+        kernel = Kernels("meshdp.core.rows.sum_kernels", out.dtype).add_rows
         width = math.prod(out.shape[1:])
         step = len(index) if rows.is_contiguous() else _COPIED_ROWS
         for ids, part in zip(index.split(step), rows.split(step)):

@@ -1,4 +1,4 @@
-"""A counting sort, moving rows and finding ids. For the CPU, and the integers that `load` names."""
+"""A counting sort, moving rows and finding ids. For the CPU, in int32 or int64."""
 
 from typing import Any
 

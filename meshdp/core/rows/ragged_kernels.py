@@ -1,4 +1,4 @@
-"""Sorting and compacting ragged rows of ids, of the integer type that `load` names."""
+"""Sorting and compacting ragged rows of ids, of the integer type that `Kernels` names."""
 
 from typing import Any
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.comm import Group
-from meshdp.core.kernels import block_on, empty, launch, load
+from meshdp.core.kernels import Kernels, block_on, empty, launch
 
 
 def _signed(value: int) -> int:
@@ -44,7 +44,7 @@ def keep_mask(seed: int | Tensor, firsts: Tensor, length: int, chance: float) ->
         block_on(firsts.device, 1024),
     )
     launch(
-        load("meshdp.core.rows.random_kernels").keep_mask,
+        Kernels("meshdp.core.rows.random_kernels").keep_mask,
         len(out) * -(-length // step),
         state=_state(seed, firsts, 0).view(1),
         firsts=firsts.reshape(-1),

@@ -18,7 +18,6 @@ from meshdp.core.kernels import (
     full,
     launch,
     launch_scatter,
-    load,
     zeros,
 )
 from meshdp.core.rows.checks import bounds
@@ -40,7 +39,7 @@ def _block(rows: Tensor) -> int:
 def _prepared(rows: Tensor) -> tuple[Tensor, Any]:
     wide = torch.float64 if rows.is_floating_point() else torch.int64
     rows = rows.detach().to(rows.dtype if rows.dtype in KERNEL_DTYPES else wide).contiguous()
-    return rows, load("meshdp.core.rows.unique_kernels", rows.dtype, _block(rows))
+    return rows, Kernels("meshdp.core.rows.unique_kernels", rows.dtype, _block(rows))
 
 
 def _leaders_here(rows: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout, cells_of, has_polytopes, point_layout
-from meshdp.core.kernels import empty, launch, load
+from meshdp.core.kernels import Kernels, empty, launch
 from meshdp.core.rows import leaders, offsets_of, random_bits
 from meshdp.core.tensor import unwrap
 
@@ -26,7 +26,7 @@ def cell_leaders(mesh: MeshBase) -> tuple[Tensor, Tensor]:
         cells = unwrap(mesh.cells)
         keys = empty(tuple(cells.shape), torch.int64, mesh.device)
         launch(
-            load("meshdp.core.topology.copy_kernels").sort_cells,
+            Kernels("meshdp.core.topology.copy_kernels").sort_cells,
             len(cells),
             cells=cells,
             keys=keys,

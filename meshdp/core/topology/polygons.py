@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor
 
-from meshdp.core.kernels import empty, launch, load
+from meshdp.core.kernels import Kernels, empty, launch
 from meshdp.core.rows import Ragged, positions, runs
 from meshdp.errors import MeshValueError
 
@@ -40,7 +40,7 @@ def triangulate(points: Coordinates, polygons: Ragged, canonical: bool = False) 
     n = len(ids) if len(large) else 0
     shapes = {(n, 2): torch.int32, (n,): torch.int64, (n, 4): torch.float64}
     turns, keys, boxes = (empty(shape, dtype, device) for shape, dtype in shapes.items())
-    kernel = load("meshdp.core.topology.polygon_kernels").clip_ears
+    kernel = Kernels("meshdp.core.topology.polygon_kernels").clip_ears
     launch(
         kernel,
         len(polygons),

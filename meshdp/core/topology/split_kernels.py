@@ -12,13 +12,14 @@ from meshdp.core.kernels.dialect import (
     double,
     kernel,
 )
+from meshdp.core.topology import splitting
 
 # A cone is taken if its smallest tetrahedron has this share of the volume for each triangle.
 FAIR_SHARE = double(2e-2)
 OVERSHOOT = double(1.5)
 SEARCH_ROUNDS, STEPS_PER_ROUND = wp.constant(12), wp.constant(40)
 MOST_TRIANGLES = wp.constant(128)  # for a search that takes quadratic time
-NO_POINT, ANY_HUB = wp.constant(wp.int64(-1)), wp.constant(wp.int64(-2))
+NO_POINT, ANY_HUB = wp.constant(wp.int64(-1)), wp.constant(wp.int64(splitting.ANY_HUB))
 
 
 @wp.func

@@ -22,12 +22,13 @@ from meshdp.core.cells import (
     CellType,
 )
 from meshdp.core.fields import Transfer
-from meshdp.core.kernels import Kernels, chunk_on, empty, launch, load
+from meshdp.core.kernels import Kernels, chunk_on, empty, launch
 from meshdp.core.rows import Halo, Layout, Ragged, enumerate_runs, offsets_of, positions, runs
 from meshdp.core.tensor import layout_of, unwrap, wrap
 from meshdp.core.topology.polygons import Coordinates, triangulate
 
 _CHUNK = 1 << 17  # corners split at a time, which bounds the scratch memory
+ANY_HUB = -2  # in place of a solid's apex
 _KERNELS = Kernels("meshdp.core.topology.split_kernels")
 
 
@@ -198,9 +199,7 @@ class Splitter:
         surfaces, with_hubs = self._surfaces(faces, n_faces, rows)
         triangles, ends = surfaces.values, surfaces.offsets
         apexes = torch.full_like(rows, -1) if inner is None else inner
-        apexes[with_hubs] = apexes[with_hubs].masked_fill_(
-            apexes[with_hubs] < 0, kernels.ANY_HUB.value
-        )
+        apexes[with_hubs] = apexes[with_hubs].masked_fill_(apexes[with_hubs] < 0, ANY_HUB)
         centres, counts = xyz.new_empty(n, 3), torch.empty_like(rows)
         is_tangled, is_overlapping = torch.empty((2, n), dtype=torch.bool, device=rows.device)
         solids: dict[str, Any] = dict(
@@ -266,7 +265,7 @@ def _carve(
         torch.empty_like(solids),
         centres[solids],
     )
-    kernel = load("meshdp.core.topology.carve_kernels").carve
+    kernel = Kernels("meshdp.core.topology.carve_kernels").carve
     launch(
         kernel,
         len(solids),

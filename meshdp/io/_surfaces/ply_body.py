@@ -8,7 +8,7 @@ import torch
 
 from meshdp.core.comm import Group
 from meshdp.core.files import Location
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.core.rows import Layout
 from meshdp.errors import MeshFileError
 from meshdp.io._surfaces.ply_header import Element, Header
@@ -248,7 +248,7 @@ def _walk(data: np.ndarray, element: Element, order: str, stop: int, most: int) 
     starts = torch.empty(most + 2, dtype=torch.int32, device="cpu")
     table = torch.tensor(lists, dtype=torch.int32, device="cpu").reshape(-1, 3)
     launch(
-        load("meshdp.io._surfaces.ply_kernels").find_records,
+        Kernels("meshdp.io._surfaces.ply_kernels").find_records,
         1,
         data=torch.from_numpy(data),
         lists=table,

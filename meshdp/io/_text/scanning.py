@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from meshdp.core.kernels import launch, load
+from meshdp.core.kernels import Kernels, launch
 from meshdp.errors import MeshFileError
 
 MOST_EXPONENT = 250  # within it, no step of reading a float overflows or underflows
@@ -16,7 +16,7 @@ MOST_EXPONENT = 250  # within it, no step of reading a float overflows or underf
 
 def _launch(name: str, n: int, **args: Any) -> None:
     args |= {key: torch.from_numpy(x) for key, x in args.items() if isinstance(x, np.ndarray)}
-    launch(getattr(load("meshdp.io._text.scan_kernels"), name), n, **args, chunks_per_thread=1)
+    launch(getattr(Kernels("meshdp.io._text.scan_kernels"), name), n, **args, chunks_per_thread=1)
 
 
 def scan_tokens(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -147,7 +147,7 @@ def test_too_little_room_and_a_damaged_file_are_refused_and_leave_nothing(mode, 
         mode.once(lambda: path.write_text(text[:at] + "f39/f39/" + text[at + 8 :]))
         with pytest.raises(MeshFileError, match=r"a\.vtu.* is out of range for 343 points"):
             prep(path, tmp_path / "b.mdp", mode.dm)
-    assert [x.name for x in tmp_path.iterdir()] == ["a.vtu"]
+    assert mode.once(lambda: [x.name for x in tmp_path.iterdir()]) == ["a.vtu"]
 
 
 def test_a_column_gives_any_rows_through_small_windows(tmp_path):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import warp as wp
 
-from meshdp.core.kernels.compiling import PORTABLE_VARIABLE, is_switched_on
+from meshdp.core.kernels.compiling import BOUNDS_VARIABLE, is_switched_on, takes_short_cuts
 from meshdp.core.kernels.loading import KERNEL_DTYPES
 
 wp.config.log_level = wp.LOG_WARNING
@@ -35,26 +35,24 @@ def double(value: float) -> Any:
 
 ZERO, HALF, ONE, TWO, PI, INF, NAN = map(double, (0, 0.5, 1, 2, math.pi, math.inf, math.nan))
 
-# `indexing.h` replaces parts of the code that Warp generates, so it is used only where tested.
-_TESTED_WARPS = ("1.20.",)
 _OPTIONS: dict[str, Any] = {
     "enable_backward": False,  # a generated adjoint would race between CPU threads
     "fuse_fp": False,  # fused multiply-add breaks the exact antisymmetry of cross products
 }
-if wp.config.version.startswith(_TESTED_WARPS) and not is_switched_on(PORTABLE_VARIABLE):
-    _header = "#define MESHDP_CHECK_BOUNDS\n" * is_switched_on("MESHDP_CHECK_BOUNDS")
+if takes_short_cuts(wp):
+    _header = "#define MESHDP_CHECK_BOUNDS\n" * is_switched_on(BOUNDS_VARIABLE)
     _header += Path(__file__).with_name("indexing.h").read_text()
     _OPTIONS["extra_build_options"] = wp.ModuleBuildOptions(extra_cpu_preamble=_header)
 
 
 def precision(module_name: str) -> tuple[Any, Any]:
-    """The scalar and 3-vector types that `load` asked this copy of a module for."""
+    """The scalar and 3-vector types that `Kernels` asked this copy of a module for."""
     kinds = {"f32": (wp.float32, wp.vec3f), "i32": (wp.int32, None), "i64": (wp.int64, wp.vec3l)}
     return kinds.get(module_name[-3:], (wp.float64, wp.vec3d))
 
 
 def block_size(module_name: str) -> Any:
-    """The block size that `load` asked this copy of a module for. The original has 1."""
+    """The block size that `Kernels` asked this copy of a module for. The original has 1."""
     found = re.search(r"_x(\d+)_[fi]\d+$", module_name)
     return wp.constant(int(found[1]) if found else 1)
 
