@@ -2,10 +2,9 @@
 
 from functools import partial
 
-import numpy as np
 import torch
 
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import first_seconds, print_table
 from benchmarks.operations import surface
 from meshdp import primitives, smoothing
 from meshdp.core.cells import cells_of
@@ -34,7 +33,7 @@ def evaluate(quantity, mesh, field, with_gradient):
     return results
 
 
-def run(scale, repeats, targets, clock=seconds):
+def run(scale, repeats, targets):
     triangles, rows = surface(int(1e6 * scale)), []
     cases = [(name, quantity, triangles) for name, quantity in ON_TRIANGLES.items()]
     hexahedra = primitives.hexahedral_box(max(round(100 * scale ** (1 / 3)), 2))
@@ -45,10 +44,9 @@ def run(scale, repeats, targets, clock=seconds):
         calls = [
             partial(evaluate, quantity, mesh, mesh.points.sin().sum(1), x) for x in (False, True)
         ]
-        alone, both = np.median(
-            [[clock(call) for call in calls] for _ in range(repeats + 1)][1:], 0
-        )
-        ratio = targets.figure(f"{both / alone:.1f}", both <= 5 * alone, f"{name}, with backward")
+        _ = [call() for call in calls]  # compiles the kernels
+        alone, both = first_seconds(calls, repeats)
+        ratio = targets.figure(f"{both / alone:.1f}", both <= 4 * alone, f"{name}, with backward")
         rows.append([name, f"{alone * 1e3:.0f}", f"{both * 1e3:.0f}", ratio])
     print_table(
         "The backward pass", ["operation", "forward, ms", "with backward, ms", "ratio"], rows

@@ -1,15 +1,14 @@
 """Reading a synthetic CGNS volume in each of its layouts, beside VTK's reader."""
 
-import subprocess
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from vtkmodules.vtkIOCGNSReader import vtkCGNSReader
 
 import meshdp
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import first_seconds, print_table
 from benchmarks.openfoam import ours, used
 from tools import cgns_files as cg
 
@@ -40,8 +39,6 @@ def write_volume(path, layout, side):
 
 def vtk(path):
     """The volume alone, with its cell fields. A structured grid's cells stay implicit."""
-    from vtkmodules.vtkIOCGNSReader import vtkCGNSReader
-
     reader = vtkCGNSReader()
     reader.GlobalWarningDisplayOff()
     reader.SetFileName(str(path))
@@ -52,37 +49,21 @@ def vtk(path):
     return reader
 
 
-def first_call(call, path):
-    """Its seconds in a new process, which has imported both libraries."""
-    code = (
-        "import sys, vtkmodules.vtkIOCGNSReader; from benchmarks import cgns; "
-        f"cgns.meshdp.read; print(cgns.seconds(lambda: cgns.{call.__name__}(sys.argv[1])))"
-    )
-    done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True)
-    return float(done.stdout)
-
-
 def run(scale, repeats, targets):
     rows, side = [], max(round((2e6 * scale) ** (1 / 3)), 4)
     for layout in LAYOUTS:
         with tempfile.TemporaryDirectory() as folder:
             tiny, large = (write_volume(Path(folder, f"{n}.cgns"), layout, n) for n in (3, side))
-            ours(tiny)  # compiles the kernels, if this is their first use
-            row = [f"{side**3:,} cells, {layout}"]
-            for name, timer in (("first", first_call), ("later", lambda *x: seconds(partial(*x)))):
-                times = [
-                    [timer(call, large) for call in (ours, vtk)] for _ in range(min(repeats, 3))
-                ]
-                mine, theirs = np.min(times, 0)
-                ratio = targets.figure(
-                    f"{theirs / mine:.1f}", theirs >= 2 * mine, f"{layout}, {name} call beside VTK"
-                )
-                row += [f"{mine:.2f}", f"{theirs:.2f}", ratio]
+            ours(large)  # compiles the kernels
+            mine, theirs = first_seconds([partial(x, large) for x in (ours, vtk)], min(repeats, 3))
+            ratio = targets.figure(
+                f"{theirs / mine:.1f}", theirs >= 2 * mine, f"{layout} beside VTK"
+            )
+            row = [f"{side**3:,} cells, {layout}", f"{mine:.2f}", f"{theirs:.2f}", ratio]
             (most_read, most_held), size = meshdp.launch(used, 4, tiny, large), large.stat().st_size
             share = targets.figure(
                 f"{most_read / size:.0%}", most_read < 0.35 * size, f"{layout}, bytes read"
             )
             rows.append([*row, share, f"{most_held / 1e6:.0f}"])
-    speeds = "first call, s", "VTK's, s", "times as fast", "later call, s", "VTK's, s"
     on_four = "most that one of 4 ranks reads", "its peak, MB"
-    print_table("CGNS", ["file", *speeds, "times as fast", *on_four], rows)
+    print_table("CGNS", ["file", "meshdp, s", "VTK, s", "times as fast", *on_four], rows)

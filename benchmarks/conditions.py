@@ -4,10 +4,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 import meshdp
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import prepared_calls, print_table
 from meshdp.calculus import face_flux
 from tools.foam_cases import box, write_case
 
@@ -20,17 +18,18 @@ CALLS = {
 }
 
 
-def first_call(call, case):
+def after_reading(call, case):
     mesh = meshdp.read(case, fields=["U"])
-    return seconds(partial(call, mesh, mesh.cell_data["U"].clone()))
+    return partial(call, mesh, mesh.cell_data["U"].clone())
 
 
 def run(scale, repeats, targets):
     side = max(round((2e6 * scale) ** (1 / 3)), 4)
     with tempfile.TemporaryDirectory() as folder:
-        tiny, large = (write_case(Path(folder, str(n)), box((n,) * 3)) for n in (3, side))
-        cases = [tiny] + [large] * repeats
-        times = np.min([[first_call(x, case) for x in CALLS.values()] for case in cases][1:], 0)
+        case = write_case(Path(folder, "case"), box((side,) * 3))
+        jobs = [partial(after_reading, call, case) for call in CALLS.values()]
+        prepared_calls(jobs, 1)  # compiles the kernels
+        times = [cost.seconds for cost in prepared_calls(jobs, min(repeats, 3))]
     ratio = times[0] / times[1]
     rows = [[name, f"{time:.2f}", ""] for name, time in zip(CALLS, times)]
     rows[0][2] = targets.figure(f"{ratio:.2f}", ratio <= 1.2, "the gradient with conditions")

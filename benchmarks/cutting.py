@@ -5,11 +5,10 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import meshdp
-from benchmarks.measure import peak, print_table, reset_peak, seconds
+from benchmarks.measure import first_seconds, peak, prepared_calls, print_table, reset_peak
 from meshdp import cutting, primitives, remeshing, sampling
 from meshdp.core.comm import group_of
 
@@ -62,7 +61,16 @@ def calls(mesh):
 
 
 def median(call, repeats):
-    return float(np.median([seconds(call) for _ in range(repeats)]))
+    call()  # compiles the kernels
+    return first_seconds([call], repeats)[0]
+
+
+def with_vtk(call, mesh):
+    from vtkmodules.vtkCommonCore import vtkSMPTools
+
+    vtkSMPTools.SetBackend("STDThread")
+    vtkSMPTools.Initialize(torch.get_num_threads())
+    return partial(call, meshdp.io.to_pyvista(mesh))
 
 
 def used_bytes(dm, paths):
@@ -82,10 +90,6 @@ def used_bytes(dm, paths):
 
 
 def run(scale, repeats, targets):
-    from vtkmodules.vtkCommonCore import vtkSMPTools
-
-    vtkSMPTools.SetBackend("STDThread")
-    vtkSMPTools.Initialize(torch.get_num_threads())
     kinds = {"triangles": (surface, 1e6 * scale), "hexahedra": (volume, 2e6 * scale)}
     with tempfile.TemporaryDirectory() as folder:
         paths = {kind: [Path(folder, f"{kind}{i}.mdp") for i in range(2)] for kind in kinds}
@@ -110,30 +114,26 @@ def run(scale, repeats, targets):
 
     for kind, (build, size) in kinds.items():
         mesh = build(size)
-        what, grid = f"{mesh.n_cells:,} {kind}", meshdp.io.to_pyvista(mesh)
+        what = f"{mesh.n_cells:,} {kind}"
         for name, (call, vtk) in calls(mesh).items():
             if vtk is None:
                 continue
-            call()
-            if not name.startswith("decimate"):
-                vtk(grid)
-                turns = [(seconds(call), seconds(partial(vtk, grid))) for _ in range(3 * repeats)]
-                ours, theirs = np.median(turns, 0)
-                report(name, kind, what, ours, "VTK", theirs, 1)
-                continue
-            ours = median(call, min(repeats, 3))
-            report(name, kind, what, ours, "VTK", seconds(partial(vtk, grid)), 5)
-            peer, arrays = (
-                optional("fast_simplification"),
-                (mesh.points.numpy(), mesh.cells.numpy()),
-            )
-            theirs = peer and seconds(partial(peer.simplify, *arrays, 0.9))
-            report(name, kind, what, ours, "fast-simplification", theirs, 0)
+            is_slow = name.startswith("decimate")
+            ours = median(call, min(repeats, 3) if is_slow else repeats)
+            (theirs,) = prepared_calls([partial(with_vtk, vtk, mesh)], 1 if is_slow else repeats)
+            report(name, kind, what, ours, "VTK", theirs.seconds, 5 if is_slow else 1)
+            if is_slow:
+                peer, arrays = (
+                    optional("fast_simplification"),
+                    (mesh.points.numpy(), mesh.cells.numpy()),
+                )
+                theirs = peer and first_seconds([partial(peer.simplify, *arrays, 0.9)], 1)[0]
+                report(name, kind, what, ours, "fast-simplification", theirs, 0)
 
     points = torch.rand(round(1e6 * scale), 3, generator=torch.Generator().manual_seed(0))
     call, peer = partial(sampling.farthest_points, points, len(points) // 100), optional("fpsample")
-    call()
-    theirs = peer and seconds(partial(peer.fps_sampling, points.numpy(), len(points) // 100))
+    arguments = points.numpy(), len(points) // 100
+    theirs = peer and first_seconds([partial(peer.fps_sampling, *arguments)], 1)[0]
     what = f"{len(points):,} random points"
     report("farthest 1%", "triangles", what, median(call, repeats), "fpsample", theirs, 20)
     header = ["operation", "input", "meshdp, s", "peer", "peer, s", "times as fast"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import meshdp
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import first_seconds, print_table
 from tools.foam_cases import Style, tiled, write_case
 
 CALLS = {
@@ -39,7 +39,8 @@ def run(scale, repeats, targets):
         for form in FORMS:
             for name, call in CALLS.items():
                 calls = [partial(call, Path(folder, size, form)) for size in sizes]
-                _, quarter, large = (min(map(seconds, [x] * min(repeats, 2))) for x in calls)
+                calls[0]()  # compiles the kernels
+                quarter, large = first_seconds(calls[1:], 1)
                 growth = targets.figure(
                     f"{large / quarter:.1f}", large < 6 * quarter, f"growth of {name}, {form}"
                 )

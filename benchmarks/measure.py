@@ -3,13 +3,17 @@
 import ctypes
 import gc
 import multiprocessing
+import pickle
 import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+
+import cloudpickle
 
 
 def seconds(fn: Callable[[], object]) -> float:
@@ -48,22 +52,49 @@ class Cost(NamedTuple):
     peak_bytes: int
 
 
-def _cost(prepare: Callable[[], Callable[[], object]]) -> Cost:
-    call = prepare()
+# Importing these again for each figure would make a run several times as long.
+_IMPORTED = "meshdp.io", "meshdp.mesh", "pyvista", "igl", "trimesh", "scipy.spatial"
+_POPULATE_WRITE = 23  # of madvise
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([*_IMPORTED, __name__])
+
+
+def _own_pages() -> None:
+    """Copy what a forked process still shares, so that it is as if it had done the imports."""
+    madvise = ctypes.CDLL(None).madvise
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, access = line.split()[:2]
+        start, stop = (int(x, 16) for x in span.split("-"))
+        if access == "rw-p" and ("[heap]" in line or stop - start < 1 << 22):
+            madvise(ctypes.c_void_p(start), ctypes.c_size_t(stop - start), _POPULATE_WRITE)
+
+
+def _cost(job: bytes) -> Cost:
+    _own_pages()
+    call = pickle.loads(job)()
     start = reset_peak()
     return Cost(seconds(call), peak() - start, peak())
 
 
-def first_call(prepare: Callable[[], Callable[[], object]]) -> Cost:
-    """In a new process, `prepare` imports a library and makes the input, and gives the call."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_cost, prepare).result()
+def prepared_call(prepare: Callable[[], Callable[[], object]]) -> Cost:
+    """In a new process that has only imported libraries, `prepare` gives the call to measure."""
+    with ProcessPoolExecutor(1, _processes) as process:
+        return process.submit(_cost, cloudpickle.dumps(prepare)).result()
 
 
-def first_calls(contenders: Sequence[Callable], repeats: int) -> list[Cost]:
+def prepared_calls(contenders: Sequence[Callable], repeats: int) -> list[Cost]:
     """Medians. The contenders take turns, so that drift in the machine's speed meets all alike."""
-    turns = [[first_call(each) for each in contenders] for _ in range(repeats)]
+    turns = [[prepared_call(each) for each in contenders] for _ in range(repeats)]
     return [Cost(*map(statistics.median, zip(*costs))) for costs in zip(*turns)]
+
+
+def first_calls(calls: Sequence[Callable[[], object]], repeats: int) -> list[Cost]:
+    """Each in new processes, which get its inputs by pickle, and so without anything cached."""
+    return prepared_calls([partial(partial, call) for call in calls], repeats)
+
+
+def first_seconds(calls: Sequence[Callable[[], object]], repeats: int) -> list[float]:
+    return [cost.seconds for cost in first_calls(calls, repeats)]
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

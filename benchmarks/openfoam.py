@@ -5,10 +5,10 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import numpy as np
+from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
 
 import meshdp
-from benchmarks.measure import bytes_read, peak, print_table, reset_peak, seconds
+from benchmarks.measure import bytes_read, first_seconds, peak, print_table, reset_peak
 from meshdp.core.comm import group_of
 from tools.foam_cases import box, write_case
 
@@ -28,8 +28,6 @@ def ours(case, dm=None):
 
 def vtk(case):
     """The volume alone, with its cell fields, as for `ours`."""
-    from vtkmodules.vtkIOParallel import vtkPOpenFOAMReader
-
     reader = vtkPOpenFOAMReader()
     reader.SetFileName(str(case / "case.foam"))
     reader.SetCaseType(int(case.name == "whole"))
@@ -58,9 +56,8 @@ def run(scale, repeats, targets):
         os.sync()  # or else the first reads would share the machine with these writes
         for name in ("whole", "16 processors"):
             tiny, large = Path(folder, "tiny", name), Path(folder, "large", name)
-            cases = [tiny] + [large] * min(repeats, 3)
-            times = [[seconds(partial(call, case)) for call in (ours, vtk)] for case in cases]
-            mine, theirs = np.median(times[1:], 0)
+            ours(large)  # compiles the kernels
+            mine, theirs = first_seconds([partial(x, large) for x in (ours, vtk)], min(repeats, 3))
             size = sum(file.stat().st_size for file in large.rglob("*") if file.is_file())
             most_read, most_held = meshdp.launch(used, 4, tiny, large)
             rows.append(

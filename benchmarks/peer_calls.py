@@ -32,6 +32,10 @@ class Inputs:
         self.f32 = self.f.astype(np.int32)
         self.is_volume = self.f.shape[1] == 4
 
+    def prepare(self, row: str) -> None:
+        """Before the clock starts."""
+        _ = self.soup._vtk_cells if row == "weld soup" else self._vtk_cells
+
     @cached_property
     def soup(self) -> "Inputs":
         return Inputs(self.case.soup)

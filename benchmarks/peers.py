@@ -1,4 +1,4 @@
-"""meshdp beside other libraries, in one process on the same input."""
+"""meshdp beside other libraries, on the same input."""
 
 import statistics
 import tempfile
@@ -10,7 +10,7 @@ import numpy as np
 import pyvista
 
 import meshdp
-from benchmarks.measure import Targets, print_table, seconds
+from benchmarks.measure import Targets, prepared_calls, print_table, seconds
 from benchmarks.operations import OPERATIONS, VOLUME_OPERATIONS, Case, Operation
 from benchmarks.optional_peers import MISSING, optional_peers
 from benchmarks.peer_calls import PEERS, Inputs
@@ -18,15 +18,21 @@ from benchmarks.peer_calls import PEERS, Inputs
 _OUTCLASSED = 3  # a peer this many times slower than another is run only once
 
 
-def _medians(ours: Callable, peers: dict[str, Callable], repeats: int) -> dict[str, float]:
-    """The contenders take turns, so that drift in the machine's speed affects all alike."""
-    contenders = {"meshdp": ours, **peers}
-    rounds = [{name: seconds(fn) for name, fn in contenders.items()} for _ in range(repeats)]
-    return {name: statistics.median(times[name] for times in rounds) for name in contenders}
+def _medians(contenders: dict[str, Callable], repeats: int) -> dict[str, float]:
+    costs = prepared_calls([*contenders.values()], repeats)
+    return {name: cost.seconds for name, cost in zip(contenders, costs)}
+
+
+def _for_peer(row: str, name: str, case: Case) -> Callable[[], object]:
+    """Converts the input to the peer's types, and imports the peer."""
+    inputs, peers = Inputs(case), PEERS.get(row, (None, {}))[1]
+    inputs.prepare(row)
+    return partial((peers | optional_peers(row, inputs))[name], inputs)
 
 
 def _row(operation: Operation, inputs: Inputs, repeats: int) -> tuple[dict[str, float], list[str]]:
     operation.prepare(inputs.case)
+    inputs.prepare(operation.name)
     ours = operation.run(inputs.case)  # compiles the kernels
     check, peers = PEERS.get(operation.name, (None, {}))
     peers, first, differing = peers | optional_peers(operation.name, inputs), {}, []
@@ -37,8 +43,10 @@ def _row(operation: Operation, inputs: Inputs, repeats: int) -> tuple[dict[str, 
             differing.append(name)
     # A first run may include a peer's own compilation, so only the slow are written off.
     slow = {n for n, t in first.items() if t > _OUTCLASSED * min(first.values()) and n != "Warp"}
-    rivals = {name: partial(peer, inputs) for name, peer in peers.items() if name not in slow}
-    return _medians(partial(operation.run, inputs.case), rivals, repeats), differing
+    case = Case(inputs.case.points, inputs.case.cells)
+    operation.prepare(case)
+    rivals = {x: partial(_for_peer, operation.name, x, case) for x in peers if x not in slow}
+    return _medians({"meshdp": partial(partial, operation.run, case), **rivals}, repeats), differing
 
 
 def _cells(times: dict[str, float]) -> tuple[list[str], float | None]:
@@ -89,7 +97,8 @@ def compare_reading(mesh: meshdp.Mesh, repeats: int) -> None:
             surface.save(path)
             area = float(meshdp.read(path).cell_areas.sum())
             assert np.isclose(area, pyvista.read(path).area, rtol=1e-5)
-            peers = {"VTK": partial(pyvista.read, path)}
-            cells, ratio = _cells(_medians(partial(meshdp.read, path), peers, repeats))
+            readers = {"meshdp": meshdp.read, "VTK": pyvista.read}
+            calls = {name: partial(partial, read, path) for name, read in readers.items()}
+            cells, ratio = _cells(_medians(calls, repeats))
             rows.append([f"read {suffix}", *cells, f"{ratio:.1f}"])
     print_table(f"Reading, {mesh.n_cells:,} cells", HEADER, rows)

@@ -9,8 +9,10 @@ import pyvista
 from vtkmodules.vtkCommonCore import vtkSMPTools
 
 from benchmarks.large_files import save
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import prepared_calls, print_table
 from meshdp.cli._prep import prep
+
+SAVING = {}, {"compression": None}
 
 
 def write_surface(n_cells, path):
@@ -31,23 +33,20 @@ def with_pyvista(source, target, **saving):
     mesh.cell_data_to_point_data(pass_cell_data=True).save(target, **saving)
 
 
-def run(scale, repeats, targets):
+def without_output(call, output):
     vtkSMPTools.SetBackend("STDThread")
+    output.unlink(missing_ok=True)
+    return call
+
+
+def run(scale, repeats, targets):
     with tempfile.TemporaryDirectory() as folder:
         files = Path(folder, "in.vtp"), Path(folder, "out.vtp")
         n_cells = write_surface(2e6 * scale, files[0])
-        calls = [
-            partial(prep, *files, overwrite=True),
-            partial(with_pyvista, *files),
-            partial(with_pyvista, *files, compression=None),
-        ]
-        times = []
-        for _ in range(1 + min(repeats, 3)):
-            times.append([])
-            for call in calls:
-                files[1].unlink(missing_ok=True)
-                times[-1].append(seconds(call))
-    ours, theirs, plain = np.median(times[1:], 0)
+        calls = [partial(prep, *files), *(partial(with_pyvista, *files, **x) for x in SAVING)]
+        calls[0]()  # compiles the kernels
+        jobs = [partial(without_output, call, files[1]) for call in calls]
+        ours, theirs, plain = (cost.seconds for cost in prepared_calls(jobs, min(repeats, 3)))
     ratio = targets.figure(f"{theirs / ours:.1f}", theirs >= 3 * ours, "prep beside PyVista")
     print_table(
         f"prep, {n_cells:,} quads",

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 import numpy as np
 import torch
 
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import first_seconds, prepared_call, print_table
 from meshdp import Mesh, primitives
 from meshdp.solvers import geodesic_distance, solve_poisson
 from meshdp.solvers._operands import wide_mesh
@@ -65,9 +65,6 @@ def heat_method(mesh):
 
 
 def run(scale, repeats, targets):
-    def median(call, most=3):
-        return float(np.median([seconds(call) for _ in range(min(repeats, most))]))
-
     poisson(torus(1000)), geodesics(torus(1000))
     rows, counts = [], []
     for size in (6e4, 2.5e5, 1e6):
@@ -79,12 +76,16 @@ def run(scale, repeats, targets):
 
     mesh, rows = torus(5e5 * scale), []
     for name, ours, peer, prepare, factor in (
-        ("Poisson", poisson, "pyamg", lambda: pyamg_call(mesh, poisson(mesh)[0]), 1),
-        ("geodesics", geodesics, "potpourri3d", lambda: partial(heat_method, mesh), 3),
+        ("Poisson", poisson, "pyamg", partial(pyamg_call, mesh, poisson(mesh)[0]), 1),
+        ("geodesics", geodesics, "potpourri3d", partial(partial, heat_method, mesh), 3),
     ):
-        time, beside = median(partial(ours, mesh)), ["not installed", ""]
+        ours(mesh)  # compiles the kernels
+        (time,), beside = (
+            first_seconds([partial(ours, mesh)], min(repeats, 3)),
+            ["not installed", ""],
+        )
         if find_spec(peer):
-            theirs = median(prepare(), 3 if peer == "pyamg" else 1)  # the other takes a minute
+            theirs = prepared_call(prepare).seconds
             is_met = theirs >= factor * time
             beside = [f"{theirs:.2f}", targets.figure(f"{theirs / time:.1f}", is_met, name)]
         rows.append([name, f"{time:.2f}", peer, *beside])

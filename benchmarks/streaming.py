@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.measure import first_call, first_calls, print_table
+from benchmarks.measure import prepared_call, prepared_calls, print_table
 
 LIMIT = 4 * 10**9
 VOLUME = {"interior": "volume.vtu"}
@@ -58,7 +58,7 @@ def beside_pyvista(folder, n_cells, repeats, targets):
         "PyVista, which compresses by default": partial(with_pyvista, folder),
         "PyVista, not compressing": partial(with_pyvista, folder, compression=None),
     }
-    costs, rows = first_calls([*jobs.values()], repeats), []
+    costs, rows = prepared_calls([*jobs.values()], repeats), []
     for i, (name, cost) in enumerate(zip(jobs, costs)):
         ratio = cost.seconds / costs[0].seconds
         shown = targets.figure(f"{ratio:.1f}", i != 1 or ratio >= 3, "curate beside PyVista")
@@ -94,11 +94,11 @@ def predicting(folder, n_cells, targets):
     whole, rows = meshdp.read_domain(folder / "curated/run_1.mdp").interior, []
     expected = whole.gradient("p")
     for size in (n_cells // 5, n_cells // 20):
-        cost = first_call(partial(mapping, folder, size))
+        cost = prepared_call(partial(mapping, folder, size))
         found = meshdp.read(folder / "predicted.mdp").cell_data
         error = float((found["grad_p"] - expected).abs().max() / expected.abs().max())
         rows.append((f"map_chunks of a gradient, {size:,} cells a chunk", cost, error))
-    cost = first_call(partial(scoring, folder))
+    cost = prepared_call(partial(scoring, folder))
     columns = whole.cell_areas, whole.cell_data["p"], found["p"]
     w, true, guess = (x.double().numpy() for x in columns)
     norm = np.sqrt((w * (guess - true) ** 2).sum() / (w * true**2).sum())
@@ -123,7 +123,7 @@ def run(scale, repeats, targets):
             n_cells = write_run(folder := Path(name), size * scale)
             if size == 5e6:
                 beside_pyvista(folder, n_cells, min(repeats, 3), targets)
-            cost = first_call(partial(curating, folder, RUN))
+            cost = prepared_call(partial(curating, folder, RUN))
             if size == 5e6:
                 pace = cost.seconds / n_cells
                 predicting(folder, n_cells, targets)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import meshdp
-from benchmarks.measure import print_table, seconds
+from benchmarks.measure import prepared_call, print_table
 from benchmarks.openfoam import write_cases
 
 
@@ -19,26 +19,28 @@ def plain_write(path, n_bytes):
         os.fsync(file.fileno())
 
 
-def times_of(case, time):
-    mesh = meshdp.read(case, time=1)
-    calls = (
-        partial(meshdp.read, case, time=1),
-        partial(meshdp.io.update_case, mesh, case, time=time),
-        partial(plain_write, case.parent / f"plain{time}", 32 * mesh.n_cells),
+def updating(case, time):
+    return partial(meshdp.io.update_case, meshdp.read(case, time=1), case, time=time)
+
+
+def times_of(case, time, n_cells):
+    jobs = (
+        partial(partial, meshdp.read, case, time=1),
+        partial(updating, case, time),
+        partial(partial, plain_write, case.parent / f"plain{time}", 32 * n_cells),
     )
-    return [seconds(call) for call in calls]
+    return [prepared_call(job).seconds for job in jobs]
 
 
 def run(scale, repeats, targets):
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        write_cases(Path(folder, "tiny"), 500)
         n_cells = write_cases(Path(folder, "large"), 2e6 * scale)
         os.sync()
         for name in ("whole", "16 processors"):
-            times_of(Path(folder, "tiny", name), 2)
-            each = [times_of(Path(folder, "large", name), 2 + nth) for nth in range(repeats)]
-            reading, writing, plain = np.min(each, 0)
+            case = Path(folder, "large", name)
+            each = [times_of(case, 2 + nth, n_cells) for nth in range(1 + min(repeats, 3))]
+            reading, writing, plain = np.median(each[1:], 0)  # the first compiles the kernels
             ratio = targets.figure(
                 f"{writing / reading:.1f}", writing <= 2 * reading, f"update, {name}"
             )

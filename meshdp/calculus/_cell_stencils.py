@@ -1,14 +1,17 @@
 """Which cells a derivative at a cell looks at."""
 
 import torch
+from torch import Tensor
 
-from meshdp.core.cells import MeshBase, cached_topology, cell_layout, corner_halo, point_layout
+from meshdp.core.cells import MeshBase, cached_topology, cell_layout, corner_halo
+from meshdp.core.kernels import chunk_on
 from meshdp.core.operators import Stencil
 from meshdp.core.polytopes import cells_round_points, joins_of, n_outer_sides, sides_of
-from meshdp.core.rows import Halo, Ragged, grouped, positions, take_rows, two_steps
+from meshdp.core.rows import Halo, Ragged, grouped, positions, require_room, take_rows
 from meshdp.core.topology import cells_across, facets_of
 
 _HUB = 256  # a point of more cells than this would pair too many of them, and is passed over
+_RUN = 1 << 14
 
 
 def _without_hubs(lists: Ragged) -> Ragged:
@@ -70,27 +73,44 @@ def side_stencil(mesh: MeshBase) -> Stencil:
     return Stencil.of(_across_sides(mesh), cell_layout(mesh), cell_layout(mesh))
 
 
+def _cells_round(mesh: MeshBase, corners: Ragged, rows: Tensor) -> Ragged:
+    """For the local points that any rank's `rows` of `corners` name, all ranks' cells there."""
+    halo, cells = sides_of(mesh).halo, cell_layout(mesh)
+    lists = corners.inverted(halo.gather(halo.marked(corners.take(rows).values)))
+    lists = lists.with_values(lists.values.to(joins_of(mesh).across.dtype).add_(cells.start))
+    seam = torch.cat([halo.ghost_rows, halo.wanted + halo.own.start]).unique()
+    if not cells.group.any(len(seam) > 0):
+        return lists
+    ours = lists.take(seam)
+    every = grouped(halo.to_global(seam).repeat_interleave(ours.sizes), ours.values, halo.layout)
+    return lists.with_rows(seam, every.gathered(halo).take(seam))
+
+
+def _widened(mesh: MeshBase, outer: Tensor) -> Ragged:
+    """The cells that share a point with each of these own ones. Repeats go, a run at a time."""
+    table, group = sides_of(mesh).table, cell_layout(mesh).group
+    corners = Ragged(None, table.ids, table.offsets)
+    kept = _without_hubs(lists := _cells_round(mesh, corners, outer))
+    has_hubs, runs = group.any(kept is not lists), []
+    for rows in outer.split(chunk_on(mesh.device, _RUN)):
+        points = corners.take(rows)
+        wide = kept.take(points.values.long()).regrouped(points.sizes)
+        if has_hubs:  # all the points of a face may be hubs
+            turns = torch.arange(2 * len(rows), device=mesh.device).view(2, -1).T.flatten()
+            wide = wide.joined(_across_sides(mesh).take(rows)).take(turns)
+            wide = wide.regrouped(torch.full_like(rows, 2))
+        runs.append(wide.distinct())
+    del kept, lists
+    require_room(int(table.starts[-1]) + sum(len(x.values) for x in runs), group, "the stencil")
+    return Ragged(torch.cat([x.sizes for x in runs]), torch.cat([x.values for x in runs]))
+
+
 @cached_topology
 def face_stencil(mesh: MeshBase) -> Stencil:
     """Cells that share a face. One on the boundary has too few, and takes all that share a
     point."""
-    sides, layout, points = sides_of(mesh), cell_layout(mesh), point_layout(mesh)
-    outer, across = positions(n_outer_sides(mesh)), _across_sides(mesh)
-    corners = Ragged(None, sides.table.ids, sides.table.offsets)
-    needed = corners.take(outer)
-    is_needed = sides.halo.gather(sides.halo.marked(needed.values))
-    near = positions(corners.n_marked(is_needed))
-    theirs = corners.take(near)
-    at = positions(take_rows(is_needed, theirs.values))
-    cells = (near + layout.start).to(across.values.dtype).repeat_interleave(theirs.sizes)
-    ids = sides.halo.to_global(take_rows(theirs.values, at).long())
-    lists = grouped(ids, take_rows(cells, at), points)
-    needed = needed.with_values(sides.halo.to_global(needed.values.long()))
-    wide = two_steps(needed, kept := _without_hubs(lists), points, "the stencil")
-    if layout.group.any(kept is not lists):  # all the points of a face may be hubs
-        turns = torch.arange(2 * len(outer), device=mesh.device).view(2, -1).T.flatten()
-        wide = wide.joined(across.take(outer)).take(turns).regrouped(torch.full_like(outer, 2))
-    return Stencil.of(across.with_rows(outer, wide.distinct()), layout, layout)
+    outer, layout = positions(n_outer_sides(mesh)), cell_layout(mesh)
+    return Stencil.of(_across_sides(mesh).with_rows(outer, _widened(mesh, outer)), layout, layout)
 
 
 @cached_topology

@@ -1,7 +1,8 @@
 """Gradient, divergence and curl."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from itertools import count
 from typing import Any, cast
 
 import torch
@@ -18,7 +19,7 @@ from meshdp.calculus._finite_volume import (
     fitted_gradient,
     gauss_gradient,
 )
-from meshdp.calculus._fit import MOST_KEPT, fit_weights, fitted_in_runs
+from meshdp.calculus._fit import ALWAYS_KEPT, MOST_KEPT, fit_weights, fitted_in_runs
 from meshdp.calculus._integrals import require_vectors
 from meshdp.calculus._tangents import point_tangents, projected
 from meshdp.core import require_choice
@@ -96,15 +97,28 @@ def _point_gradient(mesh: MeshBase, method: str, intrinsic: bool) -> Operator:
     return Operator(stencil, weights.unsqueeze(2), on_differences=True)
 
 
+@cached_geometry
+def _fits_made(mesh: MeshBase, stencil: Stencil) -> Iterator[int]:
+    return count()
+
+
 def _kept_if_few(
     mesh: MeshBase, stencil: Stencil, kept: Callable[[], Operator], inputs: Callable[[], tuple]
 ) -> Map:
-    """The weights of a very large fit aren't kept, unless a gradient needs them."""
+    """Weights take more room than the mesh, so unless a gradient needs them, those of a large fit
+    on a CPU are kept only once it is repeated, and those of a very large one never."""
     in_runs = if_fast(mesh, fitted_in_runs)
-    if in_runs is None or needs_grad(mesh.points) or stencil.most_entries <= MOST_KEPT:
+    few = ALWAYS_KEPT if mesh.device.type == "cpu" else MOST_KEPT
+    if in_runs is None or needs_grad(mesh.points) or stencil.most_entries <= min(few, MOST_KEPT):
         return kept()
-    whole, shape = cache(kept), (mesh, stencil, *inputs())
-    return lambda own: whole()(own) if needs_grad(own) else in_runs(*shape, own)
+    whole, shape, made = cache(kept), cache(inputs), _fits_made(mesh, stencil)
+
+    def slopes(own: Tensor) -> Tensor:
+        if needs_grad(own) or (next(made) and stencil.most_entries <= MOST_KEPT):
+            return whole()(own)
+        return in_runs(mesh, stencil, *shape(), own)
+
+    return slopes
 
 
 def _point_slopes(mesh: MeshBase, method: str, intrinsic: bool) -> Map:

@@ -33,8 +33,8 @@ LEAST_BULGE = 1e-5  # along a normal, for an extrinsic gradient
 CREASE = 0.2  # along a normal: from here on, an intrinsic gradient fits it in full
 TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
 
-MOST_KEPT = 1 << 26  # entries on one rank, whose weights take 24 bytes each
-RUN = 1 << 17  # rows whose weights are built at a time, where there are more
+ALWAYS_KEPT, MOST_KEPT = 1 << 20, 1 << 26  # entries on one rank, whose weights take 24 bytes each
+RUN = 1 << 16  # rows whose weights are built at a time, where there are more
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:

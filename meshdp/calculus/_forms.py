@@ -69,7 +69,7 @@ def _checked_form(mesh: MeshBase, form: Tensor, degree: int) -> Tensor:
         raise MeshValueError(
             f"a {degree}-form on this mesh has {layout.total} rows, got shape {tuple(form.shape)}"
         )
-    return place(form, layout)
+    return place(form.to(mesh.device), layout)
 
 
 @cached_topology

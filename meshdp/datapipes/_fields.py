@@ -186,6 +186,7 @@ class ComputeSDF(MeshTransform):
     def _with_distance(self, mesh: Mesh, surface: Mesh, is_wall: bool) -> Mesh:
         if not isinstance(surface, MeshBase):
             raise MeshValueError(f"ComputeSDF's surface must be a Mesh, got {type(surface)}")
+        surface = surface if surface.device == mesh.device else surface.to(mesh.device)
         queries = mesh.points if self.store_as == "point_data" else mesh.cell_centroids
         by_winding = self.use_sign_winding_number and not is_wall
         distance, closest, _ = signed_distance_field(

@@ -48,6 +48,7 @@ def blended(
     table: Tensor,
     formula: Callable[[Tensor, Tensor], Tensor],
     kernels: Any,
+    has_halves: bool = False,
     **options: Any,
 ) -> Tensor:
     """`formula(places, table)`, from global `(N, D)` places and a plain table to `(N, D)`.
@@ -58,7 +59,7 @@ def blended(
     ids, and are summed exactly, so the bits don't depend on the split.
 
     Where a place can feel the whole table, a block is too much for a GPU's thread. Such a module
-    also has the adjoint's two halves, `places_adjoint` and `table_adjoint`.
+    `has_halves` of the adjoint too, `places_adjoint` and `table_adjoint`.
     """
     layout = layout_of(places)
     n_dims, work = places.shape[1], 1 + (1 << 16) // max(table.numel(), 1)
@@ -85,7 +86,7 @@ def blended(
         at_places = empty(tuple(own.shape), own.dtype, own.device)
         shares = zeros((blocks.n_local, *table.shape), own.dtype, own.device)
         given: dict[str, Any] = dict(options, table=table, places=own, gradient=gradient)
-        if own.is_cpu or not hasattr(kernels, "table_adjoint"):
+        if own.is_cpu or not has_halves:
             launch(
                 kernels.blend_adjoint,
                 len(shares),

@@ -120,7 +120,7 @@ def _on_one_thread(formula: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
 
 def _summed(function: Callable, axis: int, places: Tensor, *columns: Tensor) -> Tensor:
     table = torch.stack([in_3d(x) for x in columns], 1)
-    return blended(places, table, partial(_blend, function), _KERNELS, axis=axis)
+    return blended(places, table, partial(_blend, function), _KERNELS, True, axis=axis)
 
 
 def _moved(mesh: A, moves_at: Map, origin: Tensor, size: Tensor, weights: Weights) -> A:

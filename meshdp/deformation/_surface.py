@@ -107,6 +107,7 @@ def shrinkwrap(mesh: A, target: MeshBase, *, offset: Any = 0.0, point_weights: W
         )
     offset = checked_controls(mesh, offset, "offset", ())
     require_whole(target, "wrapping")
+    target = target.to(mesh.device)
     target = simplices_of(get_boundary_mesh(bare(target)) if target.codimension == 0 else target)
 
     def wrapped(part: MeshBase, weights: Field | None) -> MeshBase:

@@ -27,6 +27,8 @@ def checked_queries(value: Any, points: Tensor, name: str) -> Tensor:
         raise MeshValueError(
             f"{name} must have shape (n, {points.shape[1]}), got {tuple(value.shape)}"
         )
+    if value.is_cpu and not is_sharded(value):
+        value = value.to(points.device)
     if value.device != points.device:
         raise MeshValueError(f"{name} is on {value.device}, but the points are on {points.device}")
     return value if value.is_floating_point() else value.to(points.dtype)

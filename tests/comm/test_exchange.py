@@ -23,6 +23,8 @@ pytestmark = pytest.mark.ranks(2, 3)
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_every_transport_delivers_in_rank_order(mode, transport):
+    if transport == "one_sided" and mode.device.type != "cpu":
+        pytest.skip("it is for rows on the CPU")
     before = Group.transport
     meshdp.init(device=mode.device.type, transport=transport)
     try:

@@ -14,6 +14,8 @@ from meshdp.core.comm import Group, group_of, start_ring_step
 from meshdp.core.comm.shared_memory import Inboxes
 from meshdp.errors import RankError
 
+pytestmark = pytest.mark.devices("cpu", why="the transport is for rows on the CPU")
+
 
 @pytest.mark.ranks(2, 3)
 def test_messages_larger_than_the_slots_cross_in_any_order(mode):

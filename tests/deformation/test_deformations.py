@@ -56,7 +56,7 @@ def test_radial_functions_interpolate(mode):
     for smoothing in (0, 0.3):
         spline = RBFInterpolator(centres.numpy(), moves.numpy(), smoothing=smoothing)
         moved = sharded.radial_basis_function_deform(centres, moves, smoothing=smoothing)
-        mode.check(moved.points - mesh.points, spline(mesh.points.numpy()), 1e-9)
+        mode.check(mode.full(moved.points) - mesh.points, spline(mesh.points.numpy()), 1e-9)
     line = tensor([[0, 0, 0], [1, 1, 0], [2, 2, 0], [2, 2, 0]])
     moved = mode.shard(bricks()).radial_basis_function_deform(line, tensor([[1, 2, 3]] * 4))
     mode.check_mesh(moved, bricks().translate([1, 2, 3]))
@@ -82,7 +82,7 @@ def test_sobolev_and_shrinkwrap(mode):
 
     sphere, solid = ball().scale(3), primitives.tetrahedral_box(2, **F64)
     low, high = solid.bounds
-    for mesh, target in ((mode.shard(sphere), solid), (sphere, mode.shard(solid))):
+    for mesh, target in ((mode.shard(sphere), solid), (sphere.to(mode.device), mode.shard(solid))):
         mode.check(mesh.shrinkwrap(target).points, sphere.points.clamp(low, high))
     above = mode.shard(blob()).shrinkwrap(mode.shard(primitives.plane(2, 2, **F64)), offset=0.25)
     mode.check(above.points[:, 2], torch.full((42,), 0.25))

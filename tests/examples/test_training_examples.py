@@ -11,6 +11,8 @@ from meshdp import primitives
 @pytest.mark.ranks(1, 2, 3, 4)
 def test_the_graph_network_trains_as_dense(mode, tmp_path):
     groups = 2 if mode.ranks == 4 else 1  # a 2 x 2 DeviceMesh, with DDP across it
+    if groups > 1 and mode.device.type == "standin":
+        pytest.skip("DistributedDataParallel needs a backend for the device")
 
     def dense_run():
         train_graph_network.write_synthetic_data(tmp_path, n_samples=4, subdivisions=2)

@@ -40,7 +40,7 @@ def test_the_boundary_is_the_files(mode, tmp_path):
             mode.check(rim.cell_data[key], surface.cell_data[key])
     floor, roof = (rim.select_patches(name) for name in ("floor", "roof"))
     mode.check(floor.cell_data["U"], torch.zeros(6, 3))
-    mode.check(roof.cell_data["U"], roof.cell_centroids * torch.tensor([1, 1, 0]))
+    mode.check(roof.cell_data["U"], mode.full(roof.cell_centroids) * torch.tensor([1, 1, 0]))
     renamed = volume.replace(patch_names=list("abcdef"))
     assert renamed.get_boundary_mesh().select_patches("e").patch_types[4] == "wall"
     with pytest.raises(MeshError, match="get_boundary_mesh"):
@@ -165,7 +165,7 @@ def test_empty_faces_are_no_walls(mode, tmp_path):
 
     assert int(get_boundary_vertices(mesh).sum()) == 2 * (30 - 12)
     bent = mesh.displace(
-        0.1 * mesh.points[:, :1].sin() * torch.tensor([0, 1, 0], device=mode.device)
+        0.1 * mesh.points[:, :1].sin() * torch.tensor([0, 1, 0], device=mesh.device)
     )
     smooth = smoothing.smooth_laplacian(bent, relaxation_factor=0.5)
     mode.check(smooth.points[:, 2], mesh.points[:, 2])

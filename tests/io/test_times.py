@@ -32,8 +32,8 @@ def check_each(mode, mesh, path, fn, axis=1, **options):
 @pytest.mark.parametrize("ranks", [None, np.arange(12) % 2], ids=["whole", "decomposed"])
 def test_operations_take_each_time(mode, tmp_path, ranks):
     run = run_in(mode, tmp_path, ranks=ranks)
-    mesh, times = meshdp.read(run, mode.dm, time="all"), torch.tensor(TIMES, device=mode.device)
-    centres = mesh.cell_centroids
+    mesh, times = meshdp.read(run, mode.dm, time="all"), torch.tensor(TIMES)
+    centres = mode.full(mesh.cell_centroids)
     mode.check(mesh.global_data["TimeValue"], TIMES)
     mode.check(
         mesh.cell_data["p"], centres[:, :1] + 10 * centres[:, 1:2] + 100 * centres[:, 2:] + times
@@ -66,7 +66,7 @@ def test_a_mesh_that_moves_has_a_displacement(mode, tmp_path):
     update_case(first.scale(2.0), run, time=2, fields=[], points=True)
     update_case(first.scale(3.0), run, time=3, fields=[], points=True)
     mesh = meshdp.read(run, mode.dm, time="all")
-    growth = torch.tensor([[0.0], [1], [2]], device=mode.device)
+    growth = torch.tensor([[0.0], [1], [2]], device=mesh.device)
     mode.check(mesh.points, first.points)
     mode.check(mesh.point_data["displacement"], first.points[:, None] * growth)
     mode.check(mesh.scale(0.5).integrate("p"), [12 * 112.5 * (t / 2) ** 3 for t in TIMES])

@@ -15,7 +15,7 @@ SLOPE = torch.tensor([[1.0, 2, 3], [-4, 5, 6], [7, 0, 9]], **F64)
 def test_least_squares_is_exact_for_a_linear_field(mode, build):
     mesh = mode.shard(build())
     for source, x in (("cells", mesh.cell_centroids), ("points", mesh.points)):
-        u = (x[:, :, None] * SLOPE).sum(1)
+        u = (x[:, :, None] * SLOPE.to(mode.device)).sum(1)
         mode.check(mesh.gradient(u, data_source=source), SLOPE.expand(len(x), 3, 3))
         mode.check(mesh.divergence(u, data_source=source), [15.0] * len(x))
         mode.check(mesh.curl(u, data_source=source), [[6.0, 4, 6]] * len(x))
@@ -27,7 +27,7 @@ def test_least_squares_is_exact_for_a_linear_field(mode, build):
 
 def test_cells_whose_points_are_all_hubs_keep_their_face_neighbours(mode):
     mesh = mode.shard(warped(primitives.hexahedral_box(3, **F64)))
-    u = (mesh.cell_centroids[:, :, None] * SLOPE).sum(1)
+    u = (mesh.cell_centroids[:, :, None] * SLOPE.to(mode.device)).sum(1)
     with mock.patch("meshdp.calculus._cell_stencils._HUB", 0):
         mode.check(mesh.gradient(u, data_source="cells"), SLOPE.expand(27, 3, 3))
 
@@ -113,7 +113,7 @@ def test_coefficients_and_patches(mode):
 
 def test_a_vector_gradient_on_many_simplices_goes_in_blocks(mode):
     mesh = mode.shard(warped(primitives.tetrahedral_box(3, **F64)))
-    u = (mesh.cell_centroids[:, :, None] * SLOPE).sum(1).requires_grad_()
+    u = (mesh.cell_centroids[:, :, None] * SLOPE.to(mode.device)).sum(1).requires_grad_()
     with mock.patch.multiple("meshdp.calculus._cell_gradient", _MOST_KEPT=0, _BLOCK=3000):
         slopes = mesh.gradient(u)
     mode.check(slopes, SLOPE.expand(mesh.n_cells, 3, 3))

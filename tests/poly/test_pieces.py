@@ -50,7 +50,7 @@ def test_split_is_what_read_gives(mode):
 def test_probes_find_whole_cells(mode):
     mesh = mode.shard(bricks())
     mesh = mesh.with_data({"x": mesh.points}, {"v": mesh.cell_areas})
-    queries = torch.cat([mesh.cell_centroids, torch.full((1, 3), 9.0, **F64)])
+    queries = torch.cat([mesh.cell_centroids, torch.full((1, 3), 9.0, **F64).to(mode.device)])
     ids = [*range(mesh.n_cells), -1]
     mode.check(spatial.find_containing_cells(mesh, queries).cell, ids)
     mode.check(spatial.find_containing_cells(mesh, mode.full(queries)).cell, ids)

@@ -27,7 +27,6 @@ from meshdp.core.cells.polytopes import (
     fastest,
     map_cells,
     own_cells,
-    own_ids,
     placed_cells,
     rows_of,
 )
@@ -591,7 +590,8 @@ def quick_geometry(build: F, keeps_graph: bool = False) -> F:
 @cached_topology
 def check_cells(mesh: MeshBase) -> None:
     """Refuse point ids that are out of range, again if the cells have been written to."""
-    ends = index_range(own_ids(mesh._cells), ranks_of(mesh))
+    parts = mesh._cells.parts if has_polytopes(mesh) else {"ids": mesh._cells}
+    ends = index_range([unwrap(x) for name, x in parts.items() if "ids" in name], ranks_of(mesh))
     check_range(ends, mesh.n_points, negative=False, what="cells: point id")
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells.cell_types import CELL_TYPES, POLYGON, QUAD, SIMPLEX_TYPES, TRIANGLE
-from meshdp.core.kernels import empty
-from meshdp.core.rows import Layout, Ragged, look_up, moved, offsets_of, take_rows
+from meshdp.core.kernels import empty, in_dtype
+from meshdp.core.rows import Layout, Ragged, distinct_bytes, look_up, moved, offsets_of
 
 
 @dataclass
@@ -66,13 +66,21 @@ class Cells:
         return len(self.types)
 
     def kinds(self) -> list[int]:
-        if len(self) and (kind := self.types.min()) == self.types.max():
-            return [int(kind)]
-        return torch.bincount(self.types).nonzero()[:, 0].tolist()
+        return distinct_bytes(self.types)
 
     def dims(self) -> Tensor:
-        table = [CELL_TYPES[kind].dim if kind in CELL_TYPES else -1 for kind in range(256)]
-        return take_rows(self.types.new_tensor(table, dtype=torch.int8), self.types.int())
+        dims = {kind: CELL_TYPES[kind].dim if kind in CELL_TYPES else -1 for kind in self.kinds()}
+        most = max(dims.values(), default=0)
+        found = torch.full_like(self.types, most, dtype=torch.int8)
+        for kind in (kind for kind, dim in dims.items() if dim != most):
+            found.masked_fill_(self.types == kind, dims[kind])
+        return found
+
+    def with_id_dtype(self, dtype: torch.dtype) -> Cells:
+        corners, faces = (
+            x.with_values(in_dtype(x.values, dtype)) for x in (self.corners, self.faces)
+        )
+        return replace(self, corners=corners, faces=faces)
 
     def ids(self) -> Tensor:
         """Every point id that is held, for `with_ids`."""

@@ -16,8 +16,8 @@ _BLOCK = 4096
 
 @cache
 def _keys(device: torch.device) -> Tensor:
-    draws = random.Random(0).sample(range(-(1 << 31) + 1, 1 << 31, 2), _BLOCK)
-    return torch.tensor(draws, dtype=torch.int32, device=device)
+    draws = bytearray(random.Random(0).randbytes(4 * _BLOCK))
+    return (torch.frombuffer(draws, dtype=torch.int32) | 1).to(device)
 
 
 def digest(x: Tensor) -> Tensor:

@@ -39,11 +39,11 @@ def wound_alike(cells: Cells) -> Cells:
         return cells
     faces, is_closed = cells.faces, torch.empty_like(cells.types, dtype=torch.bool)
     launch(
-        _KERNELS.find_closed,
+        _KERNELS[faces.values.dtype].find_closed,
         len(cells),
         starts=offsets_of(cells.face_counts),
         offsets=faces.offsets,
-        ids=faces.values.long(),
+        ids=faces.values,
         out=is_closed,
         grain=1024,
     )
@@ -62,7 +62,7 @@ def cells_from_sides(counts: Tensor, sides: Ragged) -> Cells:
     corners = joined.with_values(joined.values.clone()).distinct()
     types = torch.empty_like(counts, dtype=torch.uint8)
     launch(
-        _KERNELS.recognise,
+        _KERNELS[sides.values.dtype].recognise,
         len(counts),
         starts=offsets_of(counts),
         offsets=sides.offsets,
@@ -96,7 +96,7 @@ def cells_from_faces(faces: Ragged, owner: Tensor, neighbour: Tensor, layout: La
             )
     sides = faces.fetched(uses.values >> 1, Layout.of_local(layout.group, len(faces)))
     launch(
-        _KERNELS.turn_inward_faces,
+        _KERNELS[sides.values.dtype].turn_inward_faces,
         len(sides),
         codes=uses.values,
         offsets=sides.offsets,

@@ -5,37 +5,49 @@ from typing import Any
 import warp as wp
 
 from meshdp.core.cells import HEXAHEDRON, POLYHEDRON, PYRAMID, TETRAHEDRON, WEDGE
-from meshdp.core.kernels.dialect import Flags, Longs, array, edge_hash, kernel
+from meshdp.core.kernels.dialect import (
+    INTEGERS,
+    Flags,
+    Longs,
+    Variants,
+    array,
+    edge_hash,
+    kernel,
+    precision,
+)
 
+VARIANTS = Variants(INTEGERS)
+integer, _ = precision(__name__)
+Ids: Any = array(integer)
 Types: Any = array(wp.uint8)
-Corners: Any = wp.types.vector(8, wp.int64)
-NO_POINT = wp.constant(wp.int64(-1))
+Corners: Any = wp.types.vector(8, integer)
+NO_POINT = wp.constant(integer(-1))
 
 
 @wp.func
-def after(offsets: Longs, ids: Longs, face: int, k: int) -> wp.int64:
+def after(offsets: Longs, ids: Ids, face: int, k: int) -> integer:  # type: ignore[valid-type]
     """The point that follows entry k round its face."""
     return ids[wp.where(k + 1 < int(offsets[face + 1]), k + 1, int(offsets[face]))]
 
 
 @wp.func
-def is_closed(offsets: Longs, ids: Longs, first: int, stop: int) -> bool:
+def is_closed(offsets: Longs, ids: Ids, first: int, stop: int) -> bool:
     """Whether each edge is walked once each way."""
     total = wp.uint64(0)
     for face in range(first, stop):
         for k in range(int(offsets[face]), int(offsets[face + 1])):
-            total += edge_hash(ids[k], after(offsets, ids, face, k))
+            total += edge_hash(wp.int64(ids[k]), wp.int64(after(offsets, ids, face, k)))
     return total == wp.uint64(0)
 
 
 @kernel
-def find_closed(start: int, starts: Longs, offsets: Longs, ids: Longs, out: Flags) -> None:
+def find_closed(start: int, starts: Longs, offsets: Longs, ids: Ids, out: Flags) -> None:
     cell = start + wp.tid()
     out[cell] = is_closed(offsets, ids, int(starts[cell]), int(starts[cell + 1]))
 
 
 @kernel
-def turn_inward_faces(start: int, codes: Longs, offsets: Longs, ids: Longs) -> None:
+def turn_inward_faces(start: int, codes: Longs, offsets: Longs, ids: Ids) -> None:
     """Those whose code is odd, from the same first point."""
     face = start + wp.tid()
     low, high = int(offsets[face]) + 1, int(offsets[face + 1]) - 1
@@ -52,9 +64,9 @@ def recognise(
     start: int,
     starts: Longs,
     offsets: Longs,
-    ids: Longs,
+    ids: Ids,
     corner_offsets: Longs,
-    corners: Longs,
+    corners: Ids,
     types: Types,
 ) -> None:
     """Give a cell its type, and put its distinct points in that type's order.

@@ -24,7 +24,7 @@ from meshdp.core.cells import (
     point_layout,
     ranks_of,
 )
-from meshdp.core.kernels import empty, full, launch, launch_scatter, zeros
+from meshdp.core.kernels import empty, full, launch, launch_scatter
 from meshdp.core.polytopes.measures import measures_of
 from meshdp.core.polytopes.sides import SIDE_KERNELS, sides_of
 from meshdp.core.rows import (
@@ -129,10 +129,13 @@ def outer_sides(mesh: MeshBase) -> Tensor:
 
 
 def n_outer_sides(mesh: MeshBase) -> Tensor:
-    """For each own cell. A side on the boundary has its own cell across it."""
-    cells = joins_of(mesh).across[outer_sides(mesh)] - cell_layout(mesh).start
-    counts = zeros((cell_layout(mesh).n_local,), torch.int32, mesh.device)
-    return counts.index_add_(0, cells, torch.ones_like(cells, dtype=torch.int32))
+    """For each own cell."""
+    starts = sides_of(mesh).table.starts
+    counts = empty((len(starts) - 1,), torch.int32, mesh.device)
+    launch(
+        SIDE_KERNELS.count_outer, len(counts), starts=starts, uses=joins_of(mesh).uses, out=counts
+    )
+    return counts
 
 
 def corner_lists(mesh: MeshBase) -> Ragged:

@@ -4,7 +4,7 @@ from typing import Any
 
 import warp as wp
 
-from meshdp.core.cells import CELL_TYPES, HEXAHEDRON
+from meshdp.core.cells import CELL_TYPES, HEXAHEDRON, POLYGON, POLYHEDRON
 from meshdp.core.kernels.dialect import (
     HALF,
     ONE,
@@ -14,6 +14,7 @@ from meshdp.core.kernels.dialect import (
     DoubleVectors,
     Flags,
     Ints,
+    Ints2,
     Longs,
     array,
     double,
@@ -27,6 +28,7 @@ from meshdp.core.simplices.dialect import angle, reciprocal
 FLAT, THIRD, QUARTER, THREE_QUARTERS = map(double, (measures.FLAT, 1 / 3, 0.25, 0.75))
 LONGEST_CHAIN = wp.constant(32)
 BRICK = CELL_TYPES[HEXAHEDRON].outline
+Types: Any = array(wp.uint8)
 Bytes: Any = array(wp.int8)
 Corners: Any = wp.types.vector(8, wp.int32)
 Marks: Any = wp.types.vector(8, wp.uint64)
@@ -40,6 +42,28 @@ class Table:
     firsts: Ints
     pool_offsets: Ints
     pool: Ints
+
+
+@kernel
+def first_sides(
+    start: int,
+    types: Types,
+    sizes: Ints,
+    shapes: Ints2,
+    n_shared: int,
+    first_faces: Ints,
+    firsts: Ints,
+    counts: Ints,
+) -> None:
+    cell = start + wp.tid()
+    kind = int(types[cell])
+    if kind == POLYHEDRON:
+        firsts[cell] = n_shared + first_faces[cell]
+        counts[cell] = first_faces[cell + 1] - first_faces[cell]
+    else:
+        shape = wp.where(kind == POLYGON, 256 + sizes[cell], kind)
+        firsts[cell] = shapes[shape, 0]
+        counts[cell] = shapes[shape, 1]
 
 
 @wp.func
@@ -349,3 +373,11 @@ def pair_sides(
                     across[other] = cell
                     uses[side] = wp.int8(2)
                     uses[other] = wp.int8(2)
+
+
+@kernel
+def count_outer(start: int, starts: Ints, uses: Bytes, out: Ints) -> None:
+    cell, count = start + wp.tid(), int(0)
+    for side in range(starts[cell], starts[cell + 1]):
+        count += int(uses[side] == wp.int8(1))
+    out[cell] = count

@@ -17,16 +17,24 @@ from torch import Tensor
 from meshdp.core.cells import (
     CELL_TYPES,
     POLYGON,
-    POLYHEDRON,
-    Cells,
     MeshBase,
     Polytopes,
     as_polytopes,
     cached_topology,
     point_layout,
 )
-from meshdp.core.kernels import Fused, Kernels, chunk_on, converted, lazy
-from meshdp.core.rows import Halo, Layout, Ragged, offsets_of, require_room, runs, take_rows
+from meshdp.core.kernels import Fused, Kernels, chunk_on, constant, converted, empty, launch, lazy
+from meshdp.core.rows import (
+    Halo,
+    Layout,
+    Ragged,
+    distinct_bytes,
+    offsets_of,
+    require_room,
+    runs,
+    take_rows,
+)
+from meshdp.core.tensor import unwrap
 
 SIDE_KERNELS = Kernels("meshdp.core.polytopes.side_kernels")
 _BLOCK = 1 << 14  # the cells whose corners a formula sees at once
@@ -43,23 +51,21 @@ class SideTable(NamedTuple):
     pool: Tensor
 
 
-def _outlines(cells: Cells, dim: int) -> tuple[list[tuple[int, ...]], Tensor, Tensor]:
-    """The sides that the types have, and each cell's first among them and its number of them."""
-    is_polygon, sizes = cells.types == POLYGON, cells.corners.sizes
-    shapes = {kind: CELL_TYPES[kind].outline for kind in cells.kinds()}
-    shapes |= {256 + n: (tuple(range(n)),) for n in sizes[is_polygon].unique().tolist()}
+def _outlines(types: Tensor, sizes: Tensor, dim: int) -> tuple[list[tuple[int, ...]], Tensor]:
+    """The sides that the types have, and for each type its first among them and its number of them.
+
+    A polygon of n points counts as the type 256 + n.
+    """
+    shapes = {kind: CELL_TYPES[kind].outline for kind in distinct_bytes(types)}
+    if POLYGON in shapes:
+        shapes |= {256 + n: (tuple(range(n)),) for n in sizes[types == POLYGON].unique().tolist()}
     sides: list[tuple[int, ...]] = []
-    table = torch.zeros(2, max(shapes, default=0) + 1, dtype=torch.int32, device=sizes.device)
+    table = [(0, 0)] * (max(shapes, default=0) + 1)
     for shape, outline in shapes.items():
         own = outline if dim == 3 else [e for loop in outline for e in pairwise((*loop, loop[0]))]
-        table[0, shape], table[1, shape] = len(sides), len(own)
+        table[shape] = len(sides), len(own)
         sides += own
-    shape_of = (
-        torch.where(is_polygon, 256 + sizes, cells.types)
-        if POLYGON in shapes
-        else cells.types.int()
-    )
-    return sides, take_rows(table[0], shape_of), take_rows(table[1], shape_of)
+    return sides, constant(table, torch.int32, types.device)
 
 
 def _points_of(table: SideTable, cells: Tensor, sides: Tensor) -> Ragged:
@@ -120,24 +126,37 @@ class Sides:
     """
 
     def __init__(self, cells: Polytopes, points: Layout) -> None:
-        own, self.dim, group = cells.own, cells.dim, points.group
-        self.cells, self.n_cells = cells.layout, len(own)
-        require_room(len(own.corners.values) + len(own.faces.values), group, "the cells")
-        self.halo, ids = Halo.around(own.ids(), points)
-        ids, face_ids = ids.tensor_split([len(own.corners.values)])
-        sides, firsts, counts = _outlines(own, self.dim)
-        sizes = torch.cat([ids.new_tensor([len(side) for side in sides]), own.faces.sizes.int()])
-        pool = torch.cat([ids.new_tensor([*chain(*sides)]), -1 - face_ids])
-        if len(own.faces):
-            is_polyhedron = own.types == POLYHEDRON
-            firsts = torch.where(
-                is_polyhedron, len(sides) + offsets_of(own.face_counts)[:-1], firsts
-            )
-            counts = torch.where(is_polyhedron, own.face_counts, counts)
-        offsets, starts, ends = (
-            offsets_of(x, torch.int32) for x in (own.corners.sizes, counts, sizes)
+        own, group = {name: unwrap(x) for name, x in cells.parts.items()}, points.group
+        types, sizes, device = own["types"], own["sizes"], own["types"].device
+        self.dim, self.cells, self.n_cells = cells.dim, cells.layout, len(types)
+        face_ids, face_sizes = own.get("face_ids", own["ids"][:0]), own.get("face_sizes", sizes[:0])
+        require_room(len(own["ids"]) + len(face_ids), group, "the cells")
+        self.halo, (ids, face_rows) = Halo.around_all([own["ids"], face_ids], points)
+        sides, shapes = _outlines(types, sizes, self.dim)
+        shared, lengths = (
+            constant(x, torch.int32, device) for x in ([*chain(*sides)], [*map(len, sides)])
         )
-        self.table = SideTable(offsets, ids, starts, firsts.int(), ends, pool)
+        pool = empty((len(shared) + len(face_rows),), torch.int32, device)
+        pool[: len(shared)] = shared
+        torch.bitwise_not(face_rows, out=pool[len(shared) :])
+        del face_rows
+        firsts, starts = (empty((len(types) + n,), torch.int32, device) for n in (0, 1))
+        launch(
+            SIDE_KERNELS.first_sides,
+            len(types),
+            types=types,
+            sizes=sizes,
+            shapes=shapes,
+            n_shared=len(sides),
+            first_faces=offsets_of(own.get("face_counts", sizes[:0]), torch.int32),
+            firsts=firsts,
+            counts=starts[1:],
+        )
+        starts[:1] = 0
+        offsets, ends = (
+            offsets_of(x, torch.int32) for x in (sizes, torch.cat([lengths, face_sizes]))
+        )
+        self.table = SideTable(offsets, ids, starts.cumsum_(0), firsts, ends, pool)
         self.layout = Layout.of_local(group, int(self.table.starts[-1]))
 
     def counts(self) -> Tensor:

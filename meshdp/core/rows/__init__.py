@@ -13,6 +13,7 @@ from meshdp.core.rows.halo import Halo, look_up
 from meshdp.core.rows.layout import Layout
 from meshdp.core.rows.local import (
     by_row,
+    distinct_bytes,
     first_column,
     narrowed,
     neutral,

@@ -19,9 +19,10 @@ def widest_range(ranges: list[list[int]]) -> tuple[int, int]:
     return min(low for low, _ in found), max(high for _, high in found)
 
 
-def index_range(ids: Tensor, group: Group) -> tuple[int, int]:
+def index_range(ids: Tensor | list[Tensor], group: Group) -> tuple[int, int]:
     """The lowest and highest of all ranks' ids; (0, -1) if there are none. A collective."""
-    return widest_range(group.all_gather_ints(own_range(ids)))
+    own = list(widest_range([own_range(x) for x in (ids if isinstance(ids, list) else [ids])]))
+    return widest_range(group.all_gather_ints(own))
 
 
 def check_range(ends: tuple[int, int], total: int, negative: bool, what: str = "index") -> None:

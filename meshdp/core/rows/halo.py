@@ -97,12 +97,19 @@ class Halo:
     @staticmethod
     def around(ids: Tensor, layout: Layout) -> tuple[Halo, Tensor]:
         """A halo that keeps no copy of these `(n,)` ids, and the ids as its int32 local rows."""
-        outside = layout.outside(ids)
-        halo = Halo(ids[outside], layout)
-        if not (layout.start or len(outside)):
-            return halo, ids.int()
-        rows = (ids + (halo.own.start - layout.start)).int()
-        return halo, rows.index_put_((outside,), halo.index.int())
+        halo, (rows,) = Halo.around_all([ids], layout)
+        return halo, rows
+
+    @staticmethod
+    def around_all(parts: Sequence[Tensor], layout: Layout) -> tuple[Halo, list[Tensor]]:
+        """`around` several vectors, without joining them."""
+        outside = [layout.outside(ids) for ids in parts]
+        halo = Halo(torch.cat([ids[at] for ids, at in zip(parts, outside)]), layout)
+        if not (layout.start or len(halo.ghosts)):
+            return halo, [ids.int() for ids in parts]
+        ghosts, shift = halo.index.int().split([*map(len, outside)]), halo.own.start - layout.start
+        moved = zip(parts, outside, ghosts)
+        return halo, [(ids + shift).int().index_put_((at,), rows) for ids, at, rows in moved]
 
     def for_part(self, ids: Tensor) -> Halo:
         """The halo, with the same local rows, of ids that are all among those. No communication."""

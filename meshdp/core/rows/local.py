@@ -198,3 +198,13 @@ def counts_of(ids: Tensor, n: int) -> Tensor:
         return torch.bincount(ids, minlength=n)
     counts = ids.new_zeros(n, dtype=torch.int64)
     return counts.index_add_(0, ids, counts.new_ones(1).expand(len(ids)))
+
+
+def distinct_bytes(x: Tensor) -> list[int]:
+    """The values of a uint8 vector, ascending. For a few, a pass for each beats `bincount`."""
+    if not x.is_cpu or len(x) < _WORTH_A_KERNEL:
+        return positions(torch.bincount(x)).tolist()
+    found, most = [int(x.amin())], int(x.amax())
+    while found[-1] < most:  # lower ones wrap round, to the top
+        found.append(found[-1] + 1 + int((x - (found[-1] + 1)).amin()))
+    return found

@@ -16,6 +16,7 @@ from meshdp.core.kernels import (
     empty,
     launch,
     launch_on_rows,
+    launch_scatter,
     lazy,
     longs,
     zeros,
@@ -205,10 +206,9 @@ class Ragged:
 
     def n_marked(self, is_marked: Tensor) -> Tensor:
         """How many of each row's ids are set in this mask, where the offsets are int32."""
-        kernel = _KERNELS[self.values.dtype].count_marked
         out = empty((len(self),), torch.int32, is_marked.device)
         launch(
-            kernel,
+            _KERNELS[self.values.dtype].count_in_rows,
             len(self),
             offsets=self.offsets,
             values=self.values,
@@ -216,6 +216,21 @@ class Ragged:
             out=out,
         )
         return out
+
+    def inverted(self, is_marked: Tensor) -> Ragged:
+        """For each id, the int32 rows that have it, or none unless it is set in this mask.
+
+        The offsets must be int32. On a GPU the rows come in any order.
+        """
+        kernels, n = _KERNELS[self.values.dtype], len(is_marked)
+        given: dict[str, Any] = dict(offsets=self.offsets, values=self.values, is_marked=is_marked)
+        sizes = zeros((n,), torch.int64, is_marked.device)
+        launch_scatter(kernels.count_marked, len(self), n, **given, counts=sizes)
+        offsets = offsets_of(sizes)
+        out = empty((int(offsets[-1]),), torch.int32, is_marked.device)
+        cursors = sizes.copy_(offsets[:-1])
+        launch_scatter(kernels.list_marked, len(self), n, **given, cursors=cursors, out=out)
+        return Ragged(None, out, offsets)
 
     def regrouped(self, counts: Tensor) -> Ragged:
         """Runs of `counts` consecutive rows, each joined into one."""

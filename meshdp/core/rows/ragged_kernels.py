@@ -12,6 +12,8 @@ from meshdp.core.kernels.dialect import (
     Longs,
     Variants,
     array,
+    claim,
+    count_if_within,
     global_id,
     kernel,
     precision,
@@ -176,9 +178,29 @@ def copy_rows_of_two(
 
 
 @kernel
-def count_marked(start: int, offsets: Ints, values: Ids, is_marked: Flags, out: Ints) -> None:
+def count_in_rows(start: int, offsets: Ints, values: Ids, is_marked: Flags, out: Ints) -> None:
     row = start + wp.tid()
     count = int(0)
     for i in range(offsets[row], offsets[row + 1]):
         count += int(is_marked[values[i]])
     out[row] = count
+
+
+@kernel
+def count_marked(
+    low: int, high: int, offsets: Ints, values: Ids, is_marked: Flags, counts: Longs
+) -> None:
+    for i in range(offsets[wp.tid()], offsets[wp.tid() + 1]):
+        if is_marked[values[i]]:
+            count_if_within(counts, int(values[i]), low, high, 1)
+
+
+@kernel
+def list_marked(
+    low: int, high: int, offsets: Ints, values: Ids, is_marked: Flags, cursors: Longs, out: Ints
+) -> None:
+    row = wp.tid()
+    for i in range(offsets[row], offsets[row + 1]):
+        at = int(values[i])
+        if is_marked[at] and at >= low and at < high:
+            out[claim(cursors, at, 1)] = row

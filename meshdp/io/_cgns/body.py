@@ -12,7 +12,6 @@ from meshdp.core import warn
 from meshdp.core.cells import Cells
 from meshdp.core.fields import mean_dtype
 from meshdp.core.kernels import empty
-from meshdp.core.polytopes import are_simplices
 from meshdp.core.rows import Layout, moved, positions
 from meshdp.io._cgns.element_types import TYPES, as_cells, codes_in, dims_of
 from meshdp.io._cgns.elements import MOST_IDS, Elements
@@ -127,6 +126,4 @@ class Body:
         cells, ids = self.cells[0], run_ids(self.counts, self.cell_layout)
         held = [self.fields_of(zone) for zone in self.zones]
         data = dict(self.point_data), self.seams, cells, dict(self.cell_data)
-        is_narrow = self.dim == 3 and cells.corners.values.dtype == torch.int32
-        is_narrow = is_narrow and not are_simplices(cells, 3, self.group)
-        return Part(self.points, *data, ids, names, [orientation] * len(names), held, is_narrow)
+        return Part(self.points, *data, ids, names, [orientation] * len(names), held)

@@ -31,7 +31,6 @@ class Part:
     names: list[str]
     orientations: list[str | None]
     held: list[set[tuple[str, str]]]  # its fields, each after "point" or "cell"
-    is_narrow: bool = False  # no rank has any but int32 ids, nor simplices alone
 
 
 class Join:

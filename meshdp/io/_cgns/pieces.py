@@ -61,7 +61,6 @@ def piece_of(part: Part, listing: Listing, patches: Sequence[str] | None, is_spl
         data["cell"],
         patch_names=list(ids),
         has_types=True,
-        is_narrow=part.is_narrow,
         seams=tuple(part.seams),
         record=record,
         listing=listing,

@@ -1,5 +1,6 @@
 """Joining the ranks' pieces into a mesh: choosing cells, dealing out and welding."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,8 +26,8 @@ from meshdp.core.comm import Group
 from meshdp.core.fields import Record, as_path, packed
 from meshdp.core.kernels import is_exposed
 from meshdp.core.polytopes import are_simplices, wound_alike
-from meshdp.core.rows import Layout, leaders, look_up, moved, positions, take_rows
-from meshdp.core.tensor import layout_of, place, unwrap, wrap
+from meshdp.core.rows import Layout, distinct_bytes, leaders, look_up, moved, positions, take_rows
+from meshdp.core.tensor import place, unwrap, wrap
 from meshdp.core.topology import Splitter
 from meshdp.errors import MeshFileError, MeshValueError
 from meshdp.faces import with_patches
@@ -69,6 +70,10 @@ def assemble(piece: Piece | None, request: Request) -> Built:
         check_file_cells(cells, file_cells.start, point_rows.total)
     if not piece.has_types:
         cells = cells.with_simple_types()
+    held = cells.corners.values, cells.faces.values
+    is_wide = group.any(any(len(ids) and ids.dtype == torch.int64 for ids in held))
+    cells = cells.with_id_dtype(torch.int64 if is_wide else torch.int32)
+    del held
     piece.connectivity = piece.sizes = piece.types = piece.faces = None
 
     point_marks, cell_marks = _ghost_marks(piece.point_data), _ghost_marks(piece.cell_data)
@@ -82,8 +87,8 @@ def assemble(piece: Piece | None, request: Request) -> Built:
     keep = dims == (-2 if dim is None else dim)
     has_patches = request.wants_patches and dim in (2, 3) and dim == piece.points.shape[1]
     markers = _markers(piece, cells, dims == dim - 1) if dim and has_patches else None
-    cells, cell_data, source = _kept_cells(cells, piece.cell_data, keep, file_cells)
-    is_whole = piece.point_ids is not None or layout_of(source).total == file_cells.total
+    cells, cell_data, layout, source = _kept_cells(cells, piece.cell_data, keep, file_cells)
+    is_whole = piece.point_ids is not None or layout.total == file_cells.total
     cloud, cells = _joined_points(piece, point_rows, point_marks, cells)
 
     if dim is None:
@@ -91,12 +96,14 @@ def assemble(piece: Piece | None, request: Request) -> Built:
         record = piece.record._replace(cloud_dim=own_dim or piece.record.cloud_dim)
         return _with_record(cloud, record, piece)
     if not is_whole:
-        cell_data.setdefault(("source_cell",), unwrap(source))
-    layout, names = layout_of(source), _patch_names(piece.patch_names, cell_data, group)
+        cell_data.setdefault(("source_cell",), source())
+    names = _patch_names(piece.patch_names, cell_data, group)
     is_simplicial = are_simplices(cells, dim, group)
     has_chains = group.any(bool({STRIP, QUADRATIC_POLYGON} & set(cells.kinds())))
+    if has_chains or dim < 2 or is_simplicial:
+        cells = cells.with_id_dtype(torch.int64)
     if has_chains or (dim < 2 and not is_simplicial):
-        cell_data.setdefault(("source_cell",), unwrap(source))
+        cell_data.setdefault(("source_cell",), source())
         cells, parents = _unrolled(cells, dim, cloud.points)
         cell_data = {key: take_rows(cell_data.pop(key), parents) for key in sorted(cell_data)}
         layout, is_simplicial = Layout.of_local(group, len(cells)), are_simplices(cells, dim, group)
@@ -208,31 +215,38 @@ def _visible(
 
 def _chosen_dim(dims: Tensor, group: Group, asked: int | None, declared: int) -> int | None:
     """None means a point cloud."""
-    counts = torch.bincount(dims + 1, minlength=5)[1:]
-    found = group.all_gather_ints([declared, *counts.tolist()])
+    held = distinct_bytes((dims + 1).view(torch.uint8))
+    found = group.all_gather_ints([declared, *(d + 1 in held for d in range(4))])
     present = [d for d in range(4) if any(row[1 + d] for row in found)]
     present = present or [d for d in [max(row[0] for row in found)] if d >= 0]
     if asked is None or asked in present:
         return max(present, default=None) if asked is None else asked
     if asked == 0:
         return None
-    held = f"has cells of dimension {' and '.join(map(str, present))}" if present else "has none"
-    raise MeshValueError(f"no cells of dimension {asked}; the file {held}")
+    has = f"has cells of dimension {' and '.join(map(str, present))}" if present else "has none"
+    raise MeshValueError(f"no cells of dimension {asked}; the file {has}")
 
 
 def _kept_cells(
     cells: Cells, fields: Fields, keep: Tensor, layout: Layout
-) -> tuple[Cells, Fields, Tensor]:
-    """The cells that a mask keeps, dealt out evenly, with their fields and ids in the file."""
-    source = layout.ids(_CPU)
+) -> tuple[Cells, Fields, Layout, Callable[[], Tensor]]:
+    """The cells that a mask keeps, dealt out evenly, with their fields and their layout.
+
+    The last is a collective that gives their ids in the file.
+    """
     if not keep.all():
         rows = keep.nonzero()[:, 0]
-        cells, source = cells.take(rows), source[rows]
+        cells = cells.take(rows)
         fields = {key: take_rows(fields.pop(key), rows) for key in sorted(fields)}
     kept = Layout.of_local(layout.group, len(cells))
     even = Layout.even(kept.group, kept.total)
     fields = {key: moved(fields.pop(key), kept, even) for key in sorted(fields)}
-    return cells.moved(kept, even), fields, _dealt(source, kept)
+    return (
+        cells.moved(kept, even),
+        fields,
+        even,
+        lambda: moved(positions(keep) + layout.start, kept, even),
+    )
 
 
 def _joined_points(

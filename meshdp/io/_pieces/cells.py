@@ -18,6 +18,11 @@ def _longs(value: Any, what: str) -> Tensor:
     return x.long()
 
 
+def _ids(value: Any, what: str) -> Tensor:
+    is_narrow = isinstance(value, Tensor) and value.dtype == torch.int32
+    return value if is_narrow else _longs(value, what)
+
+
 def _ragged(sizes: Tensor, values: Tensor, what: str) -> Ragged:
     low, high = (int(n) for n in torch.aminmax(sizes)) if len(sizes) else (0, 0)
     if low < 0 or high > len(values) or int(sizes.sum()) != len(values):
@@ -31,10 +36,9 @@ def _none(device: torch.device) -> Tensor:
 
 def cells_in(piece: Piece, device: torch.device) -> Cells:
     none = _none(device)
-    ids = none if piece.connectivity is None else piece.connectivity
-    ids = ids if piece.is_narrow else _longs(ids, "point ids")
+    ids = none if piece.connectivity is None else _ids(piece.connectivity, "point ids")
     if ids.ndim == 2:
-        corners = Ragged(ids.new_full((1,), ids.shape[1]).expand(len(ids)), ids.reshape(-1))
+        corners = Ragged(none.new_full((1,), ids.shape[1]).expand(len(ids)), ids.reshape(-1))
     else:
         sizes = none if piece.sizes is None else _longs(piece.sizes, "cell sizes")
         corners = _ragged(sizes, ids, "cells")
@@ -45,8 +49,8 @@ def cells_in(piece: Piece, device: torch.device) -> Cells:
         raise MeshFileError(f"there are {len(types)} cell types for {len(corners)} cells")
     counts, faces = none.new_zeros(1).expand(len(corners)), Ragged(none, none)
     if piece.faces is not None:
-        counts, sizes, ids = (_longs(x, "faces") for x in piece.faces)
-        faces = _ragged(sizes, ids, "faces")
+        counts, sizes = (_longs(x, "faces") for x in piece.faces[:2])
+        faces = _ragged(sizes, _ids(piece.faces.connectivity, "faces"), "faces")
         _ragged(counts, sizes, "polyhedra")
     return Cells(types.expand(len(corners)).contiguous(), corners, counts, faces)
 

@@ -71,7 +71,7 @@ def _without_rows(piece: Piece) -> Piece:
     return replace(
         piece,
         points=none(piece.points),
-        connectivity=None if piece.connectivity is None else ids.int() if piece.is_narrow else ids,
+        connectivity=None if piece.connectivity is None else ids,
         types=piece.types if isinstance(piece.types, int) else 0,
         sizes=None,
         faces=None,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 from meshdp.core import once_a_tuple
@@ -131,9 +130,9 @@ class Member(NamedTuple):
 class Faces(NamedTuple):
     """The faces of a piece's polyhedra."""
 
-    counts: np.ndarray  # for each cell of the piece; 0 unless it is a polyhedron
-    sizes: np.ndarray  # for each face, its number of points
-    connectivity: np.ndarray
+    counts: Any  # for each cell of the piece; 0 unless it is a polyhedron
+    sizes: Any  # for each face, its number of points
+    connectivity: Any
 
 
 class Markers(NamedTuple):
@@ -155,7 +154,7 @@ class Piece:
     ----------
     points : (n, D) array
     connectivity : (m, k) or flat integer array, optional
-        Point ids that count through the whole file.
+        Point ids that count through the whole file. A mesh may keep an int32 tensor uncopied.
     types : int or (m,) array
         VTK cell types. `POLYGON` serves for any mix of triangles, quads and polygons.
     sizes : (m,) array, optional
@@ -174,9 +173,6 @@ class Piece:
         In place of `seams`: each point's final id. Copies are marked in "vtkGhostType".
     has_types : bool
         Whether the file tells a triangle or a quad from a `POLYGON` of that size.
-    is_narrow : bool
-        Whether `connectivity` is an int32 tensor on every rank, of solids that are not all
-        tetrahedra. It then isn't widened, only to be narrowed again.
     record : Record
         What meshdp wrote in the file, or what the format itself tells. `patch_names` overrides it.
     origin : str, optional
@@ -204,7 +200,6 @@ class Piece:
     seams: tuple[int, ...] = ()
     point_ids: Any = None
     has_types: bool = False
-    is_narrow: bool = False
     record: Record = field(default_factory=Record)
     origin: str | None = None
     is_recorded: bool = False

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from meshdp.core.fields import KeyPath, as_path
 from meshdp.core.files import dtype_name
+from meshdp.core.kernels import empty
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import decoded
 from meshdp.io._pieces import FieldInfo
@@ -184,15 +185,18 @@ class Array:
         if isinstance(self._payload, Plain) and self._payload.is_overstated:
             raise truncated()
 
+    def _require_held(self, start: int, stop: int) -> None:
+        if not 0 <= start <= stop <= (held := len(self)):
+            with self._named():
+                self._require_whole()
+                raise MeshFileError(f"it has {held} values, but {start} to {stop} are needed")
+
     def values(self, start: int, stop: int) -> np.ndarray:
         dtype = np.dtype(dtype_name(self._stored_dtype))
         if start == stop:
             return np.empty(0, dtype)
-        held = len(self)
+        self._require_held(start, stop)
         with self._named():
-            if not 0 <= start <= stop <= held:
-                self._require_whole()
-                raise MeshFileError(f"it has {held} values, but {start} to {stop} are needed")
             if self._is_packed_bits:
                 packed = np.empty((stop + 7) // 8 - start // 8, np.uint8)
                 self._payload.fill(packed, start // 8)
@@ -213,6 +217,44 @@ class Array:
             if values.dtype.kind == "f" and (whole != values).any():
                 raise MeshFileError("it must hold integers")
         return whole
+
+    def _filled(
+        self, start: int, stop: int, dtype: torch.dtype, fill: Callable[..., tuple[int, int]]
+    ) -> tuple[Tensor, int, int]:
+        """By `fill(a, b, out)`, which gives two ends. No wider copy of the whole is ever held."""
+        if start == stop:
+            return empty((0,), dtype, "cpu"), 0, -1
+        self._require_held(start, stop)
+        whole = (out := empty((stop - start,), dtype, "cpu")).numpy()
+
+        def work(a: int, b: int) -> tuple[int, int]:
+            return fill(a, b, whole[a - start : b - start])
+
+        if isinstance(self._payload, Words):
+            return out, *work(start, stop)
+        lows, highs = zip(*self._payload.in_steps(start, stop, self._stored_dtype.itemsize, work))
+        return out, min(lows), max(highs)
+
+    def ids(self, start: int, stop: int, dtype: torch.dtype) -> tuple[Tensor, int, int]:
+        """With the least and the greatest as the file has them, which `dtype` may not hold."""
+        read = self.integers if self._stored_dtype.is_floating_point else self.values
+
+        def fill(a: int, b: int, out: np.ndarray) -> tuple[int, int]:
+            out[:] = ids = read(a, b)
+            return int(ids.min()), int(ids.max())
+
+        return self._filled(start, stop, dtype, fill)
+
+    def sizes(self, start: int, stop: int) -> tuple[Tensor, int, int]:
+        """Of the runs that end at these values, with the first one's start and the last's end."""
+
+        def fill(a: int, b: int, out: np.ndarray) -> tuple[int, int]:
+            ends = self.integers(a - 1, b) if a else np.append(0, self.integers(0, b))
+            if np.subtract(ends[1:], ends[:-1], out=out).min() < 0 or ends.min() < 0:
+                raise MeshFileError(f"array {self.name!r} doesn't ascend")
+            return int(ends[0]), int(ends[-1])
+
+        return self._filled(start, stop, torch.int64, fill)
 
     def rows(self, start: int, stop: int) -> Tensor:
         dtype, shape = self.info

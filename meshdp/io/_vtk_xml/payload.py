@@ -9,10 +9,10 @@ import binascii
 import lzma
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 import pybase64
@@ -20,6 +20,8 @@ import pybase64
 from meshdp.core.files import Location, Url, concurrently, read_range, read_ranges
 from meshdp.core.kernels import in_threads
 from meshdp.errors import MeshFileError
+
+T = TypeVar("T")
 
 _STEP = 3 << 18  # bytes decoded at a time
 _RUN = 1 << 18  # bytes in which white space is counted
@@ -169,7 +171,7 @@ class Plain:
         `size` is what it does hold, and the mesh's counts must say how much of that is the array.
     """
 
-    is_overstated = False
+    is_overstated, _step = False, _STEP
 
     def __init__(self, stream: Raw, encoding: Encoding, times_stated: int = 1) -> None:
         width = encoding.header.itemsize
@@ -189,6 +191,17 @@ class Plain:
         """Write the array's bytes from `at` onwards into `out`."""
         self._data.fill(out, self._start + at)
 
+    def in_steps(self, start: int, stop: int, itemsize: int, work: Callable[..., T]) -> list[T]:
+        """`work(a, b)` side by side, on runs of items that are quick to read and fit a cache."""
+        if isinstance(self._data.source, Url):  # its requests are side by side already
+            return [work(start, stop)]
+        step, found = max(self._step // itemsize, 1), {}
+        cuts = [start, *range(start - start % step + step, stop, step), stop]
+        in_threads(
+            [partial(lambda a, b: found.update({a: work(a, b)}), *x) for x in pairwise(cuts)]
+        )
+        return [found[a] for a in cuts[:-1]]
+
 
 class Blocks(Plain):
     """A compressed array: the block count, their size, the last one's, each stored size, data."""
@@ -202,7 +215,7 @@ class Blocks(Plain):
             raise truncated()
         self._ends = np.concatenate([[0], sizes.astype(np.int64).cumsum()])
         self._find_data(stream, (3 + n) * width, int(self._ends[-1]))
-        last = last or self._block
+        last, self._step = last or self._block, self._block * max(_STEP // (self._block or 1), 1)
         self.size = (n - 1) * self._block + last if n else 0
         claims = [(last, sizes[-1:]), (self._block, sizes[:-1])]
         if any(len(stored) and size > most_ratio * int(stored.min()) for size, stored in claims):
@@ -213,7 +226,7 @@ class Blocks(Plain):
     def fill(self, out: np.ndarray, at: int) -> None:
         if len(out):
             first, stop = at // self._block, (at + len(out) - 1) // self._block + 1
-            step = max(_STEP // self._block, 1)
+            step = self._step // self._block
             runs = [(i, min(i + step, stop)) for i in range(first, stop, step)]
             jobs = [partial(self._fill_run, out, at, *run) for run in runs]
             _side_by_side(self._data.source, jobs)

@@ -15,10 +15,11 @@ from meshdp.core.fields import KeyPath, key_name, short_key
 from meshdp.core.files import Location
 from meshdp.errors import MeshFileError
 from meshdp.io._origins import origin_of
-from meshdp.io._pieces import GHOSTS, Faces, FieldInfo, FileInfo, Piece, Request
+from meshdp.io._pieces import GHOSTS, FieldInfo, FileInfo, Piece, Request
 from meshdp.io._runs import overlaps
 from meshdp.io._vtk_xml.arrays import Array
-from meshdp.io._vtk_xml.parts import CellRun, Dataset, Part, open_dataset
+from meshdp.io._vtk_xml.cells import cells_of_part, joined_runs
+from meshdp.io._vtk_xml.parts import Dataset, Part, open_dataset
 from meshdp.io._vtk_xml.writing import OUTPUT, PATCH_NAMES, POINT_IDS, write
 
 __all__ = ["OUTPUT", "describe", "read", "write"]
@@ -57,15 +58,15 @@ def piece_of(dataset: Dataset, request: Request, share: Callable[[int], tuple[in
     # VTK numbers PolyData's cells by kind first, and then by piece.
     first_points = [0, *accumulate(counts)]
     lists = [(i, name) for name in (parts[0].counts if parts else ()) for i in range(len(parts))]
-    runs, spans = [], []
+    runs, spans, dtype = [], [], torch.int32 if first_points[-1] < 1 << 31 else torch.int64
     sizes = [parts[i].counts[name] for i, name in lists]
     for run, start, stop, _ in overlaps(sizes, *share(sum(sizes))):
         i, name = lists[run]
-        runs.append(parts[i].cells(name, start, stop, first_points[i]))
+        runs.append(cells_of_part(parts[i], name, start, stop, first_points[i], dtype))
         before = sum(list(parts[i].counts.values())[: list(parts[i].counts).index(name)])
         spans.append(Span(parts[i], before + start, before + stop))
     if runs:
-        piece.types, piece.sizes, piece.connectivity, piece.faces = _joined_cells(runs)
+        piece.types, piece.sizes, piece.connectivity, piece.faces = joined_runs(runs)
     elif "n_manifold_dims" in note:
         d = note["n_manifold_dims"]
         piece.types, piece.connectivity = SIMPLEX_TYPES[d], np.empty((0, d + 1), np.int64)
@@ -180,13 +181,3 @@ def _joined(rows: list[Tensor], info: FieldInfo) -> Tensor:
         return torch.empty((0, *info.shape), dtype=info.dtype, device="cpu")
     rows = [x.to(info.dtype) for x in rows]
     return torch.cat(rows) if len(rows) > 1 else rows[0]
-
-
-def _joined_cells(runs: list[CellRun]) -> CellRun:
-    if len(runs) == 1:
-        return runs[0]
-    types, sizes, connectivity = (np.concatenate([run[i] for run in runs]) for i in range(3))
-    if all(run.faces is None for run in runs):
-        return CellRun(types, sizes, connectivity, None)
-    faces = [run.faces or (0 * run.sizes, sizes[:0], sizes[:0]) for run in runs]
-    return CellRun(types, sizes, connectivity, Faces(*map(np.concatenate, zip(*faces))))

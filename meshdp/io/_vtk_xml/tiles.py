@@ -16,6 +16,7 @@ from meshdp.io._origins import FOAM_SAMPLE, SU2, origin_of
 from meshdp.io._pieces import GHOSTS, Faces, Piece, Request, checked_cells
 from meshdp.io._runs import Runs
 from meshdp.io._vtk_xml.arrays import Array
+from meshdp.io._vtk_xml.cells import cells_of_part
 from meshdp.io._vtk_xml.parts import Dataset, open_dataset
 from meshdp.io._vtk_xml.reading import Span, field_in, piece_of, points_in, schema_of
 
@@ -84,7 +85,9 @@ class Tiles:
     def cells(self, runs: Runs) -> Cells:
         """Of one run."""
         ((_, start, stop),) = self._spans(runs)
-        types, sizes, ids, faces = self._part.cells(self._section, start, stop, 0)
+        types, sizes, ids, faces = cells_of_part(
+            self._part, self._section, start, stop, 0, torch.int64
+        )
         piece = Piece(None, ids, types, sizes, faces, has_types=self._section == "Cells")
         return wound_alike(checked_cells(piece, start, self.n_points))
 

@@ -14,6 +14,8 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from tests.harness.standin import NAME
 
 aten, _CPU = torch.ops.aten, DispatchKeySet(DispatchKey.CPU)
+_SET, _HOST = aten.set_.source_Storage_storage_offset._handle.redispatch_boxed, torch.device("cpu")
+_alias = torch._C._construct_storage_from_data_pointer
 listeners = []  # each is called with what made the host wait, and whether values came to it
 _libraries, _thread = [], threading.local()
 
@@ -24,34 +26,33 @@ _CHECKED_ON_HOST = {"_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_lstsq"}
 _FLOATS_ONLY = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot"}
 
 
-def _tensor(storage, like):
-    x = torch._C._acc.create_empty_tensor((0,), like.dtype) if storage.device.type == NAME else None
-    x = torch.empty(0, dtype=like.dtype, device="cpu") if x is None else x
-    return _pointed(x, storage, like)
-
-
-def _pointed(x, storage, like):
-    place = like.storage_offset(), like.shape, like.stride()
-    aten.set_.source_Storage_storage_offset.redispatch(_CPU, x, storage, *place)
-    if like.is_complex() or like.is_neg():
+def _flagged(x, like):
+    if like.is_conj() or like.is_neg():
         torch._C._set_conj(x, like.is_conj())
         torch._C._set_neg(x, like.is_neg())
     return x
 
 
+def _pointed(x, storage, like):
+    _SET(_CPU, x, storage, like.storage_offset(), like.shape, like.stride())
+    return _flagged(x, like)
+
+
 def on_host(x):
     """A CPU tensor with the memory of `x`."""
     storage = x.untyped_storage()
-    return _tensor(getattr(storage, "host", None) or torch.UntypedStorage(0), x)
+    if (host := getattr(storage, "host", None)) is None:  # torch made it, as for a pickle
+        n = storage.nbytes()
+        host = _alias(storage.data_ptr(), _HOST, n) if n else torch.UntypedStorage(0)
+    empty = torch.empty(0, dtype=x.dtype, device=_HOST)
+    return _flagged(empty.set_(host, x.storage_offset(), x.shape, x.stride()), x)
 
 
 def _storage_of(host):
     storage = host.untyped_storage()
     twin = getattr(storage, "twin", lambda: None)()
     if twin is None or twin.data_ptr() != storage.data_ptr():
-        twin = torch._C._construct_storage_from_data_pointer(
-            storage.data_ptr(), torch.device(NAME, 0), storage.nbytes()
-        )
+        twin = _alias(storage.data_ptr(), torch.device(NAME, 0), storage.nbytes())
         twin.host, storage.twin = storage, weakref.ref(twin)
     return twin
 
@@ -59,7 +60,10 @@ def _storage_of(host):
 def on_device(y):
     if isinstance(y, (tuple, list)):
         return type(y)(map(on_device, y))
-    return _tensor(_storage_of(y), y) if isinstance(y, Tensor) and y.is_cpu else y
+    if not (isinstance(y, Tensor) and y.is_cpu):
+        return y
+    y = torch.zeros(y.shape, dtype=y.dtype) if y._is_zerotensor() else y
+    return _pointed(torch._C._acc.create_empty_tensor((0,), y.dtype), _storage_of(y), y)
 
 
 def _wait(why, is_copy=False):
@@ -69,7 +73,7 @@ def _wait(why, is_copy=False):
 
 def _check(name, args, kwargs):
     is_unsized = name == "repeat_interleave" and kwargs.get("output_size") is None
-    if is_unsized or name in _SIZED_BY_DATA | _CHECKED_ON_HOST:
+    if is_unsized or name in _SIZED_BY_DATA or name in _CHECKED_ON_HOST:
         _wait(name)
     elif name in _FLOATS_ONLY and not (args[0].is_floating_point() or args[0].is_complex()):
         raise NotImplementedError(f"{name} is not implemented for {args[0].dtype} on a GPU")
@@ -119,7 +123,8 @@ def _run(op, function, *args, **kwargs):
         x = given[id(y)][0]
         if x.is_cpu:
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
-        return _pointed(x, _storage_of(y), y)  # the op may have resized it
+        is_same = x.shape == y.shape and x.stride() == y.stride() and x.data_ptr() == y.data_ptr()
+        return x if is_same else _pointed(x, _storage_of(y), y)
 
     return raised(result)
 
@@ -208,7 +213,7 @@ def register(emulated):
             op = getattr(getattr(aten, packet), overload or "default")
             is_view = op.is_view or packet in ("set_", "is_set_to")
             kernels.setdefault(
-                op, partial(op.redispatch, _CPU) if is_view else partial(_run, op, op)
+                op, partial(op._handle.redispatch_boxed, _CPU) if is_view else partial(_run, op, op)
             )
     convolution = aten.convolution.default, aten.convolution_backward.default
     kernels |= {op: partial(_run, op, op) for op in (*convolution, aten.native_layer_norm.default)}

@@ -1,12 +1,11 @@
-"""Warp's CPU runs the stand-in's kernels, in the variants that a GPU gets."""
+"""The CPU runs the stand-in's kernels, in the variants that a GPU gets."""
 
-import warp as wp
+import torch
 
-from meshdp.core.kernels.compiling import start_warp
-from tests.harness.standin import NAME
+from meshdp.core.kernels import launching, signatures
 
 
 def register():
-    wp.config.log_level = wp.LOG_WARNING
-    runtime = start_warp()._src.context.runtime
-    runtime.device_map[f"{NAME}:0"] = runtime.cpu_device
+    launching.signature_of = lambda kernel, device, n_first: signatures.signature_of(
+        kernel, torch.device("cpu"), n_first
+    )

@@ -48,7 +48,7 @@ def test_times_and_a_moving_mesh(mode, tmp_path):
     for asked, time, x in ((None, 10, 4500000.1098), (0, 0, 0), (np.float32(0.5), 0.5, 0)):
         mesh = whole(mode, tmp_path, time=asked)
         assert (float(mesh.global_data["TimeValue"]), float(mesh.bounds[0, 0])) == (time, x)
-        mode.check(mesh.cell_data["p"], mesh.cell_data["U"] @ WEIGHTS + time)
+        mode.check(mesh.cell_data["p"], mode.full(mesh.cell_data["U"]) @ WEIGHTS + time)
     with pytest.raises(MeshValueError, match=r"no time 3: its times are 0, 0\.5, 2, 10"):
         whole(mode, tmp_path, time=3)
     assert command(mode, "info", tmp_path, "--header")["times"] == [0, 0.5, 2, 10]

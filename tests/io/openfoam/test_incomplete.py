@@ -62,7 +62,7 @@ def test_a_processor_that_lacks_a_file(mode, tmp_path):
     with without(mode, case, "processor*/*/*/*ProcAddressing.gz"):
         mesh = meshdp.read(case, mode.dm)
         assert (mesh.n_points, mesh.n_cells) == (27, 8)
-        mode.check(mesh.cell_data["p"], mesh.cell_centroids @ WEIGHTS + 150)
+        mode.check(mesh.cell_data["p"], mode.full(mesh.cell_centroids) @ WEIGHTS + 150)
 
 
 def test_a_file_that_is_empty_or_cut_short(mode, tmp_path):

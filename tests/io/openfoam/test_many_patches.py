@@ -32,7 +32,7 @@ def test_each_tile_has_its_own_values(mode, tmp_path, form):
         for names, tiles in (("tiles", range(12)), ("tile[1369]", (1, 3, 6, 9))):
             floor = meshdp.read(tmp_path, mode.dm, patches=names, dtype=torch.float64)
             mode.check(floor.cell_data["patch_id"], [4 + i for i in tiles for _ in range(4)])
-            above = floor.cell_centroids + torch.tensor([0, 0, 0.5])
+            above = mode.full(floor.cell_centroids) + torch.tensor([0, 0, 0.5])
             mode.check(floor.cell_data["wallShearStress"], -above)
             mode.check(floor.cell_data["p"], above @ torch.tensor([1.0, 10, 100]).double() + 1)
             mode.check(floor.cell_data["k"], [2.0 - i % 2 for i in tiles for _ in range(4)])

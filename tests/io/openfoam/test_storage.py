@@ -63,7 +63,7 @@ def test_all_forms_give_one_mesh(mode, tmp_path):
     assert (volume.n_points, surface.n_points, surface.patch_names) == (60, 54, list(PATCHES))
     mode.check(volume.cell_types, torch.full((24,), 12, dtype=torch.uint8))
     mode.check(volume.cell_data["U"], volume.cell_centroids)
-    mode.check(volume.cell_data["p"], volume.cell_centroids @ WEIGHTS + 1)
+    mode.check(volume.cell_data["p"], mode.full(volume.cell_centroids) @ WEIGHTS + 1)
     mode.check(surface.enclosed_volume, 24.0)
     mode.check(surface.select_patches(["left", "right"]).cell_data["U"][:, 0], [2.0] * 12)
     for name in STORED:
@@ -83,7 +83,7 @@ def test_a_mesh_made_in_parallel_is_joined_by_its_seams(mode, tmp_path):
     volume, surface = whole(mode, tmp_path), whole(mode, tmp_path, patches="left")
     assert (volume.n_points, volume.get_boundary_mesh().n_cells, surface.n_cells) == (60, 52, 6)
     mode.check(volume.cell_data["U"], volume.cell_centroids)
-    mode.check(surface.cell_data["U"], surface.cell_centroids + torch.tensor([2, 0, 0]))
+    mode.check(surface.cell_data["U"], mode.full(surface.cell_centroids) + torch.tensor([2, 0, 0]))
     mode.once(lambda: shutil.rmtree(tmp_path / "processor3"))
     with pytest.raises(MeshFileError, match="processor3 is missing"):
         whole(mode, tmp_path)

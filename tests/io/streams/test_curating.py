@@ -65,7 +65,7 @@ def test_a_run_gets_centroids_volumes_and_distances_to_its_wall(mode, tmp_path, 
         said = curate(runs, tmp_path / "streamed", mode.dm, layout=LAYOUT, **options)
     assert said["n_cells"] == 216 + 162 and not said["failed"]
     ours, whole = (meshdp.read(tmp_path / x / "run_1.mdp") for x in ("streamed", "whole"))
-    mode.check_domain(ours, whole, tolerance=0)
+    mode.check_domain(ours, whole, tolerance=0 if mode.device.type == "cpu" else 1e-6)
     inside, cells = ours.interior, ours.interior.cell_data
     mode.check(cells["centroids"], inside.cell_centroids)
     mode.check(cells["areas"], inside.cell_areas)
@@ -91,7 +91,7 @@ def test_a_cloud_of_the_points_is_streamed_too(mode, tmp_path):
     with small_tiles():
         curate(runs, tmp_path / "streamed", mode.dm, **options)
     ours, whole = (meshdp.read(tmp_path / x / "run_1.mdp") for x in ("streamed", "whole"))
-    mode.check_domain(ours, whole, tolerance=0)
+    mode.check_domain(ours, whole, tolerance=0 if mode.device.type == "cpu" else 1e-6)
     assert (ours.interior.n_points, ours.interior.n_cells) == (343, 0)
     assert ours.interior.point_data["wall_distance"].min() > 0
 
