@@ -82,7 +82,9 @@ def test_kernels_give_the_formulas_gradients(mode, name):
         points = mesh.points.detach().requires_grad_()
         values = quantity(mesh.replace(points=points))
         seed = torch.randn(values.shape, generator=torch.Generator().manual_seed(0), **F64)
-        return torch.autograd.grad(values, points, seed, create_graph=create_graph)[0]
+        return torch.autograd.grad(
+            values, points, seed.to(values.device), create_graph=create_graph
+        )[0]
 
     for quantity in quantities:
         with formulas_only():

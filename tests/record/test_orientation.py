@@ -146,4 +146,6 @@ def test_a_bump_that_changes_sides_is_no_mirror(mode):
     x, y, _ = plate.points.T
     plate = mode.shard(plate.displace(torch.stack([0 * x, 0 * x, x * (1 - x) * y * (1 - y)], 1)))
     for signs, side in (([1, 1, -1], "into_fluid"), ([-1, 1, 1], "out_of_fluid")):
-        assert plate.replace(points=plate.points * torch.tensor(signs)).orientation == side
+        assert (
+            plate.replace(points=plate.points * plate.points.new_tensor(signs)).orientation == side
+        )

@@ -147,7 +147,7 @@ def test_a_damaged_polygon_surface_gets_its_cells_back(mode):
         assert type(repaired) is PolyMesh and repaired.is_watertight()
         assert (report.n_filled_holes, report.n_flipped_cells) == (1, round(left.n_cells / 2))
         mode.check(repaired.cell_types[: left.n_cells], left.cell_types)
-        mode.check(repaired.cell_normals[report.cell_map], left.cell_normals)
+        mode.check(repaired.cell_normals[mode.full(report.cell_map)], left.cell_normals)
         mode.check(repaired.enclosed_volume, whole.enclosed_volume)
         beside = whole.get_cell_to_cells_adjacency().to_list()[4]
         mode.check(repaired.cell_data["id"][left.n_cells :].unique(), [min(beside)])

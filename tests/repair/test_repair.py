@@ -46,8 +46,8 @@ def test_a_damaged_primitive_gets_its_topology_and_volume_back(mode, seed):
     assert solid.volume == pytest.approx(as_trimesh(shape).volume, rel=slack)
     assert report.n_flipped_cells == soup.n_cells // 2
     assert report.n_open_holes == 0 < report.n_filled_holes
-    mode.check(repaired.points[report.point_map], soup.points, 1e-5)
-    mode.check(repaired.cell_centroids[report.cell_map], soup.cell_data["centre"], 1e-5)
+    mode.check(repaired.points[mode.full(report.point_map)], soup.points, 1e-5)
+    mode.check(repaired.cell_centroids[mode.full(report.cell_map)], soup.cell_data["centre"], 1e-5)
     assert is_settled(mode, repaired, 1e-5)
 
 

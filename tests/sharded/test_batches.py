@@ -20,7 +20,7 @@ def noise(*shape):
 def compare(mode, fn, x, *parameters):
     """The values and gradients of a function whose first input is sharded by rows."""
     found = []
-    for rows in (mode.leaf(x), x.clone().requires_grad_()):
+    for rows in (mode.leaf(x), x.clone().to(mode.device).requires_grad_()):
         results = fn(rows)
         results = [results] if isinstance(results, torch.Tensor) else [*results]
         loss = sum(y.sin().sum() for y in results)
@@ -41,9 +41,11 @@ def test_layers_on_a_sharded_batch(mode):
         (nn.GRUCell(3, 4), (3,)),
         (nn.LSTMCell(3, 4), (3,)),
     ):
-        result = compare(mode, layer.double(), noise(7, *shape), *layer.parameters())
+        result = compare(
+            mode, layer.to(mode.device, torch.float64), noise(7, *shape), *layer.parameters()
+        )
         assert isinstance(result, ShardTensor) == bool(mode.dm)
-    pair = nn.Bilinear(3, 3, 2).double()
+    pair = nn.Bilinear(3, 3, 2).to(mode.device, torch.float64)
     compare(mode, lambda x: pair(x, x.cos()), noise(7, 3), *pair.parameters())
     compare(mode, lambda x: torch.fft.irfft(torch.fft.rfft2(x) * 1j), noise(7, 3, 4))
 
@@ -51,7 +53,7 @@ def test_layers_on_a_sharded_batch(mode):
 def test_a_point_net_along_the_rows(mode):
     net = nn.Sequential(
         nn.Conv1d(3, 4, 1), nn.InstanceNorm1d(4, track_running_stats=True), nn.GroupNorm(2, 4)
-    ).double()
+    ).to(mode.device, torch.float64)
 
     def features(x):
         y = net(x.T[None])
@@ -66,7 +68,7 @@ def test_a_point_net_along_the_rows(mode):
     compare(mode, features, noise(9, 3), *net.parameters())
     if mode.dm:
         for call in (
-            lambda y: F.conv1d(y, noise(2, 3, 3)),
+            lambda y: F.conv1d(y, noise(2, 3, 3).to(mode.device)),
             lambda y: F.max_pool1d(y, 2),
             torch.fft.fft,
         ):
@@ -75,7 +77,7 @@ def test_a_point_net_along_the_rows(mode):
 
 
 def test_sharded_queries_sample_a_grid(mode):
-    volume = noise(1, 2, 3, 4, 5).requires_grad_()
+    volume = noise(1, 2, 3, 4, 5).to(mode.device).requires_grad_()
     compare(
         mode,
         lambda x: F.grid_sample(volume, x.view(1, -1, 1, 1, 3), align_corners=True),
@@ -85,7 +87,7 @@ def test_sharded_queries_sample_a_grid(mode):
 
 
 def test_quantiles_and_searches(mode):
-    x, q = noise(11, 3), torch.tensor([0, 0.33, 1], dtype=torch.float64)
+    x, q = noise(11, 3), torch.tensor([0, 0.33, 1], dtype=torch.float64, device=mode.device)
     for how in ("linear", "nearest", "midpoint"):
         compare(
             mode,
@@ -96,7 +98,7 @@ def test_quantiles_and_searches(mode):
     mode.check(mode.shard(x).quantile(0.5, 0), x.quantile(0.5, 0))
     mode.check(mode.shard(x).nanquantile(0.5, 0), x.nanquantile(0.5, 0))
     table, values = torch.randint(6, (13,)).sort().values * 2, torch.randint(-1, 13, (9, 2))
-    for asked in (values, mode.shard(values)):
+    for asked in (values.to(mode.device), mode.shard(values)):
         for right in (False, True):
             mode.check(
                 torch.searchsorted(mode.shard(table), asked, right=right),
@@ -122,7 +124,8 @@ def test_multinomial_follows_its_weights(mode):
 
 
 def test_tall_matrices(mode):
-    a, b = noise(11, 3), noise(11, 2)
+    a, b = noise(11, 3), noise(11, 2).to(mode.device)
+    driver = "gels" if mode.device.type == "cuda" else "gelsd"
 
     def pod(x):
         u, s, vh = torch.linalg.svd(x, full_matrices=False)
@@ -130,7 +133,7 @@ def test_tall_matrices(mode):
 
     compare(mode, torch.linalg.qr, a)
     compare(mode, pod, a)
-    compare(mode, lambda x: torch.linalg.lstsq(x, b, driver="gelsd")[:2], a)
+    compare(mode, lambda x: torch.linalg.lstsq(x, b, driver=driver)[:2], a)
 
 
 @torch.library.custom_op("meshdp_tests::doubled", mutates_args=())

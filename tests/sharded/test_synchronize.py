@@ -30,8 +30,8 @@ class Network(nn.Module):
 
 
 def test_ranks_start_alike_and_sum_in_a_few_buckets(mode):
-    x, reference = torch.randn(9, 4, dtype=torch.float64), Network().double()
-    model = copy.deepcopy(reference)
+    x = torch.randn(9, 4, dtype=torch.float64).to(mode.device)
+    model = copy.deepcopy(reference := Network().to(mode.device, torch.float64))
     nn.init.constant_(model.unused.bias, 1) if mode.rank else None
     assert synchronize(synchronize(model, mode.dm), mode.dm) is model
     mode.check(model.unused.bias, reference.unused.bias, 0)

@@ -122,7 +122,9 @@ def test_gradients_come_from_the_adjoint(mode):
 def test_implicit_smoothing_damps_by_wavenumber(mode):
     circle = primitives.circle(300, **F64).translate([1e6, 0])
     smooth = smooth_implicit(mode.shard(circle), 0.5)
-    mode.check(smooth.points - circle.points, (circle.points.mean(0) - circle.points) / 5, 1e-6)
+    mode.check(
+        mode.full(smooth.points) - circle.points, (circle.points.mean(0) - circle.points) / 5, 1e-6
+    )
     flat = primitives.plane(5, 5, **F64)
     bumpy = flat.displace(random_normal(36, 3) * torch.tensor([0, 0, 0.02]))
     rim = get_boundary_vertices(flat)

@@ -74,7 +74,7 @@ def resolve_field(
         raise MeshKeyError(f"{field!r} is a group of fields, not a field")
     if is_sharded(values) and not mesh.is_sharded:
         raise MeshValueError("the field is sharded, but the mesh is dense")
-    return place_like(values.to(mesh.device), rows[source]), source
+    return place_like(values, rows[source]), source
 
 
 def as_parameter(mesh: MeshBase, value: Any, name: str, *shapes: tuple[int, ...]) -> Tensor:

@@ -49,7 +49,10 @@ def _type_of(parameter: Parameter) -> Any:
     if isinstance(parameter, dict):
         fields = [(name, _type_of(field)) for name, field in parameter.items()]
         return type("Struct", (ctypes.Structure,), {"_fields_": fields})
-    return _Array if isinstance(parameter, list) else getattr(ctypes, parameter)
+    if isinstance(parameter, list):
+        return _Array
+    name, _, length = parameter.partition(" ")
+    return getattr(ctypes, name) * int(length) if length else getattr(ctypes, name)
 
 
 class Linked:

@@ -4,6 +4,7 @@ On a GPU this is most of a small launch, so what depends only on the kernel is w
 """
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor
 from meshdp.errors import MeshValueError
 
 Packer = Callable[[Any], Any]
-# As JSON: a number's ctypes name, an array's [dtype, shape of an item, ndim], or a struct's fields.
+# As JSON: a number's ctypes name, which for a vector has its length after a space, an array's
+# [dtype, shape of an item, ndim], or a struct's fields.
 Parameter = str | list | dict
 
 
@@ -62,6 +64,8 @@ def described(wp: Any, expected: Any) -> Parameter:
         return [str(dtype).removeprefix("torch."), inner, expected.ndim]
     if hasattr(expected, "vars"):
         return {name: described(wp, field.type) for name, field in expected.vars.items()}
+    if hasattr(expected, "_shape_"):
+        return f"{expected._type_.__name__} {expected._length_}"
     return {int: wp.int32, float: wp.float32, bool: wp.bool}.get(expected, expected)._type_.__name__
 
 
@@ -77,6 +81,8 @@ class Packers:
                 packed = _array_packer(f"{name}'s {label}", expected, packed)
             elif isinstance(expected, dict):
                 packed = _struct_packer(f"{name}'s {label}", expected, packed)
+            elif " " in expected:
+                packed = partial(lambda vector, values: vector(*values), packed)
             self._packers[label] = packed
 
     def __call__(self, args: Mapping[str, Any]) -> list[Any]:

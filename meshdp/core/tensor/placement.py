@@ -44,7 +44,8 @@ def stamp(x: Tensor) -> tuple[int, ...] | None:
 
 @allow_in_graph
 def place_like(x: Tensor, like: Tensor) -> Any:
-    return place(x, *placement_of(like))
+    """On its device too."""
+    return place(x if x.device == like.device else x.to(like.device), *placement_of(like))
 
 
 @allow_in_graph

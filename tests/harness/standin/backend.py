@@ -219,6 +219,8 @@ def register(emulated):
     kernels |= {op: partial(_run, op, op) for op in (*convolution, aten.native_layer_norm.default)}
     for op, kernel in kernels.items():
         ops.impl(op, kernel, "PrivateUse1")
+    for lazy_sign in ("Conjugate", "Negative"):  # or else a copy would first make a copy
+        ops.impl("_copy_from", torch.library.fallthrough_kernel, lazy_sign)
     others.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for name in ("linear", "matmul", "mm", "bmm", "addmm", "scaled_dot_product_attention"):
         ops.impl(name, partial(_cast, getattr(aten, name).default), "AutocastPrivateUse1")
