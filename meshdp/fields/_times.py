@@ -110,7 +110,16 @@ def _has_same_cells(a: MeshBase, b: MeshBase) -> bool:
     return _is_same(a, *lists)
 
 
-def _stacked_values(holders: Sequence[Any]) -> tuple[dict[KeyPath, Any], dict[KeyPath, Traits]]:
+def _tell_of(lacking: set[KeyPath], are_told: set[KeyPath]) -> None:
+    if lacking - are_told:
+        names = ", ".join(map(key_name, sorted(lacking - are_told)))
+        warn(f"not all of these times have {names}, which is left out: choose those that do")
+        are_told |= lacking
+
+
+def _stacked_values(
+    holders: Sequence[Any], are_told: set[KeyPath]
+) -> tuple[dict[KeyPath, Any], dict[KeyPath, Traits]]:
     """Global data that changes gets a row for each time. Text stays that of the first."""
     values, traits = dict(entries(holders[0].global_data)), {}
     for path, x, known in fields_of(holders[0], "global_data"):
@@ -120,6 +129,7 @@ def _stacked_values(holders: Sequence[Any]) -> tuple[dict[KeyPath, Any], dict[Ke
         elif path == TIME or not all(torch.equal(x, y) for y in each):
             values[path] = torch.stack([y.reshape(()) if path == TIME else y for y in each])
             traits[path] = known._replace(is_timed=True)
+    _tell_of({path for x in holders for path, _ in leaves(x.global_data)} - {*values}, are_told)
     return values, traits
 
 
@@ -148,7 +158,7 @@ def _is_constant(first: MeshBase, group: str, path: KeyPath, each: list[Tensor])
 def stacked_times(meshes: Sequence[Any], are_told: set[KeyPath] | None = None) -> Any:
     """One mesh or domain from its times. A field that some lack is left out, with a warning."""
     first, are_told = meshes[0], set() if are_told is None else are_told
-    values, changing = _stacked_values(meshes)
+    values, changing = _stacked_values(meshes, are_told)
     record = record_of(first)._replace(n_times=len(meshes)).with_traits("global_data", changing)
     if isinstance(first, DomainBase):
         for other in (x for x in meshes if parts_of(x).keys() != parts_of(first).keys()):
@@ -176,10 +186,7 @@ def stacked_times(meshes: Sequence[Any], are_told: set[KeyPath] | None = None) -
             else:
                 stacked[path] = torch.stack(each, 1)
                 record = record.noting(group, path, is_timed=True)
-    if lacking - are_told:
-        names = ", ".join(map(key_name, sorted(lacking - are_told)))
-        warn(f"not all of these times have {names}, which is left out: choose those that do")
-        are_told |= lacking
+    _tell_of(lacking, are_told)
     if not all(_is_same(first, first.points, x.points) for x in meshes[1:]):
         if DISPLACEMENT in data["point_data"]:
             raise MeshValueError(

@@ -90,13 +90,15 @@ def test_times_that_do_not_fit_are_named(mode, tmp_path):
             mesh.point_data.update(
                 {"p": mesh.points[:, 0]} | ({"q": mesh.points} if time > 1 else {})
             )
+            mesh.global_data.update({"drag": torch.ones(())} if time == 2 else {})
             meshdp.write(mesh, tmp_path / f"{time}.vtp")
         files = "".join(f'<DataSet timestep="{t}" file="{t}.vtp"/>' for t in (1, 2, 5))
         (tmp_path / "a.pvd").write_text(f"<VTKFile><Collection>{files}</Collection></VTKFile>")
 
     mode.once(write)
-    with pytest.warns(UserWarning, match="not all of these times have 'q'"):
+    with pytest.warns(UserWarning, match="not all of these times have") as told:
         assert meshdp.read(tmp_path / "a.pvd", mode.dm, time=[1, 2]).point_data["p"].shape == (3, 2)
+    assert all(any(name in str(x.message) for x in told) for name in ("'q'", "'drag'"))
     for name, time, words in [
         ("a.pvd", "all", "time 5 has other cells than time 1"),
         ("a.pvd", [1, 3], "no time 3"),
