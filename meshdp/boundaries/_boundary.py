@@ -212,4 +212,7 @@ def is_watertight(mesh: MeshBase) -> bool:
     if has_polytopes(mesh):
         uses = joins_of(mesh).uses
         return not ranks_of(mesh).any(((uses != 2) & (uses != 0)).any())
+    if mesh.n_manifold_dims == 2:
+        rings = rings_of(mesh)
+        return not ranks_of(mesh).any((rings.has_lone_edge | rings.has_crowded_edge).any())
     return not ranks_of(mesh).any(facets_of(mesh).n_unpaired > 0)

@@ -32,7 +32,7 @@ def get_point_to_points_adjacency(mesh: MeshBase) -> Adjacency:
         return adjacency_of(
             grouped(edges.view(-1), edges.flip(1).view(-1), layout).distinct(), layout
         )
-    return adjacency_of(points_beside(star_of(mesh)), layout)
+    return adjacency_of(points_beside(mesh, star_of(mesh).points.id_table), layout)
 
 
 @cached_topology

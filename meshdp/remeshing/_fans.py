@@ -11,7 +11,7 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout, safe_cells
 from meshdp.core.kernels import Kernels, empty, launch_scatter, zeros
-from meshdp.core.rows import Halo, Layout, Route, look_up, offsets_of, positions, runs
+from meshdp.core.rows import Filing, Halo, Layout, Route, look_up, offsets_of, positions, runs
 from meshdp.core.topology import Star
 
 KERNELS = Kernels("meshdp.remeshing._fan_kernels")
@@ -42,11 +42,12 @@ def fans_of(mesh: MeshBase, places: Tensor, patches: Tensor, layout: Layout) -> 
     """The fans of the own points of `layout`, without triangles that repeat a point."""
     star = Star.of(safe_cells(mesh), cell_layout(mesh), layout)
     cells, first, n, device = star.vertices, star.points.own.start, layout.n_local, places.device
-    sizes = zeros((n,), torch.int64, device)
-    launch_scatter(KERNELS.count_entries, len(cells), n, cells=cells, first=first, sizes=sizes)
-    offsets = offsets_of(sizes)
-    ends, tags = (empty((int(offsets[-1]), width), torch.int32, device) for width in (2, 3))
-    cursors = sizes.copy_(offsets[:-1])
+    rows = Filing(n, device)
+    launch_scatter(
+        KERNELS.count_entries, len(cells), n, cells=cells, first=first, sizes=rows.counts
+    )
+    n_entries, offsets, cursors = rows.total(), rows.offsets, rows.cursors
+    ends, tags = (empty((n_entries, width), torch.int32, device) for width in (2, 3))
     launch_scatter(
         KERNELS.fill_entries,
         len(cells),

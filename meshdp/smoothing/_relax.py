@@ -3,17 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, compress, cycle, islice
+from itertools import chain, compress, count, cycle, islice
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from meshdp.core.kernels import Fused, Kernels, empty, launch, needs_grad, zeros
+from meshdp.core.kernels import (
+    Fused,
+    Kernels,
+    converted,
+    empty,
+    launch,
+    needs_grad,
+    pulled_back,
+    zeros,
+)
 from meshdp.core.operators import Operator, Stencil
-from meshdp.core.simplices import in_3d, safe_divide
+from meshdp.core.simplices import safe_divide
 
 _KERNELS = Kernels("meshdp.smoothing._relax_kernels")
+_LANES = 4  # a vector is padded to this, so that one instruction adds it
 
 
 def _shares(stencil: Stencil, weights: Tensor, held: Tensor) -> Tensor:
@@ -43,29 +54,36 @@ def _steps_in_place(
 
     Where the seam is short, all rows are relaxed while the ghosts travel, and the seam's once more.
     """
-    halo = stencil.halo
-    kernels = _KERNELS[own.dtype]
-    kernel = kernels.relax_vectors if own.shape[1] == 3 else kernels.relax_columns
-    old, new = (zeros((halo.n_rows, own.shape[1]), own.dtype, own.device) for _ in range(2))
-    old[halo.own] = own
-    if own.shape[1] == 3 and weights.stride() == (0,):
+    halo, kernels, width = stencil.halo, _KERNELS[own.dtype], own.shape[1]
+    is_vector = 1 < width <= _LANES
+    kernel = kernels.relax_vectors if is_vector else kernels.relax_columns
+    shape = halo.n_rows, _LANES if is_vector else width
+    old, new = (empty(shape, own.dtype, own.device) for _ in range(2))
+    old[halo.own, :width], old[halo.own, width:] = own, 0
+    if is_vector and weights.stride() == (0,):
         weights = weights[:0]
     arguments = dict(stencil.as_graph, weights=weights.to(own.dtype).contiguous(), held=held)
     seam = halo.wanted.unique()  # being neighbours is mutual, so only these rows need ghosts
     overlaps = 0 < len(seam) < len(own) // 8
     for factor in cycle(factors):
         step: dict[str, Any] = dict(arguments, factor=factor, values=old, out=new)
-        pending = halo.start_ghosts(old[halo.own])
+        pending = halo.start_ghosts(old[halo.own, :width])
+        old[: halo.own.start, width:], old[halo.own.stop :, width:] = 0, 0
         if overlaps:
             launch(kernel, len(own), rows=seam[:0], **step)
-        halo.finish_ghosts(pending, old)
+        halo.finish_ghosts(pending, old[:, :width])
         rows = seam if overlaps else seam[:0]
         launch(kernel, len(rows) or len(own), rows=rows, **step)
         if history is not None:
             history.append(old)
-            old = empty(tuple(old.shape), old.dtype, old.device)
+            old = empty(shape, old.dtype, old.device)
         old, new = new, old
-        yield old[halo.own]
+        yield old[halo.own, :width]
+
+
+def _lanes_of(x: Tensor, start: int) -> Tensor:
+    part = x[:, start : start + _LANES]
+    return part if part.shape[1] == _LANES else F.pad(part, (0, _LANES - part.shape[1]))
 
 
 def _largest_move(stencil: Stencil, moves: Tensor) -> float:
@@ -102,12 +120,12 @@ class Relaxation:
                 own = next(steps)
             if before is not None and _largest_move(self.stencil, own - before) < self.convergence:
                 break
-        return own if self.n_iter else own.clone()
+        return converted(own, own.dtype)
 
     def pull_back(
         self, history: list[Tensor], gradient: Tensor, has_weights: bool
     ) -> tuple[Tensor, Tensor]:
-        """The gradients of the weights and of the rows, three columns at a time."""
+        """The gradients of the weights and of the rows, four columns at a time."""
         halo, kernels, n = self.stencil.halo, _KERNELS[gradient.dtype], len(gradient)
         graph, weights = self.stencil.as_graph, self.weights.to(gradient.dtype).contiguous()
         first, offsets = graph["first"], graph["offsets"]
@@ -117,11 +135,12 @@ class Relaxation:
         )
         launch(kernels.row_gains, n, offsets=offsets, weights=weights, held=self.held, out=gains)
         gains, found = halo.gather(gains), []
-        for start in range(0, gradient.shape[1], 3):
-            old, new = (zeros((halo.n_rows, 3), gradient.dtype, gradient.device) for _ in range(2))
-            old[halo.own] = in_3d(gradient[:, start : start + 3])
+        for start, part in zip(count(0, _LANES), gradient.split(_LANES, 1)):
+            old, new = (zeros((halo.n_rows, _LANES), part.dtype, part.device) for _ in range(2))
+            used = slice(part.shape[1])
+            old[halo.own, used] = part
             for factor, values in reversed(list(zip(cycle(self.factors), history))):
-                halo.finish_ghosts(halo.start_ghosts(old[halo.own]), old)
+                halo.finish_ghosts(halo.start_ghosts(old[halo.own, used]), old[:, used])
                 launch(
                     kernels.relax_adjoint,
                     n,
@@ -129,13 +148,13 @@ class Relaxation:
                     weights=weights,
                     gains=gains,
                     factor=factor,
-                    values=in_3d(values[:, start : start + 3]) if has_weights else old,
+                    values=_lanes_of(values, start) if has_weights else old,
                     gradient=old,
                     out=new,
                     on_weights=on_weights,
                 )
                 old, new = new, old
-            found.append(old[halo.own])
+            found.append(old[halo.own, used])
         launch(
             kernels.centre_rows,
             n * has_weights,
@@ -145,16 +164,14 @@ class Relaxation:
             gains=gains,
             on_weights=on_weights,
         )
-        return on_weights.to(self.weights.dtype), torch.cat([*found, gradient[:, :0]], 1)[
-            :, : gradient.shape[1]
-        ]
+        return on_weights.to(self.weights.dtype), torch.cat(found, 1)
 
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, relax: Relaxation, weights: Tensor, own: Tensor) -> Tensor:
         ctx.relax, history = relax, list[Tensor]()
-        result = relax.run(own, history).clone()
+        result = relax.run(own, history)
         ctx.save_for_backward(weights, own, *history)
         return result
 
@@ -165,21 +182,11 @@ class _Recorded(torch.autograd.Function):
             ctx.saved_tensors,
             ctx.needs_input_grad[1:],
         )
-        if (
-            torch.is_grad_enabled()
-        ):  # for a second derivative, the steps are taken again by operators
+        if torch.is_grad_enabled():  # for a second derivative, operators take the steps again
             inputs = [x.view_as(x) for x in (weights, own)]
             steps = _recorded_steps(relax.stencil, inputs[0], relax.held, relax.factors, inputs[1])
             result = next(islice(chain(inputs[1:], steps), len(history), None))
-            found = iter(
-                torch.autograd.grad(
-                    result,
-                    list(compress(inputs, wanted)),
-                    gradient,
-                    create_graph=True,
-                    allow_unused=True,
-                )
-            )
+            found = iter(pulled_back([result], [*compress(inputs, wanted)], [gradient], True))
             return None, *(next(found) if is_wanted else None for is_wanted in wanted)
         return None, *(
             x if is_wanted else None

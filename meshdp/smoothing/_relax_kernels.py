@@ -16,10 +16,11 @@ from meshdp.core.kernels.dialect import (
 )
 
 VARIANTS = Variants(FLOATS)
-real, vec3 = precision(__name__)
+real, _ = precision(__name__)
+Lanes: Any = wp.types.vector(4, real)
 Reals: Any = array(real)
 Reals2: Any = array(real, 2)
-Vectors: Any = array(vec3)
+Vectors: Any = array(Lanes)
 
 
 @wp.func
@@ -45,7 +46,7 @@ def relax_vectors(
 ) -> None:
     i = row_at(rows, start + wp.tid())
     own = values[first + i]
-    pull = vec3()
+    pull = Lanes()
     total = real(0.0)
     if weights.shape[0] == 0:  # all are 1, and reading them would take a third of the time
         for k in range(offsets[i], offsets[i + 1]):
@@ -108,10 +109,10 @@ def relax_adjoint(
     out: Vectors,
     on_weights: Reals,
 ) -> None:
-    """A step back, for three columns. The weights are symmetric. `on_weights` is added to, if
+    """A step back, for four columns. The weights are symmetric. `on_weights` is added to, if
     given."""
     i = start + wp.tid()
-    own, gain, pull = gradient[first + i], gains[first + i], vec3()
+    own, gain, pull = gradient[first + i], gains[first + i], Lanes()
     for k in range(offsets[i], offsets[i + 1]):
         pull += gradient[neighbors[k]] * (gains[neighbors[k]] * weights[k])
     out[first + i] = own + (pull - own * wp.where(gain > real(0.0), real(1.0), real(0.0))) * factor

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from meshdp.calculus import MOST_ITERATIONS, conjugate_gradients
+from meshdp.core.kernels import pulled_back
 from meshdp.core.operators import Operator
 from meshdp.solvers._multigrid import Matrix, Multigrid
 
@@ -78,7 +79,5 @@ class _Solve(torch.autograd.Function):
             )
             varied = replace(operator, weights=weights, diagonal=diagonal)
             image = varied((x if is_nested else x.detach())[:, None])
-        found = torch.autograd.grad(
-            image, (weights, diagonal), -adjoint[:, None], create_graph=is_nested
-        )
+        found = pulled_back([image], [weights, diagonal], [-adjoint[:, None]], is_nested)
         return None, None, *found, adjoint

@@ -1,5 +1,6 @@
 """Casting rays at a surface."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,8 +28,8 @@ def _ray_formula(
 def _paired(origins: Tensor, directions: Tensor) -> tuple[Tensor, Tensor]:
     """Broadcast to one shape and dtype, and to the layout of the first that is sharded."""
     try:
-        shape = torch.broadcast_shapes(origins.shape, directions.shape)
-    except RuntimeError:
+        shape = np.broadcast_shapes(origins.shape, directions.shape)  # torch's imports SymPy
+    except ValueError:
         raise MeshValueError(
             f"origins {tuple(origins.shape)} and directions {tuple(directions.shape)} "
             "must have one shape, or broadcast to one"

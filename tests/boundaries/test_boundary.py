@@ -1,3 +1,4 @@
+from collections import Counter
 from itertools import combinations
 
 import pytest
@@ -40,6 +41,32 @@ def test_boundaries_match_brute_force(mode):
         mode.check(boundary.cell_data["id"], list(lone.values()))
         assert boundary.cell_data["id"].dtype == torch.int16
         assert not mesh.is_watertight()
+
+
+@pytest.mark.parametrize("edit", ["none", "flip", "drop", "repeat", "twice", "collapse", "hub"])
+def test_the_rings_of_edited_surfaces_match_a_count_of_edges(mode, edit):
+    torus = shuffled(primitives.torus(1, 0.4, 12, 6))
+    cells, some = torus.cells.clone(), slice(None, None, 7)
+    if edit == "flip":
+        cells[some] = cells[some].flip(1)
+    elif edit == "drop":
+        cells = cells[20:]
+    elif edit == "repeat":  # both ways round, so that every point stays balanced
+        cells = torch.cat([cells, cells[some], cells[some].flip(1)])
+    elif edit == "twice":
+        cells = torch.cat([cells, cells])
+    elif edit == "collapse":
+        cells[cells == cells[0, 0]] = int(cells[0, 1])
+    elif edit == "hub":
+        cells[cells % 9 == 0] = 0
+    pairs = (sorted(pair) for cell in cells.tolist() for pair in combinations(cell, 2))
+    uses, points = Counter((a, b) for a, b in pairs if a != b), range(torus.n_points)
+    mesh = mode.shard(Mesh(torus.points, cells))
+    rings = [sorted(a + b - p for a, b in uses if p in (a, b)) for p in points]
+    assert mesh.get_point_to_points_adjacency().to_list() == rings
+    lone = {p for edge, n in uses.items() if n == 1 for p in edge}
+    mode.check(get_boundary_vertices(mesh), [p in lone for p in points])
+    assert mesh.is_watertight() == (set(uses.values()) == {2})
 
 
 def test_a_seam_is_no_boundary(mode):

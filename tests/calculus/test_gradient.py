@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from meshdp import Mesh, MeshError, primitives
+from meshdp.calculus import _derivatives
 from meshdp.core.operators import corners
 from tests.calculus.meshes import (
     F64,
@@ -275,3 +276,16 @@ def test_a_gradient_of_very_many_points_keeps_no_weights_and_has_the_same_bits(m
         ):
             found = mode.shard(dense.clone()).gradient(mode.shard(field))
         mode.check(found, expected, 0)
+
+
+def test_a_large_fit_keeps_its_weights_once_it_is_repeated(mode):
+    mesh = mode.shard(primitives.disk(4, dtype=torch.float64))
+    field, slope = 3 * mesh.points[:, 0], torch.zeros(mesh.n_points, mesh.n_spatial_dims)
+    slope[:, 0] = 3
+    with (
+        mock.patch.object(_derivatives, "ALWAYS_KEPT", 0),
+        mock.patch.object(_derivatives, "fit_weights", wraps=_derivatives.fit_weights) as built,
+    ):
+        for n_built in (mode.device.type != "cpu", 1, 1):
+            mode.check(mesh.gradient(field), slope)
+            assert built.call_count == n_built

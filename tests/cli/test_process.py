@@ -80,6 +80,20 @@ assert torch._dynamo.trace_rules.is_callable_allowed(place_like)
     assert heavy.isdisjoint(json.loads(out.splitlines()[-1]))
 
 
+def test_geometry_and_its_gradients_load_no_sympy():
+    program = """
+import sys, meshdp
+wall = meshdp.primitives.wing()
+wall.points.requires_grad_()
+hits = meshdp.spatial.intersect_rays(wall, [[0.3, 0.5, 1.0]], [[0.0, 0, -1]])
+(wall.integrate("p") + wall.point_normals.sum() + hits.distance.sum()).backward()
+assert wall.points.grad.abs().max() > 0 and "sympy" not in sys.modules
+"""
+    process = start("-c", program)
+    err = process.communicate()[1]
+    assert process.returncode == 0, err
+
+
 def test_text_and_json(surface, capsys):
     assert main(["forces", surface, "--pressure", "p"]) == 0
     assert capsys.readouterr().out.splitlines()[0].split(None, 1) == ["force", "[0, 0, -4]"]

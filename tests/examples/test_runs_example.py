@@ -16,12 +16,12 @@ def test_the_losses_are_the_same_on_any_ranks_from_disk_and_from_a_store(mode, t
         train_on_runs.write_runs(tmp_path, n_runs=2, resolution=8)
         for target in (tmp_path / "curated", bucket / "curated"):
             assert curate(tmp_path / "runs", target, **options)["n_curated"] == 2
-        return train_on_runs.train(None, str(tmp_path / "curated"), output, epochs=2)
+        return train_on_runs.train(None, str(tmp_path / "curated"), output, epochs=6)
 
     expected = mode.once(alone)
-    found = train_on_runs.train(mode.dm, bucket / "curated", output, epochs=2)
+    found = train_on_runs.train(mode.dm, bucket / "curated", output, epochs=6)
     assert found["losses"] == pytest.approx(expected["losses"], rel=1e-10)
-    assert len(found["losses"]) == 2 and found["losses"][-1] < found["losses"][0]
+    assert len(found["losses"]) == 6 and found["losses"][-1] < found["losses"][0]
     assert found["integrated"] == pytest.approx(found["stated"], rel=1e-6)
     assert found["predicted"] == pytest.approx(expected["predicted"], rel=1e-10)
     written, original = pv.read(output), pv.read(tmp_path / "runs/run_1/boundary_1.vtp")

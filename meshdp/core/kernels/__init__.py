@@ -2,7 +2,7 @@
 
 from meshdp.core.kernels.catalogue import kernel_variants
 from meshdp.core.kernels.digests import digest, is_exposed
-from meshdp.core.kernels.fused import Fused
+from meshdp.core.kernels.fused import Fused, pulled_back
 from meshdp.core.kernels.launching import ROW_BLOCK, launch, launch_on_rows, launch_scatter
 from meshdp.core.kernels.linear import Map, is_float, linear_map, needs_grad, wide_dtype
 from meshdp.core.kernels.loading import KERNEL_DTYPES, Kernels, block_on, chunk_on, imported

@@ -84,14 +84,35 @@ class Fused:
                 if not live:
                     return tuple(torch.zeros_like(x) for x in variables)
                 ys, gradients = zip(*live)
-                return torch.autograd.grad(
-                    ys, variables, gradients, create_graph=nested, materialize_grads=True
-                )
+                return pulled_back(ys, variables, gradients, create_graph=nested)
 
         reads = [via for _, via in zip_longest(inputs, self.reads)]
         gradient_reads = [via for via, wanted in zip(self.writes, are_floats) if wanted]
         writes = [via for via, x in zip(reads, inputs) if is_float(x)]
         return Fused(product, self.adjoint, None, reads + gradient_reads, writes)
+
+
+class _Seeds(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradients: Sequence[Tensor], *outputs: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        return outputs[0].new_empty((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients
+
+
+def pulled_back(
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    gradients: Sequence[Tensor],
+    create_graph: bool,
+) -> tuple[Tensor, ...]:
+    """`torch.autograd.grad` of local tensors. Given the gradients itself, that imports SymPy."""
+    with torch.enable_grad():
+        end = _Seeds.apply(gradients, *outputs)
+    return torch.autograd.grad(end, inputs, create_graph=create_graph, materialize_grads=True)
 
 
 def _seen(x: Tensor, via: Access | None) -> Tensor:

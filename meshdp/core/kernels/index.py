@@ -3,7 +3,8 @@
 To find a module in its cache, Warp must be imported, and must parse and hash the module's source.
 That takes longer than most jobs. So once it has done so, an entry of our own notes the object file
 and each kernel's symbol and parameters, and later processes hand that file to Warp's linker. An
-entry holds while no source file has a new size or time, which is also Python's rule for bytecode.
+entry holds while no source that was then imported has a new size or time, which is also Python's
+rule for bytecode.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ import secrets
 import sys
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
@@ -87,21 +88,22 @@ def _linker() -> Any:
     return linker
 
 
-def _source_files(folder: str) -> Iterator[os.DirEntry]:
-    for found in os.scandir(folder):
-        if found.name.endswith((".py", ".h")):
-            yield found
-        elif found.is_dir() and found.name != "__pycache__":
-            yield from _source_files(found.path)
+def _imported_files() -> list[str]:
+    """The sources that a module which has been imported may depend on."""
+    modules = [x for name, x in sys.modules.copy().items() if name.startswith("meshdp.")]
+    header = Path(__file__).with_name("dialect") / "indexing.h"
+    files = [_linker_file(), header, *(vars(x).get("__file__") for x in modules)]
+    return sorted({str(file) for file in files if file})
 
 
 @cache
-def _sources() -> tuple[str, bool]:
-    """Their stamp, and whether they are still what this process imported."""
-    files = sorted(_source_files(str(Path(__file__).parents[2])), key=lambda file: file.path)
-    stats = [(x.st_size, x.st_mtime_ns) for x in (_linker_file().stat(), *map(os.stat, files))]
-    is_current = not any(_STARTED < changed <= time.time_ns() for _, changed in stats)
-    return hashlib.sha256(repr(stats).encode()).hexdigest(), is_current
+def _state(file: str) -> tuple[int, int]:
+    stat = os.stat(file)
+    return stat.st_size, stat.st_mtime_ns
+
+
+def _stamp(files: list[str]) -> str:
+    return hashlib.sha256(repr([*map(_state, files)]).encode()).hexdigest()
 
 
 @cache
@@ -120,9 +122,10 @@ def _sealed(text: bytes) -> bytes:
 def note(alias: str, binary: str, kernels: dict[str, tuple[str, dict[str, Parameter]]]) -> None:
     """Of a module that Warp has just loaded. A cache that is complete may be read-only."""
     with suppress(OSError):
-        stamp, is_current = _sources()
-        if is_current:
-            entry = dict(stamp=stamp, binary=binary, crc=zlib.crc32(Path(binary).read_bytes()))
+        files = _imported_files()
+        if not any(_STARTED < _state(file)[1] <= time.time_ns() for file in files):
+            crc = zlib.crc32(Path(binary).read_bytes())
+            entry = dict(files=files, stamp=_stamp(files), binary=binary, crc=crc)
             _folder().mkdir(parents=True, exist_ok=True)
             draft = _folder() / secrets.token_hex(8)
             draft.write_bytes(_sealed(json.dumps(entry | {"kernels": kernels}).encode()))
@@ -134,7 +137,8 @@ def linked_entry(alias: str) -> dict | None:
     """None if the entry is missing, stale or damaged. Call it under `WARP_LOCK`."""
     try:
         text = (_folder() / alias).read_bytes()
-        if text != _sealed(text[8:]) or (entry := json.loads(text[8:]))["stamp"] != _sources()[0]:
+        entry = json.loads(text[8:]) if text == _sealed(text[8:]) else {}
+        if entry.get("stamp") != _stamp(entry.get("files", [])):
             return None
         binary = Path(entry["binary"]).read_bytes()
     except (OSError, AttributeError):  # the latter from a Warp whose linker has other functions

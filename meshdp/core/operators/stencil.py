@@ -21,7 +21,7 @@ from meshdp.core.rows import (
     take_rows,
     two_steps,
 )
-from meshdp.core.topology import rings_of, star_of
+from meshdp.core.topology import points_beside, star_of
 
 
 class Stencil:
@@ -130,4 +130,4 @@ def point_stencil(mesh: MeshBase) -> Stencil:
             cells_round_points(mesh), corner_lists(mesh), cell_layout(mesh), "the stencil"
         )
         return Stencil.of(near.distinct(layout.start), layout, layout)
-    return Stencil(layout, star_of(mesh).points, rings_of(mesh).points)
+    return Stencil(layout, star_of(mesh).points, points_beside(mesh))

@@ -23,7 +23,15 @@ from meshdp.core.rows.local import (
     stable_order,
     take_rows,
 )
-from meshdp.core.rows.ragged import Ragged, enumerate_runs, grouped, offsets_of, runs, two_steps
+from meshdp.core.rows.ragged import (
+    Filing,
+    Ragged,
+    enumerate_runs,
+    grouped,
+    offsets_of,
+    runs,
+    two_steps,
+)
 from meshdp.core.rows.random import keep_mask, random_bits, shared_seed, standard_normal, uniform
 from meshdp.core.rows.route import Route, moved
 from meshdp.core.rows.sorting import lexsort, sort_keys, sorting_route

@@ -50,6 +50,21 @@ def enumerate_runs(sizes: Tensor) -> tuple[Tensor, Tensor]:
     return torch.repeat_interleave(sizes), runs(torch.zeros_like(sizes), sizes)
 
 
+class Filing:
+    """The one array of a counting sort into n rows.
+
+    A kernel adds to `counts`, and after `total` another claims its places from `cursors`. That
+    leaves each cursor at the end of its row, so the array then holds the `offsets`.
+    """
+
+    def __init__(self, n: int, device: torch.device, dtype: torch.dtype = torch.int64) -> None:
+        table = zeros((n + 2,), dtype, device)
+        self.offsets, self.cursors, self.counts = table[:-1], table[1:], table[2:]
+
+    def total(self) -> int:
+        return int(self.cursors.cumsum_(0)[-1])
+
+
 class Ragged:
     """This rank's rows. Row i is `values[offsets[i] : offsets[i + 1]]`, of length `sizes[i]`.
 
@@ -95,7 +110,12 @@ class Ragged:
         """The first `sizes[i]` ids of each row. A halo's `id_table` makes int32 ids global."""
         if ids is None and int(sizes.sum()) == len(self.values):
             return Ragged(sizes, self.values, self.offsets.long())
-        return self._copy(self.offsets, Ragged(sizes, self.values), ids)
+        return self._copy(self.offsets.long(), Ragged(sizes, self.values), ids)
+
+    def as_global(self, ids: Tensor) -> Ragged:
+        """A copy with int64 offsets, whose ids a halo's `id_table` has made global."""
+        values = take_rows(ids, self.values) if len(ids) else converted(self.values, torch.int64)
+        return Ragged(None, values, converted(self.offsets, torch.int64))
 
     def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
         """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
@@ -114,24 +134,14 @@ class Ragged:
         )
         return shape.with_values(out)
 
-    def distinct(
-        self, first: int = _KEEP_ALL, ids: Tensor | None = None, has_single: Tensor | None = None
-    ) -> Ragged:
+    def distinct(self, first: int = _KEEP_ALL, ids: Tensor | None = None) -> Ragged:
         """Each row's distinct ids in ascending order, but for `first + i` in row i.
 
-        It overwrites the values. `ids` is as for `fronts`. The mask `has_single`, if given, is
-        set to whether a row has an id just once.
+        It overwrites the values. `ids` is as for `fronts`.
         """
         kernel, sizes = _KERNELS[self.values.dtype].sort_rows, longs(len(self), self.values)
-        mask = sizes.new_empty(0, dtype=torch.bool) if has_single is None else has_single
         launch_on_rows(
-            kernel,
-            len(self),
-            offsets=self.offsets,
-            values=self.values,
-            first=first,
-            counts=sizes,
-            has_single=mask,
+            kernel, len(self), offsets=self.offsets, values=self.values, first=first, counts=sizes
         )
         return self.fronts(sizes, ids)
 
@@ -224,13 +234,11 @@ class Ragged:
         """
         kernels, n = _KERNELS[self.values.dtype], len(is_marked)
         given: dict[str, Any] = dict(offsets=self.offsets, values=self.values, is_marked=is_marked)
-        sizes = zeros((n,), torch.int64, is_marked.device)
-        launch_scatter(kernels.count_marked, len(self), n, **given, counts=sizes)
-        offsets = offsets_of(sizes)
-        out = empty((int(offsets[-1]),), torch.int32, is_marked.device)
-        cursors = sizes.copy_(offsets[:-1])
-        launch_scatter(kernels.list_marked, len(self), n, **given, cursors=cursors, out=out)
-        return Ragged(None, out, offsets)
+        rows = Filing(n, is_marked.device)
+        launch_scatter(kernels.count_marked, len(self), n, **given, counts=rows.counts)
+        out = empty((rows.total(),), torch.int32, is_marked.device)
+        launch_scatter(kernels.list_marked, len(self), n, **given, cursors=rows.cursors, out=out)
+        return Ragged(None, out, rows.offsets)
 
     def regrouped(self, counts: Tensor) -> Ragged:
         """Runs of `counts` consecutive rows, each joined into one."""

@@ -18,7 +18,6 @@ from meshdp.core.kernels.dialect import (
     kernel,
     precision,
     scratch,
-    shell_sort,
     short_sort,
     sort_distinct,
 )
@@ -31,20 +30,9 @@ Ids2: Any = array(integer, 2)
 
 LARGEST = wp.constant(integer((1 << (63 if integer is wp.int64 else 31)) - 1))
 SHORT, N_SLOTS = wp.constant(16), wp.constant(512)
-LENGTH, N_KEPT, N_SINGLE, HEIGHT = map(wp.constant, range(16, 20))  # the end of a column
+LENGTH, N_KEPT, HEIGHT = map(wp.constant, range(16, 19))  # the end of a column
 Row: Any = wp.types.vector(SHORT, integer)
 sorted_row = short_sort(SHORT, integer)
-
-
-@wp.func
-def has_single_value(values: Ids, begin: int, end: int, unwanted: integer) -> bool:  # type: ignore[valid-type]
-    shell_sort(values, begin, end)
-    for i in range(begin, end):
-        if values[i] != unwanted:
-            is_repeat = i > begin and values[i] == values[wp.max(i - 1, begin)]
-            if not (is_repeat or (i + 1 < end and values[i] == values[wp.min(i + 1, end - 1)])):
-                return True
-    return False
 
 
 @wp.func
@@ -68,13 +56,7 @@ def thinned(values: Ids, begin: int, end: int, seen: Ids2) -> int:
 
 @kernel
 def sort_rows(
-    start: int,
-    size: int,
-    offsets: Longs,
-    values: Ids,
-    first: wp.int64,
-    counts: Longs,
-    has_single: Flags,
+    start: int, size: int, offsets: Longs, values: Ids, first: wp.int64, counts: Longs
 ) -> None:
     """Row i drops the value `first + i`. Short rows become columns, which are sorted together."""
     base = (start + wp.tid()) * size
@@ -85,7 +67,7 @@ def sort_rows(
     seen, is_ready = scratch(wp.empty((1, N_SLOTS), dtype=integer)), bool(False)
     for j in range(n):
         begin, end = int(offsets[base + j]), int(offsets[base + j + 1])
-        if end - begin > SHORT and has_single.shape[0] == 0:
+        if end - begin > SHORT:
             for slot in range(wp.where(is_ready, 0, N_SLOTS)):
                 seen[0, slot] = LARGEST
             is_ready = True
@@ -104,31 +86,16 @@ def sort_rows(
             value = wp.where(value != own, value, LARGEST)
             row[i] = wp.where(integer(i) < table[LENGTH, j], value, LARGEST)
         row = sorted_row(row)
-        n_single, is_repeat = int(0), int(0)
-        for i in range(SHORT):
-            following = LARGEST
-            if wp.static(i + 1 < SHORT):
-                following = row[i + 1]
-            is_copied = int(row[i] == following)
-            n_single += 1 - (is_copied | is_repeat)
-            is_repeat = is_copied
-            row[i] = wp.where(is_copied == 1, LARGEST, row[i])
+        for i in range(SHORT - 1):
+            row[i] = wp.where(row[i] == row[i + 1], LARGEST, row[i])
         row = sorted_row(row)
         for i in range(SHORT):
             table[i, j] = row[i]
             kept += integer(row[i] != LARGEST)
         table[N_KEPT, j] = kept
-        table[N_SINGLE, j] = integer(n_single)
     for j in range(n):
         begin = int(offsets[base + j])
         end = begin + int(table[LENGTH, j])
-        if has_single.shape[0] > 0:
-            if end - begin > SHORT:
-                has_single[base + j] = has_single_value(
-                    values, begin, end, integer(first + wp.int64(base + j))
-                )
-            else:
-                has_single[base + j] = table[N_SINGLE, j] > integer(0)
         if end - begin > SHORT:
             counts[base + j] = wp.int64(
                 sort_distinct(values, begin, end, integer(first + wp.int64(base + j)))

@@ -1,14 +1,15 @@
 """The neighbours of this rank's points and cells. Each row is ascending and has no repeats."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import MeshBase, cached_topology
-from meshdp.core.kernels import CellBlocks, Kernels, converted, empty, launch, longs, zeros
-from meshdp.core.rows import Ragged, Route, narrowed, offsets_of, require_room, runs
+from meshdp.core.cells import MeshBase
+from meshdp.core.kernels import CellBlocks, Kernels, empty, launch, longs
+from meshdp.core.rows import Filing, Ragged, Route, narrowed, offsets_of, require_room, runs
 from meshdp.core.topology.faces import Faces
+from meshdp.core.topology.rings import rings_of
 from meshdp.core.topology.star import Star, star_of
 
 _KERNELS = Kernels("meshdp.core.topology.adjacency_kernels")
@@ -18,40 +19,28 @@ def _at_points(star: Star, fill: Any, each: int) -> Ragged:
     """A counting sort, by own point, of the `each` local ids that `fill` gives for a corner."""
     cells, points = star.vertices, star.points
     require_room(max(cells.numel() * each, points.n_rows), points.layout.group, "the adjacency")
-    sizes = zeros((points.layout.n_local,), torch.int64, cells.device)
-    blocks = CellBlocks(cells)
+    blocks, n = CellBlocks(cells), points.layout.n_local
+    rows = Filing(n, cells.device)
     shared = dict(
         size=blocks.size, corners=cells.view(-1), n=cells.shape[1], first=points.own.start
     )
-    blocks.scatter(_KERNELS.count_corners, len(sizes), **shared, each=each, counts=sizes)
-    offsets = offsets_of(sizes)
-    values = empty((int(offsets[-1]),), torch.int32, cells.device)
-    blocks.scatter(fill, len(sizes), **shared, cursors=sizes.copy_(offsets[:-1]), out=values)
-    return Ragged(None, values, offsets)
+    blocks.scatter(_KERNELS.count_corners, n, **shared, each=each, counts=rows.counts)
+    values = empty((rows.total(),), torch.int32, cells.device)
+    blocks.scatter(fill, n, **shared, cursors=rows.cursors, out=values)
+    return Ragged(None, values, rows.offsets)
 
 
-def _beside(star: Star) -> Ragged:
-    """The other points of each own point's cells, once for each cell."""
-    return _at_points(star, _KERNELS.fill_points, star.vertices.shape[1] - 1)
+def points_beside(mesh: MeshBase, ids: Tensor | None = None) -> Ragged:
+    """The other points of each own point's cells, as int32 rows of the star's points.
 
-
-def points_beside(star: Star) -> Ragged:
-    """The global ids of the other points of each own point's cells."""
-    return _beside(star).distinct(star.points.own.start, star.points.id_table)
-
-
-class Rings(NamedTuple):
-    points: Ragged  # `points_beside`, as int32 rows of `star.points`, with int32 offsets
-    has_lone_edge: Tensor  # for triangles, whether each own point has an edge that only one has
-
-
-@cached_topology
-def rings_of(mesh: MeshBase) -> Rings:
+    With the `id_table` of those, they are global ids instead.
+    """
+    if mesh.n_manifold_dims == 2:
+        rings = rings_of(mesh).points
+        return rings if ids is None else rings.as_global(ids)
     star = star_of(mesh)
-    n_flags = star.points.layout.n_local if mesh.n_manifold_dims == 2 else 0
-    is_lone = empty((n_flags,), torch.bool, mesh.device)
-    rows = _beside(star).distinct(star.points.own.start, has_single=is_lone)
-    return Rings(Ragged(None, rows.values, converted(rows.offsets, torch.int32)), is_lone)
+    repeats = _at_points(star, _KERNELS.fill_points, mesh.n_manifold_dims)
+    return repeats.distinct(star.points.own.start, ids)
 
 
 def cells_at_points(star: Star) -> Ragged:

@@ -20,7 +20,6 @@ from meshdp.core.topology.face_kernels import (
     ordered,
     run_end,
     side_of,
-    three_from,
 )
 
 ALONE = wp.constant(-1)
@@ -168,14 +167,7 @@ def fill_points(
     out: Ints,
 ) -> None:
     run = cells_in_reach(wp.tid(), size, corners.shape[0] // n, spans, first + low, first + high)
-    for cell in range(run[0], wp.where(n == 3, run[1], 0)):  # loops of known length are unrolled
-        v = three_from(corners, 3 * cell)
-        for i in range(3):
-            if v[i] - first >= low and v[i] - first < high:
-                at = claim(cursors, v[i] - first, 2)
-                out[at] = v[(i + 1) % 3]
-                out[at + 1] = v[(i + 2) % 3]
-    for cell in range(run[0], wp.where(n == 3, 0, run[1])):
+    for cell in range(run[0], run[1]):
         begin = cell * n
         for c in range(n):
             row = int(corners[begin + c]) - first

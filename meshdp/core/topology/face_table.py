@@ -22,9 +22,8 @@ from meshdp.core.kernels import (
     launch_on_rows,
     launch_scatter,
     longs,
-    zeros,
 )
-from meshdp.core.rows import Ragged, lexsort, offsets_of, positions
+from meshdp.core.rows import Filing, Ragged, lexsort, positions
 from meshdp.core.simplices import has_repeat
 from meshdp.core.topology.star import Star
 
@@ -65,7 +64,7 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
     kernels, cells, first = FACE_KERNELS, star.vertices, star.points.own.start
     n_buckets, width, d = star.points.layout.n_local, corners.shape[1], cells.shape[1] - 1
 
-    sizes = zeros((n_buckets,), torch.int64, cells.device)
+    buckets = Filing(n_buckets, cells.device)
     if width == d > 1:
         blocks = CellBlocks(cells)
         blocks.scatter(
@@ -74,7 +73,7 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
             size=blocks.size,
             cells=cells,
             first=first,
-            counts=sizes,
+            counts=buckets.counts,
         )
     else:
         launch_scatter(
@@ -84,12 +83,10 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
             cells=cells,
             corners=corners,
             first=first,
-            counts=sizes,
+            counts=buckets.counts,
         )
 
-    offsets = offsets_of(sizes)
-    cursors = sizes.copy_(offsets[:-1])  # where each bucket's next record goes
-    records = longs(int(offsets[-1]), cells)
+    records, cursors = longs(buckets.total(), cells), buckets.cursors
     sides = empty((len(records) if width == 3 else 0,), torch.int32, cells.device)
     if width == d > 1:
         fill = kernels.fill_triangle_facets if d == 2 else kernels.fill_tetrahedron_facets
@@ -109,7 +106,7 @@ def _file_sides(star: Star, corners: Tensor) -> tuple[Ragged, Tensor]:
             records=records,
             sides=sides,
         )
-    return Ragged(None, records, offsets), sides
+    return Ragged(None, records, buckets.offsets), sides
 
 
 def _file_wide_sides(star: Star, corners: Tensor) -> Ragged:
