@@ -4,9 +4,9 @@ READY := .venv/.installed
 # A file stays on one worker, which compares the bits of its tests' modes.
 SUITE := -q -n 2 --dist loadfile --no-loadscope-reorder
 # The workers share the cores, so a waiting thread must not spin.
-test test-two-ranks test-device test-torch test-bounds test-solvers: export OMP_WAIT_POLICY = PASSIVE
+quick test test-two-ranks test-device test-torch test-bounds test-solvers: export OMP_WAIT_POLICY = PASSIVE
 
-.PHONY: install test test-two-ranks test-device test-torch test-bounds test-ranks test-solvers opinfo lint kernels wheel demo bench
+.PHONY: install quick test test-two-ranks test-device test-torch test-bounds test-ranks test-solvers opinfo lint kernels wheel demo bench
 
 install: $(READY)
 
@@ -14,6 +14,10 @@ $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
+
+# The dense mode alone, without the slow tests.
+quick: $(READY)
+	$(BIN)/pytest $(SUITE) --quick $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest $(SUITE) $(ARGS)

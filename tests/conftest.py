@@ -24,6 +24,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--ranks", type=int, help="run the tests of 3 ranks on this many, and no others"
     )
+    parser.addoption("--quick", action="store_true", help="run no ranks, and no slow tests")
     parser.addoption("--two-ranks", action="store_true", help="run unmarked tests on 2 ranks")
     parser.addoption("--transport", default="ring", choices=TRANSPORTS)
     parser.addoption("--hang-after", type=int, default=300, help="seconds until a test fails")
@@ -31,6 +32,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "ranks(*counts): run on these rank counts; 0 is dense")
+    config.addinivalue_line("markers", "slow: it compiles, or starts processes of its own")
     config.addinivalue_line("markers", "rounds(why): its bits may differ between modes")
     config.addinivalue_line("markers", "devices(*types, why): run only on these device types")
     if config.getoption("device") == standin.NAME:
@@ -67,6 +69,10 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("mode", counts, ids=[f"{n}ranks" if n else "dense" for n in counts])
 
 
+def _ranks_of(item):
+    return item.callspec.params["mode"] if "mode" in item.fixturenames else DENSE
+
+
 def pytest_collection_modifyitems(config, items):
     """Keep the tests that suit the device, and under torchrun its rank count."""
     device = config.getoption("device")
@@ -77,15 +83,15 @@ def pytest_collection_modifyitems(config, items):
         return device == "cpu" or "mode" in item.fixturenames
 
     items[:] = filter(suits, items)
+    if config.getoption("quick"):
+        items[:] = [x for x in items if not (_ranks_of(x) or x.get_closest_marker("slow"))]
     if config.getoption("two_ranks"):
         items[:] = [
             x for x in items if "mode" in x.fixturenames and not x.get_closest_marker("ranks")
         ]
     if UNDER_TORCHRUN:
         world = int(os.environ["WORLD_SIZE"])
-        fits = [
-            getattr(item, "callspec", None) and item.callspec.params.get("mode") for item in items
-        ]
+        fits = list(map(_ranks_of, items))
         config.hook.pytest_deselected(items=[i for i, n in zip(items, fits) if n != world])
         items[:] = [item for item, n in zip(items, fits) if n == world]
 

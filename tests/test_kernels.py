@@ -21,6 +21,8 @@ from meshdp.core.kernels import Kernels, imported, kernel_variants, launch, laun
 from tests.calculus.meshes import F64, jittered, rotation
 from tests.harness.shapes import random_normal
 
+pytestmark = pytest.mark.slow
+
 
 @contextmanager
 def threads(n):

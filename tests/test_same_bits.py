@@ -184,6 +184,7 @@ def test_any_split(mode, shape):
 
 
 @pytest.mark.ranks(0)
+@pytest.mark.slow
 def test_any_thread_count(mode):
     found = []
     for n in (1, 3):

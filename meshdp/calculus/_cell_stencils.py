@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cached_topology, cell_layout, corner_halo
-from meshdp.core.kernels import chunk_on
+from meshdp.core.kernels import chunk_on, empty
 from meshdp.core.operators import Stencil
 from meshdp.core.polytopes import cells_round_points, joins_of, n_outer_sides, sides_of
 from meshdp.core.rows import Halo, Ragged, grouped, positions, require_room, take_rows
@@ -101,8 +101,10 @@ def _widened(mesh: MeshBase, outer: Tensor) -> Ragged:
             wide = wide.regrouped(torch.full_like(rows, 2))
         runs.append(wide.distinct())
     del kept, lists
-    require_room(int(table.starts[-1]) + sum(len(x.values) for x in runs), group, "the stencil")
-    return Ragged(torch.cat([x.sizes for x in runs]), torch.cat([x.values for x in runs]))
+    values = empty((sum(len(x.values) for x in runs),), runs[0].values.dtype, mesh.device)
+    require_room(int(table.starts[-1]) + len(values), group, "the stencil")
+    torch.cat([x.values for x in runs], out=values)
+    return Ragged(torch.cat([x.sizes for x in runs]), values)
 
 
 @cached_topology

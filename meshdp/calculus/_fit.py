@@ -21,7 +21,16 @@ from torch import Tensor
 
 from meshdp.calculus._tangents import identity, outer
 from meshdp.core.cells import MeshBase
-from meshdp.core.kernels import KERNEL_DTYPES, Fused, Kernels, block_on, chunk_on, empty, launch
+from meshdp.core.kernels import (
+    KERNEL_DTYPES,
+    Fused,
+    Kernels,
+    block_on,
+    chunk_on,
+    empty,
+    launch,
+    return_freed,
+)
 from meshdp.core.operators import Operator, Stencil, if_fast
 from meshdp.core.simplices import dot, in_3d, safe_divide, unit
 
@@ -34,7 +43,7 @@ CREASE = 0.2  # along a normal: from here on, an intrinsic gradient fits it in f
 TIE = 1e-14  # keeps a frame's axis defined where the stencil has no spread left
 
 ALWAYS_KEPT, MOST_KEPT = 1 << 20, 1 << 26  # entries on one rank, whose weights take 24 bytes each
-RUN = 1 << 16  # rows whose weights are built at a time, where there are more
+RUN = 1 << 14  # rows whose weights are built at a time, where there are more
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -246,11 +255,12 @@ def fitted_in_runs(
     own: Tensor,
 ) -> Tensor:
     """The slopes `(n, D, C)` of `(n, 1, C)` rows, with no gradient, and few weights at a time."""
-    fit, none = _fit_of(mesh, stencil, intrinsic, is_layer), tangents.new_empty(0, 3)
+    none = tangents.new_empty(0, 3)
+    return_freed()  # what built the stencil
     local, values = in_3d(stencil.halo.gather(positions)), stencil.halo.gather(own)
     out = empty((len(own), positions.shape[1], own.shape[2]), own.dtype, own.device)
     for rows, run in stencil.runs(chunk_on(own.device, RUN)):
-        part = fit._replace(stencil=run, floors=fit.floors[rows])
-        weights = part.run(local, tangents[rows], none, none)
+        fit = _fit_of(mesh, run, intrinsic, None if is_layer is None else is_layer[rows])
+        weights = fit.run(local, tangents[rows], none, none)
         out[rows] = Operator(run, weights[..., None], on_differences=True).of_local_rows(values)
     return out

@@ -112,6 +112,7 @@ def test_drag_converges_to_stokes_law(mode):
 
 
 @pytest.mark.ranks(0, 3)
+@pytest.mark.slow
 def test_integrals_compile_whole(mode):
     cell_data = {"p": tensor([3, 5]), "patch_id": torch.tensor([1, 0])}
     mesh = mode.shard(square(cell_data=cell_data, patch_names=["a", "b"]))

@@ -230,6 +230,7 @@ def test_an_interrupted_job_leaves_nothing_stale(mode, tmp_path):
 
 
 @DENSE
+@pytest.mark.slow
 def test_in_an_object_store(mode, bucket):
     top, out = bucket / "runs", bucket / "out"
     for name in "ab":

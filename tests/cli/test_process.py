@@ -16,6 +16,8 @@ from meshdp.cli import _steps, main
 from meshdp.cli._report import as_json, as_text
 from tests.harness.shapes import square
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

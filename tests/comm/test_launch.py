@@ -13,6 +13,8 @@ import torch
 import meshdp
 from meshdp.errors import RankError
 
+pytestmark = pytest.mark.slow
+
 
 def is_running(pid):
     status = Path(f"/proc/{pid}/status")

@@ -54,6 +54,7 @@ def test_a_rank_sleeps_until_its_timeout(mode):
     assert time.thread_time() - began < 0.25
 
 
+@pytest.mark.slow
 def test_a_killed_rank_is_noticed_and_leaves_nothing(tmp_path):
     def job(dm):
         group = group_of(meshdp.init(transport="one_sided"))

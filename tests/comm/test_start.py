@@ -18,6 +18,8 @@ from meshdp.errors import RankError
 from tests.cli.test_process import start
 from tests.harness.shapes import square
 
+pytestmark = pytest.mark.slow
+
 LAUNCHERS = {
     "srun": lambda rank: {
         "SLURM_PROCID": rank,

@@ -2,9 +2,13 @@
 
 import os
 
+import pytest
+
 import meshdp
 from meshdp import primitives
 from tests.cli.test_process import start
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import sys

@@ -8,6 +8,8 @@ import torch
 import meshdp
 from meshdp import primitives
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 

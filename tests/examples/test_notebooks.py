@@ -1,11 +1,14 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 import torch
 from nbclient import NotebookClient
 
 import meshdp
 from meshdp import primitives
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 

@@ -7,6 +7,8 @@ import meshdp
 from examples import train_attention, train_graph_network, train_with_continuity
 from meshdp import primitives
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.ranks(1, 2, 3, 4)
 def test_the_graph_network_trains_as_dense(mode, tmp_path):

@@ -11,6 +11,8 @@ import meshdp
 from meshdp import MeshError, primitives
 from meshdp.errors import MeshFileExistsError
 
+pytestmark = pytest.mark.slow
+
 TRIALS = int(os.environ.get("MESHDP_TRIALS", 10))
 TRIALS_OF_MANY_FILES = int(os.environ.get("MESHDP_TRIALS", 4))
 STORES = ["mdp", "pmsh", "pdmsh", "zarr"]

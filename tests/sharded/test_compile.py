@@ -9,6 +9,8 @@ from meshdp import Mesh, primitives
 from meshdp.fields import scatter_aggregate
 from tests.harness.shapes import random_normal, shuffled
 
+pytestmark = pytest.mark.slow
+
 
 def sphere():
     return shuffled(primitives.icosphere(1, dtype=torch.float64))

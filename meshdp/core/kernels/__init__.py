@@ -16,6 +16,7 @@ from meshdp.core.kernels.memory import (
     lazy,
     longs,
     on_huge_pages,
+    return_freed,
     version,
     zeros,
 )

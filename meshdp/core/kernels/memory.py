@@ -15,9 +15,15 @@ from meshdp.core.kernels.linear import needs_grad
 
 T = TypeVar("T")
 
-_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 21, 1 << 26
+_WORTH_HUGE_PAGES, _WORTH_TRIMMING = 1 << 21, 1 << 25
 _madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if _madvise else None
+
+
+def return_freed() -> None:
+    """Give the system the pages of freed arrays. glibc keeps those of under 32 MB."""
+    if _trim:
+        _trim(0)
 
 
 def on_huge_pages(x: Tensor) -> Tensor:
@@ -25,8 +31,8 @@ def on_huge_pages(x: Tensor) -> Tensor:
     if _madvise is None or is_compiling() or type(x) is not Tensor:
         return x
     if x.nbytes >= _WORTH_HUGE_PAGES and x.device.type == "cpu":
-        if x.nbytes >= _WORTH_TRIMMING and _trim:  # it can't reuse freed memory, which would add up
-            _trim(0)
+        if x.nbytes >= _WORTH_TRIMMING:  # it can't reuse freed memory, which would add up
+            return_freed()
         skipped = -x.data_ptr() % mmap.PAGESIZE
         start, length = ctypes.c_void_p(x.data_ptr() + skipped), ctypes.c_size_t(x.nbytes - skipped)
         _madvise(start, length, mmap.MADV_HUGEPAGE)

@@ -91,19 +91,19 @@ def joins_of(mesh: MeshBase) -> Joins:
     uses, across = senses.abs_(), empty((n,), torch.int32, device)
     is_hard = full((halo.n_rows,), device.type != "cpu", torch.bool, device)
     is_hard[torch.cat([halo.ghost_rows, halo.wanted + halo.own.start])] = True
+    chains: dict[str, Any] = dict(starts=sides.table.starts, uses=uses, links=across)
     launch_scatter(
         SIDE_KERNELS.pair_sides,
         sides.n_cells,
         halo.n_rows,
-        starts=sides.table.starts,
+        **chains,
         lows=lows,
         hashes=hashes,
         heads=full((halo.n_rows,), -1, torch.int32, device),
-        links=empty((n,), torch.int32, device),
         is_hard=is_hard,
-        across=across,
-        uses=uses,
     )
+    launch(SIDE_KERNELS.name_own_cells, sides.n_cells, **chains)
+    launch(SIDE_KERNELS.swap_cells, sides.n_cells, **chains)
     across = (across if sides.cells.total < 1 << 31 else across.long()).add_(sides.cells.start)
     if not ranks_of(mesh).any(is_hard.any()):
         return Joins(across, uses)

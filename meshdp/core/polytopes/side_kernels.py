@@ -341,38 +341,56 @@ def pair_sides(
     lows: Ints,
     hashes: Longs,
     heads: Ints,
-    links: Ints,
     is_hard: Flags,
-    across: Ints,
+    links: Ints,
     uses: Bytes,
 ) -> None:
     """Chain a cell's sides at their lowest points, or pair them with their twins there.
 
+    A face's first side links to the next in its chain. Its twin links to it, and has -2 uses.
     A point becomes hard, and is left alone, if its chain grows long or a face has a third side.
     Cells must come in order, so this is for the CPU.
     """
     cell = wp.tid()
     for side in range(starts[cell], starts[cell + 1]):
         at = lows[side]
-        if at >= low and at < high:
-            across[side] = cell
-            if uses[side] != wp.int8(0) and not is_hard[at]:
-                other, length = int(heads[at]), int(0)
-                while other >= 0 and hashes[other] != hashes[side]:
-                    other = links[other]
-                    length += 1
-                if length > LONGEST_CHAIN:
-                    is_hard[at] = True
-                if other < 0:
-                    links[side] = heads[at]
-                    heads[at] = side
-                else:
-                    if uses[other] == wp.int8(2):
-                        is_hard[at] = True
-                    across[side] = across[other]
-                    across[other] = cell
-                    uses[side] = wp.int8(2)
-                    uses[other] = wp.int8(2)
+        if at >= low and at < high and uses[side] != wp.int8(0) and not is_hard[at]:
+            other, length = int(heads[at]), int(0)
+            while other >= 0 and hashes[other] != hashes[side]:
+                other = links[other]
+                length += 1
+            if length > LONGEST_CHAIN:
+                is_hard[at] = True
+            if other < 0:
+                links[side] = heads[at]
+                heads[at] = side
+            elif uses[other] == wp.int8(2):
+                is_hard[at] = True
+            else:
+                links[side] = other
+                uses[side] = wp.int8(-2)
+                uses[other] = wp.int8(2)
+
+
+@kernel
+def name_own_cells(start: int, starts: Ints, uses: Bytes, links: Ints) -> None:
+    """After `pair_sides`, all sides but the twins get their own cell in place of a link."""
+    cell = start + wp.tid()
+    for side in range(starts[cell], starts[cell + 1]):
+        link = int(links[side])
+        links[side] = wp.where(uses[side] < wp.int8(0), link, cell)
+
+
+@kernel
+def swap_cells(start: int, starts: Ints, uses: Bytes, links: Ints) -> None:
+    """Then each twin swaps cells with its first side, which leaves the cell across every side."""
+    cell = start + wp.tid()
+    for side in range(starts[cell], starts[cell + 1]):
+        if uses[side] < wp.int8(0):
+            first = int(links[side])
+            links[side] = links[first]
+            links[first] = cell
+            uses[side] = wp.int8(2)
 
 
 @kernel

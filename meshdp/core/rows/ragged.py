@@ -193,8 +193,7 @@ class Ragged:
 
     def with_rows(self, rows: Tensor, new: Ragged) -> Ragged:
         """A copy in which these rows are the new ones."""
-        sizes = self.offsets.diff()
-        ends = offsets_of(sizes.index_put_((rows,), new.sizes.to(sizes.dtype)))
+        ends = offsets_of(self.offsets.diff().index_put_((rows,), new.sizes.to(self.offsets.dtype)))
         starts = converted(self.offsets[:-1], torch.int64)
         starts[rows] = len(self.values) + new.offsets[:-1]
         dtype = torch.promote_types(self.values.dtype, new.values.dtype)

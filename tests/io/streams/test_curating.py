@@ -100,6 +100,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_a_killed_job_goes_on_unless_its_source_has_changed(mode, tmp_path):
     mesh, path = with_fields(primitives.hexahedral_box(6)), tmp_path / "a.vtu"
     mode.once(lambda: write_inline(mesh, path))
