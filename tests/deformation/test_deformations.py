@@ -39,7 +39,7 @@ def test_lattices_follow_their_bases(mode):
         for mesh, others in zip(meshes, ([ball()], [], [], [])):
             n_dims, box = mesh.n_spatial_dims, lattice_box(*map(mode.shard, [mesh, *others]))
             matrix = random_normal(n_dims, n_dims)
-            affine = lattice_points((5, 4, 6)[:n_dims], *box, basis) @ matrix
+            affine = lattice_points((5, 4, 6)[:n_dims], *box, basis).cpu() @ matrix
             moved = mode.shard(mesh).free_form_deform(
                 affine, basis=basis, **(box._asdict() if others else {})
             )

@@ -123,6 +123,7 @@ def test_a_stored_mesh_opens(mode, release):
 
 
 @pytest.mark.ranks(1)
+@pytest.mark.devices("cpu", why="the shard names a group of CPU ranks")
 @each_release
 def test_a_pickled_shard_opens_on_its_rank(mode, release):
     mesh = unpickled(release, "sharded_mesh")

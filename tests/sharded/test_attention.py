@@ -136,7 +136,7 @@ def test_a_default_encoder_layer_trains(mode, shape):
     x = mode.shard(random_normal(*shape, dtype=torch.float32))
     for batch_first in (False, True):
         layer, losses = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=batch_first), []
-        optimizer = torch.optim.Adam(layer.parameters(), 0.1)
+        optimizer = torch.optim.Adam(layer.to(mode.device).parameters(), 0.1)
         for _ in range(6):
             optimizer.zero_grad()
             losses.append(layer(x).square().mean())

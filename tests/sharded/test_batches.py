@@ -38,8 +38,6 @@ def test_layers_on_a_sharded_batch(mode):
         (nn.Sequential(nn.MaxPool2d(2), nn.AvgPool2d(1), nn.AdaptiveAvgPool2d(1)), (3, 4, 4)),
         (nn.InstanceNorm1d(3, affine=True), (3, 5)),
         (nn.Upsample(scale_factor=2, mode="bilinear"), (2, 3, 3)),
-        (nn.GRUCell(3, 4), (3,)),
-        (nn.LSTMCell(3, 4), (3,)),
     ):
         result = compare(
             mode, layer.to(mode.device, torch.float64), noise(7, *shape), *layer.parameters()
@@ -48,6 +46,14 @@ def test_layers_on_a_sharded_batch(mode):
     pair = nn.Bilinear(3, 3, 2).to(mode.device, torch.float64)
     compare(mode, lambda x: pair(x, x.cos()), noise(7, 3), *pair.parameters())
     compare(mode, lambda x: torch.fft.irfft(torch.fft.rfft2(x) * 1j), noise(7, 3, 4))
+
+
+@pytest.mark.devices("cpu", "cuda", why="the stand-in lacks torch's fused cells")
+def test_recurrent_cells_on_a_sharded_batch(mode):
+    for layer in (nn.GRUCell(3, 4), nn.LSTMCell(3, 4)):
+        layer.to(mode.device, torch.float64)
+        result = compare(mode, layer, noise(7, 3), *layer.parameters())
+        assert isinstance(result, ShardTensor) == bool(mode.dm)
 
 
 def test_a_point_net_along_the_rows(mode):

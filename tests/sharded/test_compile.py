@@ -65,6 +65,7 @@ def test_compiled_matches_eager(mode, name):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.devices("cpu", "cuda", why="inductor has no code for the stand-in")
 def test_inductor_keeps_the_exchanges_of_an_empty_rank(mode):
     torch.compiler.reset()
 

@@ -21,7 +21,8 @@ def graph(mode, n, width):
     edges = torch.stack(mesh.get_point_to_points_adjacency().expand_to_pairs()).flip(0)
     x, sizes = torch.randn(mesh.n_points, width, dtype=torch.float64), mode.sizes(mesh.n_points, 2)
     counts = [int(part.sum()) for part in edges[1].bincount().split(sizes)]
-    return (mode.leaf(x, sizes), mode.shard(edges.T, counts).T), (x.requires_grad_(), edges)
+    dense = x.to(mode.device, copy=True).requires_grad_(), edges.to(mode.device)
+    return (mode.leaf(x, sizes), mode.shard(edges.T, counts).T), dense
 
 
 def test_layers_stay_sharded_and_send_little(mode):
@@ -39,7 +40,7 @@ def test_layers_stay_sharded_and_send_little(mode):
         layers.GINConv(nn.Linear(n, n)),
         layers.EdgeConv(nn.Linear(2 * n, n)),
     ):
-        parameters, found = [*layer.double().parameters()], []
+        parameters, found = [*layer.to(mode.device, torch.float64).parameters()], []
         for x, edges in (dense, ours):
             with meshdp.traffic() as sent, warnings.catch_warnings():
                 warnings.filterwarnings("error", ".*every rank")
@@ -55,8 +56,11 @@ def test_attributes_follow_their_edges(mode):
     from torch_geometric import nn as layers
 
     (x, edges), dense = graph(mode, 10, 3)
-    weights = torch.rand(edges.shape[1], dtype=torch.float64)
-    gcn, gat = layers.GCNConv(3, 2).double(), layers.GATv2Conv(3, 2, edge_dim=1).double()
+    weights = torch.rand(edges.shape[1], dtype=torch.float64).to(mode.device)
+    gcn, gat = (
+        layer.to(mode.device, torch.float64)
+        for layer in (layers.GCNConv(3, 2), layers.GATv2Conv(3, 2, edge_dim=1))
+    )
     for given in (weights, mode.shard(weights)):
         for layer in (gcn, gat):
             mode.check(layer(x, edges, given), layer(*dense, weights))

@@ -142,9 +142,11 @@ def test_geometry_follows_a_mirror_that_keeps_every_sum(mode):
 def test_a_write_behind_a_shard_raises(mode):
     mesh = mode.shard(primitives.box_surface())
     mode.check(mesh.cell_areas, [0.5] * 12)
+    _ = mesh.mean_curvature_vertices  # which a GPU keeps too, unlike the areas
     mesh.points.to_local().data.mul_(2)
-    with pytest.raises(MeshError, match="behind the ShardTensor"):
-        _ = mesh.cell_areas
+    for name in ["mean_curvature_vertices", *["cell_areas"] * mesh.points.is_cpu]:
+        with pytest.raises(MeshError, match="behind the ShardTensor"):
+            getattr(mesh, name)
     mesh.points = mesh.points.clone()
     mode.check(mesh.cell_areas, [2.0] * 12)
 

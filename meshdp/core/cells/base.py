@@ -107,6 +107,7 @@ class MeshBase(ABC):
                 parts = signature(points, cells, data, Record(checked_patch_names(patch_names)))
             group.require_same_entries(parts)
         self._set_shape(points, cells, None)
+        self._check()
         self._set_data(*data)
         self._record = Record(checked_patch_names(patch_names))
 
@@ -133,7 +134,10 @@ class MeshBase(ABC):
         self._geometry_cache = self._geometry_cache or Cache(
             self._points, cell_rows(self), watched=self._points
         )
-        check_cells(self)
+
+    def _check(self) -> None:
+        if not is_compiling():
+            check_cells(self)
 
     def _set_data(self, point_data: Any, cell_data: Any, global_data: Any) -> None:
         """Not through the properties, whose setters torch 2.11 doesn't trace."""
@@ -329,6 +333,7 @@ class MeshBase(ABC):
             global_data=map_fields(self._global_data, fn),
             rim=rim and rim.mapped(fn, rim.faces if keeps_cells else None),
             faces=fields,
+            is_copy=True,
         )
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -407,12 +412,14 @@ def rebuilt(
     record: Record | None = None,
     rim: Any = ...,
     faces: Any = ...,
+    is_copy: bool = False,
 ) -> B:
     """A checked mesh with these parts replaced, and all else as it is.
 
     That suits new ranks, dtypes or orders. If shapes change, stored geometry must follow them:
     `fields.with_points` and `fields.remade` see to that. Unless they are given, the rim and the
     face fields stay while the cells do, and a condition while the tensor that holds it does.
+    A copy's ids are checked only when a kernel needs them, which saves a collective.
     """
 
     def either(new: Any, old: Any) -> Any:
@@ -421,6 +428,8 @@ def rebuilt(
     cells, record = either(cells, mesh._cells), either(record, mesh._record)
     new = object.__new__(mesh._type_for(cells))
     new._set_shape(either(points, mesh._points), cells, mesh)
+    if not is_copy:
+        new._check()
     new._set_data(
         either(point_data, mesh._point_data),
         either(cell_data, mesh._cell_data),
