@@ -1,6 +1,7 @@
 """Prints Markdown tables, with missed targets in bold, and exits with 1 if there are any."""
 
 import argparse
+import compileall
 import sys
 from importlib import import_module
 
@@ -49,6 +50,7 @@ def main() -> int:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--device", default="cpu", help="cuda runs the GPU's tables instead")
     args = parser.parse_args()
+    compileall.compile_dir(meshdp.__path__[0], quiet=1)  # as pip does when it installs
     if args.device != "cpu":
         import_module("benchmarks.gpu").run(args.device, args.scale, args.repeats, args.only)
         return 0

@@ -201,7 +201,7 @@ def remade(
         names = ", ".join(key_name(path) for path, _ in left)
         warn(f"the new cells have other faces, so face_data {names} is left out")
     new = noting(new, **facts) if facts else new
-    record, groups = record_of(new), {}
+    record, groups = record_of(new), dict[str, Any]()
     for group, transfer in zip(ROW_GROUPS, (to_points, to_cells)):
         if transfer is not None:
             groups[group], changed = _on_new_rows(mesh, new, group, transfer)

@@ -194,10 +194,8 @@ def _on_one_mesh(predicted: Any, truth: Any, chosen: dict[KeyPath, str]) -> tupl
     record = own._replace(
         fields={**own.fields, **known.fields}, orientation=known.orientation or own.orientation
     )
-    first, second = (
-        rebuilt(base, record=record, **{group: kept[group] | side[group] for group in kept})
-        for side in sides
-    )
+    groups: list[dict[str, Any]] = [{x: kept[x] | side[x] for x in kept} for side in sides]
+    first, second = (rebuilt(base, record=record, **each) for each in groups)
     return first, second
 
 

@@ -1,6 +1,6 @@
 """A run of the cells of a <Piece>, with polyhedra in either of VTK's layouts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -81,7 +81,7 @@ def _face_stream(
     n_faces = int((first_faces := offsets_of(own_counts))[-1])
     sizes = empty((n_faces,), torch.int64, "cpu")
     ids = empty((len(stream) - len(ends) - n_faces,), dtype, "cpu")
-    lists = dict(starts=starts, first_faces=first_faces, sizes=sizes, ids=ids)
+    lists: dict[str, Any] = dict(starts=starts, first_faces=first_faces, sizes=sizes, ids=ids)
     strays = starts.new_zeros(1, dtype=torch.int32)
     launch(_KERNELS[dtype].split_stream, len(ends), stream=stream, **lists, strays=strays)
     if strays.item():
