@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cached_topology, cell_layout, corner_halo
-from meshdp.core.kernels import chunk_on, empty
+from meshdp.core.kernels import chunk_on, empty, return_freed
 from meshdp.core.operators import Stencil
 from meshdp.core.polytopes import cells_round_points, joins_of, n_outer_sides, sides_of
 from meshdp.core.rows import Halo, Ragged, grouped, positions, require_room, take_rows
@@ -112,7 +112,12 @@ def face_stencil(mesh: MeshBase) -> Stencil:
     """Cells that share a face. One on the boundary has too few, and takes all that share a
     point."""
     outer, layout = positions(n_outer_sides(mesh)), cell_layout(mesh)
-    return Stencil.of(_across_sides(mesh).with_rows(outer, _widened(mesh, outer)), layout, layout)
+    wide = _widened(mesh, outer)
+    if len(outer) > _RUN:
+        return_freed()  # the runs, which are too small for the next arrays to reuse
+    columns = _across_sides(mesh).with_rows(outer, wide)
+    del wide
+    return Stencil.of(columns, layout, layout)
 
 
 @cached_topology

@@ -182,10 +182,11 @@ def _cells_and_copies(mesh: StoredMesh, rows: Runs) -> tuple[Any, Tensor | None]
 
 def _distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
     """`torch.unique` with its inverse, on one thread: a loader reads while the cores are busy."""
-    ordered = np.sort(ids.numpy())
-    distinct = ordered[np.diff(ordered, prepend=-1) != 0]
-    index = np.searchsorted(distinct, ids.numpy())
-    return torch.from_numpy(distinct).long(), torch.from_numpy(index)
+    order = np.argsort(ids.numpy(), kind="stable")  # a merge sort, for ids that nearly ascend
+    ordered, index = ids.numpy()[order], np.empty_like(order)
+    is_first = np.diff(ordered, prepend=-1) != 0
+    index[order] = is_first.cumsum() - 1
+    return torch.from_numpy(ordered[is_first]).long(), torch.from_numpy(index)
 
 
 def _one_of_each(used: Tensor, points: Layout) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
