@@ -173,6 +173,15 @@ def test_cells_that_numpy_rewrites_give_the_old_mesh_or_an_error(mode, way, is_u
             _ = mesh.cell_areas
 
 
+def test_an_id_that_is_written_out_of_range_reaches_no_kernel(mode):
+    mesh = mode.shard(primitives.tetrahedral_box(2))
+    mesh.cell_data["p"] = mesh.cell_centroids[:, 0].clone()
+    mesh.cells.add_(10**8)
+    for call in (mesh.clone, mesh.detach, lambda: mesh.gradient("p", "gauss")):
+        with pytest.raises(MeshError, match="out of range"):
+            call()
+
+
 def test_a_copied_parameter_is_a_parameter(mode):
     model = torch.nn.Module()
     model.x = torch.nn.Parameter(operands(mode)[0])

@@ -319,7 +319,9 @@ class MeshBase(ABC):
         """A mesh with the same geometry, in which each data group that is given is replaced."""
         return self.replace(point_data=point_data, cell_data=cell_data, global_data=global_data)
 
-    def _map(self, fn: Callable[[Tensor], Tensor], keeps_cells: bool = False) -> Self:
+    def _map(
+        self, fn: Callable[[Tensor], Tensor], keeps_cells: bool = False, is_moved: bool = False
+    ) -> Self:
         rim, fields = rim_of(self), self._faces
         if fields is not None:
             faces = fields.faces if keeps_cells else fields.faces.mapped(fn)
@@ -333,7 +335,7 @@ class MeshBase(ABC):
             global_data=map_fields(self._global_data, fn),
             rim=rim and rim.mapped(fn, rim.faces if keeps_cells else None),
             faces=fields,
-            is_copy=True,
+            is_moved=is_moved,
         )
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -347,6 +349,7 @@ class MeshBase(ABC):
                 x.to(*args, **kwargs) if x.is_floating_point() else x.to(target.device, **options)
             ),
             keeps_cells=target.device == self.device,
+            is_moved=target.device != self.device,
         )
 
     def clone(self) -> Self:
@@ -412,14 +415,14 @@ def rebuilt(
     record: Record | None = None,
     rim: Any = ...,
     faces: Any = ...,
-    is_copy: bool = False,
+    is_moved: bool = False,
 ) -> B:
     """A checked mesh with these parts replaced, and all else as it is.
 
     That suits new ranks, dtypes or orders. If shapes change, stored geometry must follow them:
     `fields.with_points` and `fields.remade` see to that. Unless they are given, the rim and the
     face fields stay while the cells do, and a condition while the tensor that holds it does.
-    A copy's ids are checked only when a kernel needs them, which saves a collective.
+    Ids that are only moved to a device are checked at their first use, which saves a collective.
     """
 
     def either(new: Any, old: Any) -> Any:
@@ -428,7 +431,7 @@ def rebuilt(
     cells, record = either(cells, mesh._cells), either(record, mesh._record)
     new = object.__new__(mesh._type_for(cells))
     new._set_shape(either(points, mesh._points), cells, mesh)
-    if not is_copy:
+    if not is_moved:
         new._check()
     new._set_data(
         either(point_data, mesh._point_data),
@@ -507,7 +510,7 @@ def has_polytopes(mesh: MeshBase) -> bool:
 def as_polytopes(mesh: MeshBase) -> Polytopes:
     if has_polytopes(mesh):
         return mesh._cells
-    cells = own_cells(mesh._cells)
+    cells = own_cells(safe_cells(mesh))
     return Polytopes.of(cells, cell_layout(mesh), mesh.n_manifold_dims, mesh.n_points)
 
 
