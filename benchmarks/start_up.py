@@ -1,6 +1,5 @@
 """What a command or a first read waits for, in fresh processes, beside a bare `import torch`."""
 
-import compileall
 import resource
 import subprocess
 import sys
@@ -27,7 +26,6 @@ def clock_and_cpu(arguments):
 
 
 def run(scale, repeats, targets):
-    compileall.compile_dir(Path(meshdp.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as folder:
         vtu, mdp, solid = (Path(folder, name) for name in ("a.vtu", "a.mdp", "solid.vtu"))
         for file in (vtu, mdp):

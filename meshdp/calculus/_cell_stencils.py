@@ -78,7 +78,7 @@ def _cells_round(mesh: MeshBase, corners: Ragged, rows: Tensor) -> Ragged:
     halo, cells = sides_of(mesh).halo, cell_layout(mesh)
     lists = corners.inverted(halo.gather(halo.marked(corners.take(rows).values)))
     lists = lists.with_values(lists.values.to(joins_of(mesh).across.dtype).add_(cells.start))
-    seam = torch.cat([halo.ghost_rows, halo.wanted + halo.own.start]).unique()
+    seam = halo.seam_rows
     if not cells.group.any(len(seam) > 0):
         return lists
     ours = lists.take(seam)

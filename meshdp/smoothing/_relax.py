@@ -57,8 +57,13 @@ def _steps_in_place(
     halo, kernels, width = stencil.halo, _KERNELS[own.dtype], own.shape[1]
     is_vector = 1 < width <= _LANES
     kernel = kernels.relax_vectors if is_vector else kernels.relax_columns
-    shape = halo.n_rows, _LANES if is_vector else width
-    old, new = (empty(shape, own.dtype, own.device) for _ in range(2))
+
+    def buffer() -> Tensor:
+        rows = empty((halo.n_rows, _LANES if is_vector else width), own.dtype, own.device)
+        rows[: halo.own.start], rows[halo.own.stop :] = 0, 0  # no exchange fills their padding
+        return rows
+
+    old, new = buffer(), buffer()
     old[halo.own, :width], old[halo.own, width:] = own, 0
     if is_vector and weights.stride() == (0,):
         weights = weights[:0]
@@ -68,7 +73,6 @@ def _steps_in_place(
     for factor in cycle(factors):
         step: dict[str, Any] = dict(arguments, factor=factor, values=old, out=new)
         pending = halo.start_ghosts(old[halo.own, :width])
-        old[: halo.own.start, width:], old[halo.own.stop :, width:] = 0, 0
         if overlaps:
             launch(kernel, len(own), rows=seam[:0], **step)
         halo.finish_ghosts(pending, old[:, :width])
@@ -76,7 +80,7 @@ def _steps_in_place(
         launch(kernel, len(rows) or len(own), rows=rows, **step)
         if history is not None:
             history.append(old)
-            old = empty(shape, old.dtype, old.device)
+            old = buffer()
         old, new = new, old
         yield old[halo.own, :width]
 

@@ -90,7 +90,7 @@ def joins_of(mesh: MeshBase) -> Joins:
     halo, n, device = sides.halo, len(lows), mesh.device
     uses, across = senses.abs_(), empty((n,), torch.int32, device)
     is_hard = full((halo.n_rows,), device.type != "cpu", torch.bool, device)
-    is_hard[torch.cat([halo.ghost_rows, halo.wanted + halo.own.start])] = True
+    is_hard[halo.seam_rows] = True
     chains: dict[str, Any] = dict(starts=sides.table.starts, uses=uses, links=across)
     launch_scatter(
         SIDE_KERNELS.pair_sides,

@@ -92,7 +92,7 @@ def _across_ranks(local: Tensor, halo: Halo) -> Tensor:
     """The own nodes' global links, from the local links of all the halo's rows."""
     if halo.layout.group.size == 1:
         return local
-    shared = torch.cat([halo.ghost_rows, halo.wanted.unique() + halo.own.start])
+    shared = halo.seam_rows
     shared = shared[local[shared] >> 1 != shared]
     ties = halo.to_global(local[shared] >> 1) << 1 | local[shared] & 1
     links = _merge(halo.to_global(shared), ties, halo.layout)

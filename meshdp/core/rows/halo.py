@@ -157,6 +157,11 @@ class Halo:
         rows[self.own.start :] += self.layout.n_local
         return rows
 
+    @property
+    def seam_rows(self) -> Tensor:
+        """The local rows that another rank has too, once each: the ghosts, then the own ones."""
+        return torch.cat([self.ghost_rows, self.wanted.unique() + self.own.start])
+
     def to_global(self, rows: Tensor) -> Tensor:
         """The global ids of local rows. May be `rows` itself."""
         table = self.id_table

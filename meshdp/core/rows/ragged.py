@@ -112,11 +112,6 @@ class Ragged:
             return Ragged(sizes, self.values, self.offsets.long())
         return self._copy(self.offsets.long(), Ragged(sizes, self.values), ids)
 
-    def as_global(self, ids: Tensor) -> Ragged:
-        """A copy with int64 offsets, whose ids a halo's `id_table` has made global."""
-        values = take_rows(ids, self.values) if len(ids) else converted(self.values, torch.int64)
-        return Ragged(None, values, converted(self.offsets, torch.int64))
-
     def _copy(self, starts: Tensor, shape: Ragged, ids: Tensor | None = None) -> Ragged:
         """Rows of the sizes of `shape`, from the int32 or int64 values at `starts`."""
         kernels, dtype = _KERNELS[self.values.dtype], self.values.dtype

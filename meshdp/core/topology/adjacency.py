@@ -37,7 +37,7 @@ def points_beside(mesh: MeshBase, ids: Tensor | None = None) -> Ragged:
     """
     if mesh.n_manifold_dims == 2:
         rings = rings_of(mesh).points
-        return rings if ids is None else rings.as_global(ids)
+        return rings if ids is None else rings.fronts(rings.offsets.diff().long(), ids)
     star = star_of(mesh)
     repeats = _at_points(star, _KERNELS.fill_points, mesh.n_manifold_dims)
     return repeats.distinct(star.points.own.start, ids)

@@ -103,7 +103,8 @@ def assemble(piece: Piece | None, request: Request) -> Built:
     if has_chains or dim < 2 or is_simplicial:
         cells = cells.with_id_dtype(torch.int64)
     if has_chains or (dim < 2 and not is_simplicial):
-        cell_data.setdefault(("source_cell",), source())
+        if is_whole:
+            cell_data.setdefault(("source_cell",), source())
         cells, parents = _unrolled(cells, dim, cloud.points)
         cell_data = {key: take_rows(cell_data.pop(key), parents) for key in sorted(cell_data)}
         layout, is_simplicial = Layout.of_local(group, len(cells)), are_simplices(cells, dim, group)
