@@ -229,3 +229,4 @@ def working(
         raise
     finally:
         shop.close(keeps_work)
+    shop.group.barrier()  # no rank returns while the files are there
