@@ -12,12 +12,10 @@ from meshdp.core.cells import (
     MeshBase,
     cached_geometry,
     cell_layout,
-    cell_rows,
     corner_halo,
     has_polytopes,
     point_layout,
 )
-from meshdp.core.fields import aggregated
 from meshdp.core.kernels import Fused
 from meshdp.core.operators import (
     Stencil,
@@ -27,7 +25,7 @@ from meshdp.core.operators import (
     triangle_gradients,
     triangle_sums,
 )
-from meshdp.core.polytopes import corner_pairs, simplices_of
+from meshdp.core.polytopes import means_at_cells, simplices_of
 from meshdp.core.rows import enumerate_runs
 from meshdp.core.simplices import (
     atan2,
@@ -39,7 +37,7 @@ from meshdp.core.simplices import (
     safe_divide,
     unit,
 )
-from meshdp.core.tensor import select_rows, unwrap, wrap
+from meshdp.core.tensor import unwrap, wrap
 from meshdp.curvature._mean import curvature_kernels
 from meshdp.curvature._polygons import on_equal_shares, polygon_angle_sums
 from meshdp.errors import MeshValueError
@@ -135,9 +133,8 @@ def gaussian_curvature_cells(mesh: MeshBase) -> Tensor:
 @cached_geometry
 def _on_cells(mesh: MeshBase) -> Tensor:
     if has_polytopes(mesh):
-        points, cells = corner_pairs(mesh)
-        at_corners = select_rows(gaussian_curvature_vertices(mesh), points)
-        return aggregated(at_corners, cells, cell_rows(mesh)).masked_fill(cell_areas(mesh) == 0, 0)
+        at_cells = means_at_cells(mesh, gaussian_curvature_vertices(mesh))
+        return at_cells.masked_fill(cell_areas(mesh) == 0, 0)
 
     def means(curvatures: Tensor, corners: Tensor) -> Tensor:
         shares = corner_areas(corners)

@@ -23,12 +23,13 @@ from meshdp.core.cells import (
 )
 from meshdp.core.comm import all_gather_rows
 from meshdp.core.fields import Key, Transfer, find, key_name, with_source_ids
+from meshdp.core.polytopes import shared_out
 from meshdp.core.rows import Layout, random_bits
 from meshdp.core.tensor import evenly, layout_of, place, select_rows, unwrap, wrap
 from meshdp.datapipes._systematic import by_measure
 from meshdp.datapipes._transform import MeshTransform, Sample, named_parts, sample_of_part
 from meshdp.errors import MeshValueError
-from meshdp.fields import as_cloud, has_shapes, shared_out, with_weights
+from meshdp.fields import as_cloud, has_shapes, with_weights
 from meshdp.geometry import cell_areas, point_areas
 from meshdp.mesh import AnyMesh, Mesh
 from meshdp.transformations import keep_cells, keep_used_points, rebalance, without_empty_patches
@@ -180,7 +181,7 @@ class SubsampleMesh(MeshTransform):
     def _of_points(self, mesh: B, n: int, seed: int) -> B:
         measure = self._given_measure(mesh, "points")
         if measure is None and (of_cells := self._given_measure(mesh, "cells")) is not None:
-            measure = shared_out(mesh, of_cells, to_points=True)
+            measure = shared_out(mesh, of_cells, to_points=True).to(of_cells.dtype)
         if measure is None:
             is_sized = mesh.n_cells and has_shapes(mesh, "point_data")
             measure = point_areas(mesh) if is_sized else torch.ones_like(mesh.points[:, 0])

@@ -4,9 +4,10 @@ import torch
 from torch import Tensor
 
 from meshdp.core.cells import Condition, MeshBase, Rim, cell_layout, own_cells, rim_of
+from meshdp.core.comm import is_compiling
 from meshdp.core.fields import aggregated, weighted
-from meshdp.core.kernels import wide_dtype
-from meshdp.core.polytopes import corner_pairs, measures_of
+from meshdp.core.kernels import needs_grad, wide_dtype
+from meshdp.core.polytopes import corner_pairs, measures_of, sums_by_distance
 from meshdp.core.rows import Layout, by_row
 from meshdp.core.simplices import dot, length, safe_divide, unit
 from meshdp.core.tensor import for_each_row, select_rows, unwrap, wrap
@@ -115,10 +116,13 @@ def _constrained(corners: _Corners, beside: Beside, values: Tensor) -> Tensor:
 
 def at_points(mesh: MeshBase, values: Tensor, condition: Condition | None) -> Tensor:
     """In float64. With a condition, a point on a patch takes only the faces that touch it."""
-    points, cells = corner_pairs(mesh)
-    centroids = wrap(measures_of(mesh)[1], cell_layout(mesh))
-    wide = values.to(wide_dtype(values.dtype))
-    total, shares = _sums(mesh, points, select_rows(centroids, cells), select_rows(wide, cells))
+    if needs_grad(mesh.points) or is_compiling():
+        points, cells = corner_pairs(mesh)
+        places = select_rows(wrap(measures_of(mesh)[1], cell_layout(mesh)), cells)
+        wide = values.to(wide_dtype(values.dtype))
+        total, shares = _sums(mesh, points, places, select_rows(wide, cells))
+    else:
+        total, shares = sums_by_distance(mesh, values)
     if condition is None or (rim := rim_of(mesh)) is None:
         return safe_divide(total, by_row(shares, total))
     corners, beside = _Corners(mesh, rim), Beside.of(mesh, rim)

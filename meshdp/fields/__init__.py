@@ -5,7 +5,6 @@ from meshdp.fields._components import component_sets as component_sets
 from meshdp.fields._convert import (
     cell_data_to_point_data,
     point_data_to_cell_data,
-    shared_out as shared_out,
 )
 from meshdp.fields._following import (
     ROW_GROUPS as ROW_GROUPS,

@@ -1,4 +1,4 @@
-"""Cell fields to points and back, in plain torch on the global view."""
+"""Cell fields to points and back."""
 
 from collections.abc import Callable, Iterable
 
@@ -9,14 +9,13 @@ from meshdp.core import require_choice
 from meshdp.core.cells import (
     B,
     MeshBase,
-    cached_topology,
     cell_rows,
     fields_of,
     has_polytopes,
     rebuilt,
     record_of,
 )
-from meshdp.core.comm import SIGNED, is_compiling
+from meshdp.core.comm import SIGNED
 from meshdp.core.fields import (
     ID_KEYS,
     Key,
@@ -25,15 +24,18 @@ from meshdp.core.fields import (
     find,
     mean_dtype,
     packed,
-    segment_sums,
     to_columns,
     to_rows,
     weighted,
     with_fields,
 )
-from meshdp.core.kernels import wide_dtype
-from meshdp.core.polytopes import corner_pairs
-from meshdp.core.rows import by_row, first_column
+from meshdp.core.polytopes import (
+    corner_pairs,
+    means_at_cells,
+    shared_out,
+    sums_at_points,
+)
+from meshdp.core.rows import by_row
 from meshdp.core.simplices import unit
 from meshdp.core.tensor import row_ids, select_rows
 from meshdp.faces import at_points, condition_of
@@ -43,63 +45,18 @@ from meshdp.fields._times import over_times
 from meshdp.geometry import cell_areas
 
 
-def corner_means(values: Tensor, cells: Tensor) -> Tensor:
-    """The mean of a point field over each cell."""
-    at_corners = select_rows(values, cells)
-    return at_corners.to(wide_dtype(values.dtype)).mean(1).to(mean_dtype(values.dtype))
-
-
-@cached_topology
-def _corners(mesh: MeshBase) -> Tensor:
-    """`cells.T`. It is kept, so that the halos of its rows are."""
-    if is_compiling():  # there, only views of an input have cached halos
-        return mesh.cells.T
-    return packed(mesh.cells.T, torch.int64)
-
-
-def _sums_at_points(mesh: MeshBase, columns: Tensor, shares: Tensor | None) -> Tensor:
-    """`(C, N)` from `(C, M)`. A simplex gives each of its corners that corner's share."""
-    if has_polytopes(mesh):
-        points, cells = corner_pairs(mesh)
-        return segment_sums(
-            columns.gather(1, cells.expand(len(columns), -1)), [points], mesh.points
-        )
-    if shares is None:
-        return segment_sums(columns, list(_corners(mesh).unbind(0)), mesh.points)
-    sums = segment_sums(columns, [], mesh.points)
-    for index, share in zip(_corners(mesh).unbind(0), shares.unbind(1)):
-        sums.scatter_add_(1, index.expand(len(columns), -1), columns * share)
-    return sums
-
-
-def _counts(mesh: MeshBase, shares: Tensor | None) -> Tensor:
-    dtype = torch.int32 if shares is None else torch.float64
-    ones = torch.ones_like(first_column(cell_rows(mesh)), dtype=dtype)[None]
-    return packed(_sums_at_points(mesh, ones, shares), torch.float64).clamp_(min=0.5)
-
-
-@cached_topology
-def _cells_per_point(mesh: MeshBase) -> Tensor:
-    return _counts(mesh, None)
-
-
 def _mean_at_points(
     mesh: MeshBase, values: Tensor, weighting: str, shares: Tensor | None
 ) -> Tensor:
-    wide, trailing = wide_dtype(values.dtype), values.shape[1:]
-    counts = _cells_per_point(mesh) if shares is None else _counts(mesh, shares)
-    means = _sums_at_points(mesh, to_columns(values, wide), shares).div_(counts)
-    if weighting == "unweighted":
-        return to_rows(means, trailing, mean_dtype(values.dtype))
-    areas = cell_areas(mesh).double() if shares is None else whole_areas(mesh)
-    terms = to_columns(weighted(values, areas), wide)
-    sums = to_rows(_sums_at_points(mesh, terms, shares), trailing, wide)
-    sizes = by_row(_sums_at_points(mesh, areas[None], shares)[0], sums)
-    # A point whose cells all lack area keeps the plain mean.
-    means = torch.where(
-        sizes == 0, to_rows(means, trailing, wide), sums / sizes.masked_fill(sizes == 0, 1)
-    )
-    return means.to(mean_dtype(values.dtype))
+    sums, counts = sums_at_points(mesh, values, shares)
+    means = sums.div_(by_row(counts.clamp_(min=0.5), sums))
+    if weighting == "area":
+        areas = cell_areas(mesh).double() if shares is None else whole_areas(mesh)
+        sums = sums_at_points(mesh, weighted(values, areas), shares)[0]
+        sizes = by_row(sums_at_points(mesh, areas, shares)[0], sums)
+        # A point whose cells all lack area keeps the plain mean.
+        means = torch.where(sizes == 0, means, sums / sizes.masked_fill(sizes == 0, 1))
+    return packed(means, mean_dtype(values.dtype))
 
 
 def _as_sortable(labels: Tensor) -> Tensor:
@@ -137,16 +94,6 @@ def commonest(candidates: Tensor) -> Tensor:
     return ordered.gather(1, votes.argmax(1, keepdim=True)).squeeze(1).to(candidates.dtype)
 
 
-def shared_out(mesh: MeshBase, x: Tensor, to_points: bool) -> Tensor:
-    """A measure in equal parts among a cell's points, or among a point's cells."""
-    points, cells = corner_pairs(mesh)
-    sources, targets = (cells, points) if to_points else (points, cells)
-    counts = aggregated(torch.ones_like(sources), sources, x, how="sum").clamp(min=1)
-    parts = select_rows(x.to(wide_dtype(x.dtype)) / by_row(counts, x), sources)
-    like = mesh.points if to_points else cell_rows(mesh)
-    return aggregated(parts, targets, like, how="sum").to(x.dtype)
-
-
 def _converted(
     mesh: B,
     source: str,
@@ -167,7 +114,7 @@ def _converted(
         if traits.is_geometry and (fresh := own_geometry(mesh, target, x, traits)) is not None:
             fields[path] = fresh
         elif traits.adds_up:
-            fields[path] = shared_out(mesh, x, target == "point_data")
+            fields[path] = shared_out(mesh, x, target == "point_data").to(x.dtype)
             record = record.noting(source, path, kind=traits.kind, is_geometry=traits.is_geometry)
         else:
             y = convert(x, traits.kind == "label" or path in label_paths)
@@ -233,13 +180,10 @@ def point_data_to_cell_data(
     """
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
+        if not is_label:
+            return means_at_cells(mesh, x)
         if has_polytopes(mesh):
-            (points, cells), like = corner_pairs(mesh), cell_rows(mesh)
-            return (
-                _commonest(x, points, cells, like)
-                if is_label
-                else aggregated(select_rows(x, points), cells, like)
-            )
-        return commonest(select_rows(x, mesh.cells)) if is_label else corner_means(x, mesh.cells)
+            return _commonest(x, *corner_pairs(mesh), cell_rows(mesh))
+        return commonest(select_rows(x, mesh.cells))
 
     return _converted(mesh, "point_data", overwrite_keys, labels, convert)

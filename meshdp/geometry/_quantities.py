@@ -11,13 +11,11 @@ from meshdp.core.cells import (
     MeshBase,
     bare,
     cell_layout,
-    cell_rows,
     has_polytopes,
     quick_geometry,
     require_hypersurface,
     require_whole,
 )
-from meshdp.core.fields import aggregated
 from meshdp.core.kernels import (
     CELL_BLOCK,
     KERNEL_DTYPES,
@@ -31,10 +29,10 @@ from meshdp.core.kernels import (
     zeros,
 )
 from meshdp.core.operators import Kernel, block_kernels, per_cell, per_point, triangle_gradients
-from meshdp.core.polytopes import corner_pairs, measures_of
+from meshdp.core.polytopes import measures_of, shared_out
 from meshdp.core.rows import by_row
 from meshdp.core.simplices import corner_areas, dot, length, measure, normal, safe_divide, unit
-from meshdp.core.tensor import for_each_row, select_rows, total, wrap
+from meshdp.core.tensor import for_each_row, total, wrap
 
 
 def centroid(corners: Tensor) -> Tensor:
@@ -164,13 +162,7 @@ def point_areas(mesh: MeshBase) -> Tensor:
     Mixed Voronoi areas for triangles, and equal shares of each cell otherwise.
     """
     if has_polytopes(mesh):
-        points, cells = corner_pairs(mesh)
-        shares = cell_areas(mesh).double() / aggregated(
-            torch.ones_like(cells), cells, cell_rows(mesh), how="sum"
-        )
-        return aggregated(select_rows(shares, cells), points, mesh.points, how="sum").to(
-            mesh.points.dtype
-        )
+        return shared_out(mesh, cell_areas(mesh), to_points=True).to(mesh.points.dtype)
     name = _kernel_name(mesh, {2: "triangle_point_areas", 3: "tetrahedron_point_volumes"})
     kernel: Kernel = partial(_sums, name, ()) if name else None
     adjoint = _point_areas_adjoint if name == "triangle_point_areas" else None

@@ -10,16 +10,15 @@ from torch import Tensor
 
 from meshdp.core.cells import (
     MeshBase,
-    cell_rows,
     record_of,
     resolve_field,
     result_dtype,
     traits_of,
 )
-from meshdp.core.fields import KeyPath, aggregated
-from meshdp.core.polytopes import corner_pairs
+from meshdp.core.fields import KeyPath
+from meshdp.core.polytopes import shared_out
 from meshdp.core.simplices import length, safe_sqrt
-from meshdp.core.tensor import place_like, select_rows, total
+from meshdp.core.tensor import place_like, total
 from meshdp.geometry import cell_weights, point_areas, point_weights
 
 _ADDED = ("weight", "errors", "error_lengths", "error_squares", "lengths", "squares")
@@ -114,10 +113,7 @@ def row_weights(mesh: MeshBase, source: str) -> Tensor:
         return torch.ones_like(mesh.points[:, 0], dtype=torch.float64)
     if not record_of(mesh).is_sample:
         return point_areas(mesh).double()
-    points, cells = corner_pairs(mesh)
-    counts = aggregated(torch.ones_like(cells), cells, cell_rows(mesh), how="sum")
-    shares = select_rows(cell_weights(mesh) / counts, cells)
-    return aggregated(shares, points, mesh.points, how="sum")
+    return shared_out(mesh, cell_weights(mesh), to_points=True)
 
 
 def sums_of(

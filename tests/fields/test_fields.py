@@ -45,6 +45,55 @@ def test_area_weights_and_unused_points(mode):
     mode.check(converted.point_data["p"], [7.0, 4, 7, 8, 0, 5])
 
 
+def _some_cells(name):
+    """A mesh, and a matrix with a 1 for each point of each cell."""
+    box = primitives.hexahedral_box(3)
+    mesh = shuffled(primitives.tetrahedral_box(2)) if name == "tetrahedra" else box
+    lists = mesh.get_cell_to_points_adjacency().to_list()
+    return mesh, torch.tensor([[p in row for row in lists] for p in range(mesh.n_points)]).double()
+
+
+@pytest.mark.parametrize("name", ["tetrahedra", "hexahedra"])
+def test_fields_of_any_width_and_dtype_are_averaged_both_ways(mode, name):
+    mesh, touches = _some_cells(name)
+    to_points, to_cells = (x / x.sum(1, keepdim=True) for x in (touches, touches.T))
+    dtypes = [torch.float64, torch.float32, torch.bfloat16, torch.complex64]
+    for shape, dtype in zip([(), (2,), (3,), (4,), (0,), (7,), (3, 3), (5,)], dtypes * 2):
+        for group, matrix in (("cell_data", to_points), ("point_data", to_cells)):
+            x = random_normal(matrix.shape[1], *shape).to(dtype)
+            x = x * (1 + 2j) if dtype.is_complex else x
+            given, wide = mode.shard(mesh.with_data(**{group: {"x": x}})), torch.complex128
+            if group == "cell_data":
+                found = given.cell_data_to_point_data().point_data["x"]
+            else:
+                found = given.point_data_to_cell_data().cell_data["x"]
+            assert found.dtype == dtype
+            expected = torch.tensordot(matrix.to(wide), x.to(wide), 1)
+            mode.check(found, expected if dtype.is_complex else expected.real)
+
+
+@pytest.mark.parametrize("name", ["tetrahedra", "hexahedra"])
+@pytest.mark.parametrize("weighting", ["unweighted", "inverse_distance"])
+def test_values_at_points_have_first_and_second_derivatives(mode, name, weighting):
+    mesh, weights = _some_cells(name)
+    if weighting == "inverse_distance":
+        weights = weights / torch.cdist(mesh.points.double(), mesh.cell_centroids.double())
+    matrix, values = weights / weights.sum(1, keepdim=True), random_normal(mesh.n_cells, 3).double()
+
+    def derivatives(x, convert):
+        y = convert(x)
+        (first,) = torch.autograd.grad(y.pow(3).sum(), x, create_graph=True)
+        return y, first, *torch.autograd.grad(first.square().sum(), x)
+
+    def convert(x):
+        given = mode.shard(mesh).with_data(cell_data={"x": x})
+        return given.cell_data_to_point_data(weighting=weighting).point_data["x"]
+
+    expected = derivatives(values.clone().requires_grad_(), matrix.matmul)
+    for ours, theirs in zip(derivatives(mode.leaf(values), convert), expected):
+        mode.check(ours, theirs, tolerance=1e-6)
+
+
 def test_conversions_match_vtk(mode):
     dense = shuffled(primitives.icosphere(2, dtype=torch.float64))
     dense = dense.with_data({"u": random_normal(162, 3)}, {"p": random_normal(320)})

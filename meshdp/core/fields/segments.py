@@ -78,12 +78,20 @@ def weighted(values: Tensor, weights: Tensor) -> Tensor:
 
 
 def on_columns(
-    fn: Map, field: Tensor, source: Layout, target: Layout, dtype: torch.dtype
+    fn: Map,
+    field: Tensor,
+    source: Layout,
+    target: Layout,
+    dtype: torch.dtype,
+    is_wide: bool = False,
 ) -> Tensor:
-    """`fn` from own real rows `(m, C)` to `(n, ..., C)`, on a global field of any kind."""
+    """`fn` from own real rows `(m, C)` to `(n, ..., C)`, on a global field of any kind.
+
+    The result has `dtype`, or if it `is_wide` the dtype in which that is summed.
+    """
     own = unwrap(field, source).to(torch.promote_types(dtype, torch.float32))
     own = torch.view_as_real(own.resolve_conj()) if dtype.is_complex else own
     out = fn(own.reshape(len(own), math.prod(own.shape[1:])))
     out = out.reshape(*out.shape[:-1], *own.shape[1:])
     out = torch.view_as_complex(out.contiguous()) if dtype.is_complex else out
-    return wrap(out.to(dtype), target)
+    return wrap(out.to(wide_dtype(dtype) if is_wide else dtype), target)

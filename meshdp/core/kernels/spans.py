@@ -14,19 +14,24 @@ CELL_BLOCK = 64
 
 
 class CellBlocks:
-    """Runs of `size` cells, and the range of point ids in each. On a GPU a run is one cell."""
+    """Runs of `size` cells, and the range of point ids in each. On a GPU a run is one cell.
 
-    def __init__(self, cells: Tensor) -> None:
+    The cells are an int64 table, or with `offsets` lists of int32 ids.
+    """
+
+    def __init__(self, cells: Tensor, offsets: Tensor | None = None) -> None:
         self.size, self._reach = block_on(cells.device, CELL_BLOCK), None
-        self.count = -(-len(cells) // self.size)
+        self.count = -(-(len(cells) if offsets is None else len(offsets) - 1) // self.size)
         is_split = cells.device.type == "cpu" and torch.get_num_threads() > 1
         self.spans = empty((self.count * is_split, 2), torch.int32, cells.device)
-        if len(self.spans):
-            ids, width = cells.view(-1), cells.shape[1] * self.size
-            launch(
-                _KERNELS.find_spans, self.count, ids=ids, size=width, spans=self.spans, grain=1024
-            )
-            self._reach = float(self.spans.diff().float().mean())
+        if not len(self.spans):
+            return
+        given: dict[str, Any] = dict(ids=cells.view(-1), spans=self.spans, grain=1024)
+        if offsets is None:
+            launch(_KERNELS.find_spans, self.count, size=cells.shape[1] * self.size, **given)
+        else:
+            launch(_KERNELS.find_list_spans, self.count, offsets=offsets, size=self.size, **given)
+        self._reach = float(self.spans.diff().float().mean())
 
     def scatter(self, kernel: Any, n_targets: int, /, **args: Any) -> None:
         """`launch_scatter` with a block for an item. The kernel also takes `spans`."""

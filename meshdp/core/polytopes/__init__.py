@@ -17,6 +17,12 @@ from meshdp.core.polytopes.faces import (
     side_leaders,
 )
 from meshdp.core.polytopes.fans import stray_cells
+from meshdp.core.polytopes.incidence import (
+    means_at_cells,
+    shared_out,
+    sums_at_points,
+    sums_by_distance,
+)
 from meshdp.core.polytopes.measures import at_centroids, measures_of, side_measures, wide_points
 from meshdp.core.polytopes.pieces import (
     are_simplices,

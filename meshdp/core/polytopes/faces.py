@@ -24,7 +24,7 @@ from meshdp.core.cells import (
     point_layout,
     ranks_of,
 )
-from meshdp.core.kernels import empty, full, launch, launch_scatter
+from meshdp.core.kernels import converted, empty, full, launch, launch_scatter
 from meshdp.core.polytopes.measures import measures_of
 from meshdp.core.polytopes.sides import SIDE_KERNELS, sides_of
 from meshdp.core.rows import (
@@ -138,10 +138,10 @@ def n_outer_sides(mesh: MeshBase) -> Tensor:
     return counts
 
 
-def corner_lists(mesh: MeshBase) -> Ragged:
-    """The distinct points of each own cell, ascending."""
+def corner_lists(mesh: MeshBase, dtype: torch.dtype | None = torch.int64) -> Ragged:
+    """The distinct points of each own cell, ascending. With no dtype, in that of the cells."""
     corners = own_cells(cells_of(mesh)).corners
-    return corners.with_values(corners.values.to(torch.int64, copy=True)).distinct()
+    return corners.with_values(converted(corners.values, dtype or corners.values.dtype)).distinct()
 
 
 def outward_sides(mesh: MeshBase, chosen: Tensor) -> Ragged:

@@ -7,4 +7,4 @@ from meshdp.core.topology.pinches import pinched_points
 from meshdp.core.topology.polygons import Coordinates, triangulate
 from meshdp.core.topology.rings import rings_of
 from meshdp.core.topology.splitting import Hubs, Splitter, affine_weights
-from meshdp.core.topology.star import Star, star_of
+from meshdp.core.topology.star import Star, cells_round, star_of

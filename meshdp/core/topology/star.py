@@ -10,6 +10,15 @@ from meshdp.core.cells import MeshBase, cached_topology, cell_layout, point_layo
 from meshdp.core.rows import Halo, Layout, Route, narrowed
 
 
+def cells_round(rows: Tensor, ids: Tensor, layout: Layout, points: Layout) -> Halo:
+    """The cells at this rank's points, where its cells in `rows` have other ranks' points `ids`."""
+    if (size := points.group.size) == 1:
+        return Halo(rows, layout)
+    visits = (rows * size + points.owner(ids)).unique()  # of a cell to a rank
+    visitors = narrowed(visits // size + layout.start, layout.total)
+    return Halo(Route(visits % size, points.group).send(visitors), layout)
+
+
 class Star(NamedTuple):
     """This rank's cells and every other cell that touches one of its points, in global order."""
 
@@ -24,13 +33,10 @@ class Star(NamedTuple):
     @staticmethod
     def of(cells: Tensor, layout: Layout, points: Layout) -> Star:
         """From this rank's cells, which have `layout`. Only cells at seams are sent."""
+        outside = points.outside(ids := cells.reshape(-1))
+        around = cells_round(outside // cells.shape[1], ids[outside], layout, points)
         if points.group.size == 1:
-            return Star(Halo(cells, points), Halo(cells.new_empty(0), layout))
-        outside, size = points.outside(cells.reshape(-1)), points.group.size
-        owners = points.owner(cells.reshape(-1)[outside])
-        visits = (outside // cells.shape[1] * size + owners).unique()  # of a cell to a rank
-        visitors = narrowed(visits // size + layout.start, layout.total)
-        around = Halo(Route(visits % size, points.group).send(visitors), layout)
+            return Star(Halo(cells, points), around)
         rows = around.gather(cells, below=points.total)
         star = Star(Halo(rows, points), around)
         star.points.renumber(in_place=rows is not cells)
