@@ -17,7 +17,7 @@ from meshdp.core.cells import (
     taken_cells,
 )
 from meshdp.core.fields import KeyPath, leaves
-from meshdp.core.rows import Layout, index_range
+from meshdp.core.rows import Layout, index_range, narrowed
 from meshdp.core.tensor import layout_of, select_rows, unwrap, wrap, wrap_local
 from meshdp.io import _deals
 from meshdp.io._deals import Deal, deal_of
@@ -119,6 +119,8 @@ def arranged(mesh: MeshBase) -> Arrangement:
         cell_deal = deal_of(mesh.n_cells, clump, _deals.TILE)
         sources["cell_data"] = _rows_by_place(cell_deal, cell_rows(mesh))
         cells = taken_cells(cells, sources["cell_data"], mesh.n_points)
+        if isinstance(cells, Tensor):
+            cells = wrap(narrowed(unwrap(cells), mesh.n_points), layout_of(cells))
         if has_copies:
             copies = clump_points(own_cells(cells), clump)
             sources["copies"] = wrap_local(copies.values.long(), group)
