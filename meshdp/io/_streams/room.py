@@ -20,6 +20,7 @@ _AT_REST = 450 << 20  # torch, Warp and their libraries
 # As measured: so many times a tile's own bytes are held while it is worked on, and so many bytes
 # for each cell of a mesh that is read whole, beside its fields.
 _TILE_COPIES, _WHOLE_CELL_BYTES = 12, 260
+QUICKER_WHOLE = 1 << 30  # bytes: about what streaming holds too, at twice the time
 
 
 def _gigabytes(n: float) -> str:
@@ -41,6 +42,15 @@ def plain_bytes(info: FileInfo) -> int:
     rows = ((n, *x) for n, fields in groups for x in fields.values())
     sizes = [n * math.prod(shape) * dtype.itemsize for n, dtype, shape in rows if dtype]
     return 12 * info.n_points + sum(sizes)
+
+
+def bytes_if_whole(flat: Flat) -> float:
+    return _WHOLE_CELL_BYTES * max(flat.n_cells, flat.n_points) + 2 * flat.n_bytes
+
+
+def is_quicker_whole(n_bytes: float, limit: int) -> bool:
+    """The estimate is rough, so the limit must leave room for twice as much."""
+    return n_bytes <= min(QUICKER_WHOLE, (limit - _AT_REST) / 2)
 
 
 def require_memory_to_stream(flat: Flat, limit: int) -> None:

@@ -110,6 +110,7 @@ class Run:
     ) -> None:
         self.shop, self._target, self.flats = shop, target, dict[str, Flat]()
         self._limit, self._n_bytes = room.memory_limit(memory, shop.group), 0.0
+        self._held = 0.0  # bytes, of the parts that could have been streamed
         is_shared = isinstance(target, Path) or is_on_one_host(shop.group)
         self._may_stream = may_stream and is_shared and target.suffix.lower() in SUFFIXES
 
@@ -137,6 +138,10 @@ class Run:
             groups = found[1].mesh.point_data, found[1].mesh.cell_data
             is_centres = not leaves(groups[0]) and wants_centres([], dict(leaves(groups[1])))
             found = None if is_centres else found
+        if found is not None and not format_of(joined(path)).gzipped:  # that is unpacked by now
+            held = self._held + room.bytes_if_whole(found[0])
+            if room.is_quicker_whole(held, self._limit):
+                self._held, found = held, None
         if found is None:
             self.require_room_for(path, time=request.time, region=request.region)
             return None

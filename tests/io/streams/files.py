@@ -1,6 +1,7 @@
 """Small synthetic files, and tiles so small that those are streamed."""
 
 import base64
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -9,10 +10,14 @@ import torch
 from meshdp import primitives
 from meshdp.core.cells import cells_of, own_cells
 from meshdp.io import _deals
+from meshdp.io._streams import room
 
 
-def small_tiles(tile=64, dealt_from=48):
-    return mock.patch.multiple(_deals, TILE=tile, DEALT_FROM=dealt_from)
+@contextmanager
+def small_tiles(tile=64, dealt_from=48, quicker_whole=0):
+    tiles = mock.patch.multiple(_deals, TILE=tile, DEALT_FROM=dealt_from)
+    with tiles, mock.patch.object(room, "QUICKER_WHOLE", quicker_whole):
+        yield
 
 
 def with_fields(mesh):

@@ -13,7 +13,7 @@ from meshdp import datapipes, primitives, spatial
 from meshdp.cli._curate import curate
 from meshdp.cli._prep import prep
 from meshdp.errors import MeshFileError, MeshMemoryError, MeshOSError
-from meshdp.io._streams import runs as streamed_runs, workshop
+from meshdp.io._streams import room, runs as streamed_runs, workshop
 from meshdp.io._streams.workshop import Workshop
 from tests.io.streams.files import SHAPES, small_tiles, with_fields, write_inline
 
@@ -94,6 +94,18 @@ def test_a_cloud_of_the_points_is_streamed_too(mode, tmp_path):
     mode.check_domain(ours, whole, tolerance=0 if mode.device.type == "cpu" else 1e-6)
     assert (ours.interior.n_points, ours.interior.n_cells) == (343, 0)
     assert ours.interior.point_data["wall_distance"].min() > 0
+
+
+def test_a_small_mesh_is_read_whole_unless_the_limit_is_near(mode, tmp_path):
+    mesh, path = with_fields(primitives.hexahedral_box(6)), tmp_path / "a.vtu"
+    mode.once(lambda: write_inline(mesh, path))
+    with small_tiles(quicker_whole=room.QUICKER_WHOLE), steps_taken() as steps:
+        prep(path, tmp_path / "whole.mdp", mode.dm)
+        assert not steps.called
+        prep(path, tmp_path / "streamed.mdp", mode.dm, memory=room._AT_REST + 150_000)
+        assert steps.called
+    ours, whole = (meshdp.read(tmp_path / f"{x}.mdp") for x in ("streamed", "whole"))
+    mode.check_mesh(ours, whole, tolerance=0 if mode.device.type == "cpu" else 1e-6)
 
 
 class Killed(BaseException):
