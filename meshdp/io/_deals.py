@@ -8,7 +8,8 @@ spread evenly over the tile. A row's *place* is its position in the file.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -24,10 +25,17 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 Plan = list[tuple[Runs, Tensor]]  # runs of places, and where each wanted row is among those
 
 
-def _tile_order(n: int, clump: int) -> np.ndarray:
-    """The row at each place. Those that fill no clump stay last."""
-    clumps = np.argsort(np.arange(n // clump, dtype=np.uint64) * _GOLDEN)
-    return np.append(clumps[:, None] * clump + np.arange(clump), np.arange(n - n % clump, n))
+@lru_cache(8)
+def _shifts(n_clumps: int) -> np.ndarray:
+    """How many clumps it is from each place to its clump, and from each clump to its place.
+
+    The last column is for the rows that fill no clump, which stay last.
+    """
+    order = np.argsort(np.arange(n_clumps, dtype=np.uint64) * _GOLDEN)
+    shifts = np.zeros((2, n_clumps + 1), np.int32)
+    shifts[0, :-1] = order - np.arange(n_clumps)
+    shifts[1, order] = -shifts[0, :-1]
+    return shifts
 
 
 class Deal:
@@ -35,39 +43,41 @@ class Deal:
 
     def __init__(self, total: int, clump: int, tile: int) -> None:
         self.total, self.clump, self.tile = total, clump, tile
-        orders = _tile_order(tile * (total >= tile), clump), _tile_order(total % tile, clump)
-        self._rows, self._n_whole = np.concatenate(orders), len(orders[0])
-        self._places = np.empty_like(self._rows)
-        for start, order in zip((0, self._n_whole), orders):
-            self._places[start + order] = np.arange(len(order))
+        whole, last = _shifts(tile * (total >= tile) // clump), _shifts(total % tile // clump)
+        self._to_rows, self._to_places = np.concatenate([whole, last], 1).astype(np.int64) * clump
+        self._n_whole = whole.shape[1]
         self._last: tuple[Runs | None, Plan] = None, []
 
-    def _mapped(self, table: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        within = ids % self.tile
+    def _mapped(self, shifts: np.ndarray, ids: np.ndarray) -> np.ndarray:
         is_in_last = ids >= self.total - self.total % self.tile
-        return ids - within + table[within + self._n_whole * is_in_last]
+        return ids + shifts[ids % self.tile // self.clump + self._n_whole * is_in_last]
 
     def places(self, rows: np.ndarray) -> np.ndarray:
-        return self._mapped(self._places, rows)
+        return self._mapped(self._to_places, rows)
 
     def rows(self, places: np.ndarray) -> np.ndarray:
-        return self._mapped(self._rows, places)
+        return self._mapped(self._to_rows, places)
 
     def rows_between(self, start: int, stop: int) -> Tensor:
         """`rows` of a range of places."""
-        found = [np.empty(0, np.int64)]
+        rows = np.arange(start, stop)
         for low, high in zip(*Runs.of(start, stop).cut(self.tile)):
             first = low - low % self.tile
-            table = self._rows[self._n_whole * (first + self.tile > self.total) :]
-            found.append(table[low - first : high - first] + first)
-        return torch.from_numpy(np.concatenate(found))
+            tiles = np.split(self._to_rows, [self._n_whole])
+            shifts = tiles[int(first + self.tile > self.total)].repeat(self.clump)
+            rows[low - start : high - start] += shifts[low - first : high - first]
+        return torch.from_numpy(rows)
+
+    @cached_property
+    def _places_in_tile(self) -> Tensor:
+        return torch.from_numpy(self.places(np.arange(self.tile)))
 
     def tiles(self) -> Iterator[tuple[int, int]]:
         return ((at, min(at + self.tile, self.total)) for at in range(0, self.total, self.tile))
 
     def _step(self, runs: Runs) -> tuple[Runs, Tensor]:
         if len(runs.starts) == 1 and runs.n_rows == self.tile and not runs.starts[0] % self.tile:
-            return runs, torch.from_numpy(self._places[: self.tile])
+            return runs, self._places_in_tile
         places = self.places(runs.ids().numpy())
         order = np.argsort(places)
         index = np.empty_like(order)
@@ -94,6 +104,9 @@ class Deal:
         return out
 
 
-@lru_cache(8)
+_IN_USE = WeakValueDictionary[tuple[int, int, int], Deal]()
+
+
 def deal_of(total: int, clump: int, tile: int) -> Deal:
-    return Deal(total, clump, tile)
+    key = total, clump, tile
+    return _IN_USE.get(key) or _IN_USE.setdefault(key, Deal(*key))
