@@ -100,14 +100,11 @@ def _cell_quantity(
     return per_cell(mesh, formula, kernel, adjoint)
 
 
-def _from_measures(mesh: MeshBase, formula: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """From the own cells' signed sizes and their centroids, in the mesh's dtype."""
+def _from_measure(mesh: MeshBase, nth: int, formula: Callable[[Tensor], Tensor]) -> Tensor:
+    """From the own cells' signed sizes, or else their centroids, in the mesh's dtype."""
     dtype = mesh.points.dtype
-    cast = Fused(
-        lambda *measures: formula(*measures).to(dtype, copy=True),
-        lambda *measures: converted(formula(*measures), dtype),
-    )
-    return wrap(cast(*measures_of(mesh)), cell_layout(mesh))
+    cast = Fused(lambda x: formula(x).to(dtype, copy=True), lambda x: converted(formula(x), dtype))
+    return wrap(cast(measures_of(mesh)[nth]), cell_layout(mesh))
 
 
 def bounds(mesh: MeshBase) -> Tensor:
@@ -121,7 +118,7 @@ def bounds(mesh: MeshBase) -> Tensor:
 def cell_centroids(mesh: MeshBase) -> Tensor:
     """(M, D): each cell's centre of mass. For a simplex that is the mean of its vertices."""
     if has_polytopes(mesh):
-        return _from_measures(mesh, lambda _, centres: centres[:, : mesh.n_spatial_dims])
+        return _from_measure(mesh, 1, lambda centres: centres[:, : mesh.n_spatial_dims])
     return _cell_quantity(mesh, centroid, {2: "centroids", 3: "centroids"}, (3,))
 
 
@@ -129,7 +126,7 @@ def cell_centroids(mesh: MeshBase) -> Tensor:
 def cell_areas(mesh: MeshBase) -> Tensor:
     """(M,): each cell's unsigned length, area or volume. A polygon has that of its area vector."""
     if has_polytopes(mesh):
-        return _from_measures(mesh, lambda x, _: x[:, 0].abs() if x.shape[1] == 1 else length(x))
+        return _from_measure(mesh, 0, lambda x: x[:, 0].abs() if x.shape[1] == 1 else length(x))
     return _cell_quantity(mesh, measure, {2: "triangle_areas", 3: "tetrahedron_volumes"})
 
 
@@ -142,7 +139,7 @@ def cell_normals(mesh: MeshBase) -> Tensor:
     """
     require_hypersurface(mesh, "normals")
     if has_polytopes(mesh):
-        return _from_measures(mesh, lambda vectors, _: unit(vectors))
+        return _from_measure(mesh, 0, unit)
     return _cell_quantity(mesh, normal, {2: "triangle_normals"}, (3,))
 
 

@@ -2,6 +2,7 @@ import copy
 import pickle
 from collections import Counter
 from itertools import combinations
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -124,6 +125,20 @@ def test_gradients_match_finite_differences(mode, build):
     ]
     change = (mode.full(found[0]) * step).sum() + 1e-6 * (mode.full(found[1]) * values).sum()
     mode.check(change, (ends[0] - ends[1]) / 2, 1e-5)
+
+
+@pytest.mark.parametrize("build", [bricks, mixed, ball])
+def test_the_gradient_of_measures_is_the_same_in_runs_of_any_length(mode, build):
+    def gradient(mesh):
+        points = mesh.points.detach().clone().requires_grad_()
+        moved = mesh.replace(points=points)
+        loss = (moved.cell_areas[:, None] * moved.cell_centroids.sin()).sum()
+        return torch.autograd.grad(loss, points)[0]
+
+    expected = gradient(warped(build()))
+    with mock.patch("meshdp.core.polytopes.sides._BLOCK", 1):
+        found = gradient(mode.shard(warped(build())))
+    mode.check(found, expected, 0 if mode.device.type == "cpu" else 1e-12)
 
 
 @pytest.mark.parametrize("build", [bricks, mixed, ball])

@@ -16,7 +16,7 @@ from torch import Tensor
 from meshdp.core.cells import MeshBase, cell_layout, point_layout, quick_geometry
 from meshdp.core.fields import on_columns
 from meshdp.core.kernels import Kernels, block_on, empty, in_dtype, launch, wide_dtype
-from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, sides_of
+from meshdp.core.polytopes.sides import SIDE_KERNELS, Block, SideTable, sides_of
 from meshdp.core.rows import take_rows
 from meshdp.core.simplices import cross, dot, in_3d, length, safe_divide, unit
 from meshdp.core.tensor import unwrap
@@ -86,16 +86,17 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     Sizes, normals and centroids share this node of the graph, so a backward pass runs it once.
     """
     sides = sides_of(mesh)
-
     n = sides.n_cells
 
-    def on_solids(points: Tensor, volumes: Tensor, centres: Tensor, terms: Tensor) -> None:
+    def on_solids(
+        table: SideTable, points: Tensor, volumes: Tensor, centres: Tensor, terms: Tensor
+    ) -> None:
         block = block_on(points.device, 32)
         solids = Kernels("meshdp.core.polytopes.solid_kernels", torch.float64, block).solids
         launch(
             solids,
-            -(-n // block),
-            table=sides.table,
+            -(-len(centres) // block),
+            table=table,
             points=points,
             volumes=volumes,
             centres=centres,
@@ -107,7 +108,7 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
         widths = 1 if sides.dim == 3 else 3, 3
         sizes, centres = (empty((n, k), points.dtype, points.device) for k in widths)
         if sides.dim == 3:
-            on_solids(points, sizes, centres, points[:0])
+            on_solids(sides.table, points, sizes, centres, points[:0])
         else:
             launch(
                 SIDE_KERNELS.polygons,
@@ -120,16 +121,16 @@ def measures_of(mesh: MeshBase) -> tuple[Tensor, Tensor]:
             )
         return sizes, centres
 
-    def adjoint(points: Tensor, on_sizes: Tensor, on_centres: Tensor) -> Tensor:
-        terms = empty((len(sides.table.ids), 3), points.dtype, points.device)
+    def adjoint(table: SideTable, points: Tensor, on_sizes: Tensor, on_centres: Tensor) -> Tensor:
+        terms = empty((len(table.ids), 3), points.dtype, points.device)
         if sides.dim == 3:
-            on_solids(points, on_sizes, on_centres, terms)
+            on_solids(table, points, on_sizes, on_centres, terms)
         else:
             polygons = Kernels("meshdp.core.polytopes.adjoint_kernels").polygons_adjoint
             launch(
                 polygons,
-                n,
-                table=sides.table,
+                len(on_sizes),
+                table=table,
                 points=points,
                 on_vectors=on_sizes,
                 on_centres=on_centres,

@@ -8,6 +8,7 @@ row r of a point written as -1 - r.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -23,13 +24,24 @@ from meshdp.core.cells import (
     cached_topology,
     point_layout,
 )
-from meshdp.core.kernels import Fused, Kernels, chunk_on, constant, converted, empty, launch, lazy
+from meshdp.core.kernels import (
+    Fused,
+    Kernels,
+    chunk_on,
+    constant,
+    empty,
+    launch,
+    lazy,
+    zeros,
+)
 from meshdp.core.rows import (
     Halo,
     Layout,
     Ragged,
     distinct_bytes,
     offsets_of,
+    positions,
+    reduce_rows_,
     require_room,
     runs,
     take_rows,
@@ -58,7 +70,8 @@ def _outlines(types: Tensor, sizes: Tensor, dim: int) -> tuple[list[tuple[int, .
     """
     shapes = {kind: CELL_TYPES[kind].outline for kind in distinct_bytes(types)}
     if POLYGON in shapes:
-        shapes |= {256 + n: (tuple(range(n)),) for n in sizes[types == POLYGON].unique().tolist()}
+        counts = torch.bincount(sizes * (types == POLYGON))
+        shapes |= {256 + n: (tuple(range(n)),) for n in positions(counts).tolist() if n}
     sides: list[tuple[int, ...]] = []
     table = [(0, 0)] * (max(shapes, default=0) + 1)
     for shape, outline in shapes.items():
@@ -182,9 +195,40 @@ class Sides:
         return rows.with_values(self.halo.to_global(rows.values))
 
     @lazy
-    def corners(self) -> Halo:
-        """The points that `table.ids` names."""
-        return self.halo.for_part(self.halo.to_global(converted(self.table.ids, torch.int64)))
+    def _seam(self) -> tuple[Tensor, Halo]:
+        """The entries of `table.ids` whose points another rank has too, and their halo."""
+        ids, rows = self.table.ids, self.halo.seam_rows
+        is_shared = ids.new_zeros(self.halo.n_rows, dtype=torch.bool).index_fill_(0, rows, True)
+        at = positions(take_rows(is_shared, ids)) if len(rows) else rows
+        return at, self.halo.for_part(self.halo.to_global(ids[at].long()))
+
+    @lazy
+    def _runs(self) -> list[tuple[slice, slice, slice]]:
+        """Runs of cells, at least one, each with its entries of `table.ids` and of `_seam`."""
+        step = chunk_on(self.table.ids.device, 2 * _BLOCK)
+        cells = [*range(0, max(self.n_cells, 1), step), self.n_cells]
+        entries = self.table.offsets[constant(cells, torch.int64, self.table.ids.device)].long()
+        ends = torch.stack([entries, torch.searchsorted(self._seam[0], entries)]).tolist()
+        return list(zip(*([slice(*x) for x in pairwise(row)] for row in (cells, *ends))))
+
+    def _pulled_back(self, adjoint: Callable, own: Tensor, *gradients: Tensor) -> Tensor:
+        """The terms are added a run at a time. Those at seams are kept, for the dense order."""
+        points, whole, (at, seam) = self.halo.gather(own), self.table, self._seam
+        sums, kept = zeros(tuple(points.shape), points.dtype, points.device), []
+        for cells, entries, shared in self._runs:
+            ends = slice(cells.start, cells.stop + 1)
+            table = whole._replace(
+                offsets=whole.offsets[ends] - entries.start,
+                ids=whole.ids[entries],
+                starts=whole.starts[ends],
+                firsts=whole.firsts[cells],
+            )
+            terms = adjoint(table, points, *(x[cells] for x in gradients))
+            reduce_rows_(sums, table.ids.long(), terms, "sum")
+            kept.append(take_rows(terms, at[shared] - entries.start))
+        if self.cells.group.size > 1:
+            sums[self.halo.own][seam.wanted] = seam.put(torch.cat(kept))[seam.wanted]
+        return self.halo.owned(sums)
 
     @lazy
     def _whole(self) -> tuple[Block, Halo]:
@@ -210,7 +254,7 @@ class Sides:
 
         `points` has the own points' rows, and each of `rows` has one for each own cell or each own
         side. `kernel(local points, *rows)` gives the same. Without one, it runs a block at a time.
-        `adjoint(local points, *gradients)` gives a term for each entry of `table.ids`.
+        `adjoint(table, local points, *gradients)`, of some cells, gives a term for each of its ids.
         """
 
         def in_blocks(local: Tensor, *rows: Tensor) -> Any:
@@ -227,10 +271,7 @@ class Sides:
         return Fused(
             lambda *inputs: formula(self._whole[0], *inputs),
             lambda own, *rows: (kernel or in_blocks)(self.halo.gather(own), *rows),
-            adjoint
-            and (
-                lambda own, *gradients: self.corners.put(adjoint(self.halo.gather(own), *gradients))
-            ),
+            adjoint and partial(self._pulled_back, adjoint),
             reads=[self],
             is_lasting=is_lasting,
         )(points, *rows)
