@@ -4,7 +4,6 @@ from meshdp.core.cells.attached import Condition, FaceFields, FaceSet, Rim, Rule
 from meshdp.core.cells.base import (
     B,
     MeshBase,
-    as_polytopes,
     as_type,
     assembled,
     bare,
@@ -14,13 +13,11 @@ from meshdp.core.cells.base import (
     cell_rows,
     cells_of,
     check_cells,
-    corner_halo,
     face_fields_of,
     has_polytopes,
     is_cloud,
     is_graph,
     keep_face_fields,
-    local_points,
     noting,
     point_layout,
     quick_geometry,
@@ -28,7 +25,6 @@ from meshdp.core.cells.base import (
     rebuilt,
     record_of,
     rim_of,
-    safe_cells,
     signature_of,
     trusted,
     with_tensors,
@@ -56,6 +52,7 @@ from meshdp.core.cells.cell_types import (
     CellType,
 )
 from meshdp.core.cells.checks import as_tensor, checked_patch_names, checked_points
+from meshdp.core.cells.corners import as_polytopes, corner_halo, local_points, safe_cells
 from meshdp.core.cells.domain import (
     INTERIOR,
     A,

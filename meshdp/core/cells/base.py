@@ -1,4 +1,4 @@
-"""The data of a mesh of any kind, and the access to it that algorithms need."""
+"""The state of a mesh of any kind. No other file of the core reaches its private parts."""
 
 from __future__ import annotations
 
@@ -43,11 +43,9 @@ from meshdp.core.fields import (
     record_as_json,
     record_from_json,
 )
-from meshdp.core.kernels import converted, is_exposed
-from meshdp.core.rows import Halo, Layout, check_range, index_range
+from meshdp.core.rows import Layout, check_range, index_range
 from meshdp.core.tensor import (
     common_group,
-    index_halo,
     is_sharded,
     layout_of,
     on_one_group,
@@ -507,13 +505,6 @@ def has_polytopes(mesh: MeshBase) -> bool:
     return not isinstance(mesh._cells, Tensor)
 
 
-def as_polytopes(mesh: MeshBase) -> Polytopes:
-    if has_polytopes(mesh):
-        return mesh._cells
-    cells = own_cells(safe_cells(mesh))
-    return Polytopes.of(cells, cell_layout(mesh), mesh.n_manifold_dims, mesh.n_points)
-
-
 def is_graph(mesh: MeshBase) -> bool:
     """Whether its segments only say which points are neighbours, and are no curve."""
     return mesh.n_manifold_dims == 1 and mesh._record.cloud_dim is not None
@@ -610,32 +601,6 @@ def check_cells(mesh: MeshBase) -> None:
 @cached_topology
 def _table_of(mesh: MeshBase) -> Tensor:
     return cast(Tensor, fastest(mesh._cells))
-
-
-@cached_topology
-def safe_cells(mesh: MeshBase) -> Tensor:
-    """This rank's cells for a kernel, which trusts their range. NumPy can't write to these."""
-    cells, group = unwrap(mesh.cells), ranks_of(mesh)
-    check_cells(mesh)
-    if group.any(is_exposed(cells)):
-        cells = converted(cells, cells.dtype)
-        check_range(
-            index_range(cells, group), mesh.n_points, negative=False, what="cells: point id"
-        )
-    return cells
-
-
-@cached_topology
-def corner_halo(mesh: MeshBase) -> Halo:
-    """The points of this rank's cells: its `take` gives a row for each corner of each cell."""
-    if mesh.is_sharded and not ranks_of(mesh).any(is_exposed(unwrap(mesh.cells))):
-        return index_halo(mesh.cells, point_layout(mesh), ranks_of(mesh))
-    return Halo(safe_cells(mesh), point_layout(mesh))
-
-
-def local_points(mesh: MeshBase) -> Tensor:
-    """The rows of `corner_halo`, with no gradient."""
-    return corner_halo(mesh).gather(unwrap(mesh.points.detach()))
 
 
 def bare(mesh: B, points: Tensor | None = None, cells: Any = None) -> B:
