@@ -1,4 +1,4 @@
-"""The state of a mesh of any kind. No other file of the core reaches its private parts."""
+"""The state of a mesh of any kind, and the functions through which algorithms reach it."""
 
 from __future__ import annotations
 
