@@ -19,7 +19,6 @@ from meshdp.core.cells import (
     parts_of,
     rebuilt,
     record_of,
-    require_whole,
     rim_of,
     traits_of,
     with_parts,
@@ -81,8 +80,6 @@ class ComputeSurfaceNormals(PartTransform):
         return [name for name, mesh in domain.all_meshes() if mesh.codimension == 1]
 
     def apply(self, mesh: Mesh, sample: Sample | None) -> Mesh:
-        if self.store_as == "point_data":
-            require_whole(mesh, "point normals")
         normals = mesh.cell_normals if self.store_as == "cell_data" else mesh.point_normals
         return _stored(
             mesh,

@@ -67,7 +67,7 @@ def sizes_of(mesh: MeshBase, group: str) -> Tensor:
 
 def own_geometry(mesh: MeshBase, group: str, x: Tensor, traits: Traits) -> Tensor | None:
     """The field as the mesh's own cells give it, if they do, in the dtype of `x`."""
-    if not has_shapes(mesh, group):
+    if not has_shapes(mesh, group) or (group == "point_data" and record_of(mesh).is_sample):
         return None
     on_cells, found = group == "cell_data", None
     if traits.kind == "normal" and mesh.codimension == 1:
@@ -90,8 +90,7 @@ def growth(old: MeshBase, new: MeshBase, group: str) -> Tensor:
 def _after_move(old: MeshBase, new: MeshBase, group: str, x: Tensor, traits: Traits) -> Any:
     if traits.kind not in ("measure", "normal", "position"):
         return None
-    is_borrowed = traits.kind == "measure" and group == "point_data" and record_of(old).is_sample
-    if not is_borrowed and (fresh := own_geometry(new, group, x, traits)) is not None:
+    if (fresh := own_geometry(new, group, x, traits)) is not None:
         return fresh
     if traits.kind == "measure" and has_shapes(old, group) and has_shapes(new, group):
         return x * by_row(growth(old, new, group), x)
@@ -214,7 +213,7 @@ def with_fewer_cells(mesh: B, cells: Any, to_cells: Transfer) -> B:
     has_faces = rim_of(mesh) or face_fields_of(mesh)
     faces = renumbered(mesh, to_cells.copy(row_ids(cell_rows(mesh))) if has_faces else None)
     new = rebuilt(mesh, cells=cells, cell_data=to_cells(mesh.cell_data), **faces)
-    return new if record_of(mesh).is_sample else with_own_geometry(new, ["point_data"])
+    return with_own_geometry(new, ["point_data"])
 
 
 def with_own_geometry(mesh: B, groups: Iterable[str] = ROW_GROUPS) -> B:

@@ -14,6 +14,7 @@ from meshdp.core.cells import (
     point_layout,
     quick_geometry,
     require_hypersurface,
+    require_whole,
 )
 from meshdp.core.comm import is_compiling
 from meshdp.core.kernels import KERNEL_DTYPES, Fused, empty, launch, longs
@@ -132,6 +133,7 @@ def point_normals(mesh: MeshBase, weighting: str = "angle_area") -> Tensor:
     sent.
     """
     require_hypersurface(mesh, "normals")
+    require_whole(mesh, "point normals")
     require_choice(weighting, "weighting", _WEIGHTINGS)
     return _point_normals(mesh, *_WEIGHTINGS[weighting])
 

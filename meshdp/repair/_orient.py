@@ -178,6 +178,8 @@ def _with_flips(mesh: B, flips: Tensor) -> B:
     for group in ROW_GROUPS if mesh.codimension == 1 and not is_graph(mesh) else ():
         data, on_cells = getattr(new, group), group == "cell_data"
         for path, x, traits in fields_of(mesh, group):
+            if traits.kind == "normal" and not on_cells:
+                require_whole(mesh, "point normals")
             if traits.kind == "normal" and (y := own_geometry(new, group, x, traits)) is not None:
                 data.set(path, y)
             elif traits.kind == "flux" and on_cells:

@@ -120,3 +120,13 @@ def test_a_batch_of_domains_has_its_distances_by_sample(mode):
 def test_a_surface_of_its_own_is_refused_after_a_random_motion():
     with pytest.raises(MeshError, match="put it first"):
         dp.Compose([dp.RandomRotateMesh(), dp.CenterMesh(), dp.ComputeSDF([stokes(0)])])
+
+
+def test_a_subsample_keeps_the_normals_of_its_points_and_makes_none(mode):
+    whole = dp.ComputeSurfaceNormals("point_data")(mode.shard(primitives.icosphere(2)))
+    part = dp.SubsampleMesh(40, seed=0)(whole)
+    expected = mode.full(whole.point_normals)[mode.full(part.point_data["source_point"])]
+    for moved in (part.replace(points=part.points + 1), part.displace(part.points * 0 + 1)):
+        mode.check(moved.point_data["normals"], expected)
+    with pytest.raises(MeshError, match="point normals would be wrong on a subsample"):
+        _ = part.point_normals
