@@ -3,7 +3,16 @@
 import torch
 from torch import Tensor
 
-from meshdp.core.cells import Condition, MeshBase, Rim, cell_layout, own_cells, rim_of
+from meshdp.core.cells import (
+    Condition,
+    MeshBase,
+    Rim,
+    bare,
+    cell_layout,
+    has_polytopes,
+    own_cells,
+    rim_of,
+)
 from meshdp.core.comm import is_compiling
 from meshdp.core.fields import aggregated, weighted
 from meshdp.core.kernels import needs_grad, wide_dtype
@@ -13,6 +22,7 @@ from meshdp.core.simplices import dot, length, safe_divide, unit
 from meshdp.core.tensor import for_each_row, select_rows, unwrap, wrap
 from meshdp.faces._conditions import Beside, boundary_values, turned
 from meshdp.faces._measures import face_shapes
+from meshdp.geometry import cell_centroids
 
 _PLANES = "symmetry", "symmetryPlane", "wedge"
 _PARALLEL = 1e-3  # the sine of an angle within which two planes hold a point alike
@@ -116,13 +126,17 @@ def _constrained(corners: _Corners, beside: Beside, values: Tensor) -> Tensor:
 
 def at_points(mesh: MeshBase, values: Tensor, condition: Condition | None) -> Tensor:
     """In float64. With a condition, a point on a patch takes only the faces that touch it."""
-    if needs_grad(mesh.points) or is_compiling():
+    if has_polytopes(mesh):
+        centroids = wrap(measures_of(mesh)[1], cell_layout(mesh))
+    else:
+        centroids = cell_centroids(bare(mesh, mesh.points.double()))
+    if needs_grad(mesh.points) or is_compiling() or mesh.n_spatial_dims > 3:
         points, cells = corner_pairs(mesh)
-        places = select_rows(wrap(measures_of(mesh)[1], cell_layout(mesh)), cells)
+        places = select_rows(centroids, cells)
         wide = values.to(wide_dtype(values.dtype))
         total, shares = _sums(mesh, points, places, select_rows(wide, cells))
     else:
-        total, shares = sums_by_distance(mesh, values)
+        total, shares = sums_by_distance(mesh, values, centroids)
     if condition is None or (rim := rim_of(mesh)) is None:
         return safe_divide(total, by_row(shares, total))
     corners, beside = _Corners(mesh, rim), Beside.of(mesh, rim)

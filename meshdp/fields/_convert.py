@@ -154,7 +154,8 @@ def cell_data_to_point_data(
     Notes
     -----
     Measures are shared out, unused points get 0, and ids such as `patch_id` are skipped.
-    Simplices with one `source_cell` count as one cell. Only the values of cells at seams are sent.
+    Simplices with one `source_cell` count as one cell, but by distance each by itself.
+    Only the values of cells at seams are sent.
     """
     require_choice(weighting, "weighting", (None, "unweighted", "area", "inverse_distance"))
     shares = None

@@ -47,13 +47,16 @@ def test_area_weights_and_unused_points(mode):
 
 def _some_cells(name):
     """A mesh, and a matrix with a 1 for each point of each cell."""
-    box = primitives.hexahedral_box(3)
-    mesh = shuffled(primitives.tetrahedral_box(2)) if name == "tetrahedra" else box
+    mesh = {
+        "segments": primitives.circle(7).scale([1.0, 3.0]),
+        "tetrahedra": shuffled(primitives.tetrahedral_box(2)),
+        "hexahedra": primitives.hexahedral_box(3),
+    }[name]
     lists = mesh.get_cell_to_points_adjacency().to_list()
     return mesh, torch.tensor([[p in row for row in lists] for p in range(mesh.n_points)]).double()
 
 
-@pytest.mark.parametrize("name", ["tetrahedra", "hexahedra"])
+@pytest.mark.parametrize("name", ["segments", "tetrahedra", "hexahedra"])
 def test_fields_of_any_width_and_dtype_are_averaged_both_ways(mode, name):
     mesh, touches = _some_cells(name)
     to_points, to_cells = (x / x.sum(1, keepdim=True) for x in (touches, touches.T))
@@ -72,7 +75,7 @@ def test_fields_of_any_width_and_dtype_are_averaged_both_ways(mode, name):
             mode.check(found, expected if dtype.is_complex else expected.real)
 
 
-@pytest.mark.parametrize("name", ["tetrahedra", "hexahedra"])
+@pytest.mark.parametrize("name", ["segments", "tetrahedra", "hexahedra"])
 @pytest.mark.parametrize("weighting", ["unweighted", "inverse_distance"])
 def test_values_at_points_have_first_and_second_derivatives(mode, name, weighting):
     mesh, weights = _some_cells(name)

@@ -1,4 +1,4 @@
-"""Sums from cells to their points and back, which hold nothing for each corner but its id.
+"""Sums from cells to their points, and back.
 
 They run on the star, so each point meets its cells in global order, and only rows at seams travel.
 A polytope counts once at a point that it repeats.
@@ -31,8 +31,9 @@ from meshdp.core.kernels import (
     zeros,
 )
 from meshdp.core.polytopes.faces import corner_lists, corner_pairs
-from meshdp.core.polytopes.measures import measures_of, wide_points
+from meshdp.core.polytopes.measures import wide_points
 from meshdp.core.rows import Halo, Layout, Ragged, by_row, first_column, require_room
+from meshdp.core.simplices import in_3d
 from meshdp.core.tensor import select_rows, unwrap, wrap
 from meshdp.core.topology import cells_round, star_of
 
@@ -148,7 +149,7 @@ def _traced_sums(mesh: MeshBase, values: Tensor, shares: Tensor | None) -> Tenso
 
 def _sums_at_cells(mesh: MeshBase, values: Tensor) -> Tensor:
     """A point field's sum over each cell's points, in float64."""
-    if not has_polytopes(mesh):
+    if not has_polytopes(mesh):  # which needs only ghost points, and no star
         return select_rows(values, mesh.cells).to(wide_dtype(values.dtype)).sum(1)
     if not is_compiling():
         star = _incidence(mesh)
@@ -159,7 +160,7 @@ def _sums_at_cells(mesh: MeshBase, values: Tensor) -> Tensor:
     return aggregated(terms, cells, cell_rows(mesh), how="sum")
 
 
-def sums_by_distance(mesh: MeshBase, values: Tensor) -> tuple[Tensor, Tensor]:
+def sums_by_distance(mesh: MeshBase, values: Tensor, centroids: Tensor) -> tuple[Tensor, Tensor]:
     """`sums_at_points`, weighed by 1 over the centroids' distances, with no gradient in those."""
     star = _incidence(mesh)
     n_corners = len(star.corners["ids"]) // star.corners["step"]
@@ -169,7 +170,7 @@ def sums_by_distance(mesh: MeshBase, values: Tensor) -> tuple[Tensor, Tensor]:
         star.cells.n_rows,
         **star.corners,
         points=star.points.gather(wide_points(mesh).detach()),
-        centres=star.cells.gather(measures_of(mesh)[1].detach()),
+        centres=star.cells.gather(in_3d(unwrap(centroids).detach())),
         weights=weights,
     )
     return star.weighed(values, weights)
