@@ -28,6 +28,7 @@ from meshdp.core.tensor import (
 
 def as_polytopes(mesh: MeshBase) -> Polytopes:
     if has_polytopes(mesh):
+        check_cells(mesh)
         return cells_of(mesh)
     cells = own_cells(safe_cells(mesh))
     return Polytopes.of(cells, cell_layout(mesh), mesh.n_manifold_dims, mesh.n_points)

@@ -15,6 +15,7 @@ from meshdp.core.cells import (
     cached_topology,
     cell_layout,
     cell_rows,
+    check_cells,
     has_polytopes,
     point_layout,
 )
@@ -106,6 +107,7 @@ def _even(mesh: MeshBase) -> Tensor:
 @cached_topology
 def _incidence(mesh: MeshBase) -> _Incidence:
     if has_polytopes(mesh):
+        check_cells(mesh)
         own, layout = corner_lists(mesh, None), point_layout(mesh)
         outside = layout.outside(own.values)
         rows = torch.searchsorted(own.offsets, outside, right=True) - 1
