@@ -173,6 +173,8 @@ class Stage:
         """Remove a draft, with its companions if its head never moved, or else the old ones."""
         with suppress(OSError):
             work = work.rename(self._root / secrets.token_hex(8))
+            for draft in [*work.glob("draft/*")]:
+                undo_replace(draft, self._target)
             with suppress(OSError, ValueError):
                 entry = json.loads((work / "journal").read_bytes())
                 source, target = self._places(work, entry["name"], entry["in_place"])
@@ -231,10 +233,14 @@ def replace(source: Path, target: Path) -> None:
         return os.replace(source, target)
     if exchanged(source, target):
         return
-    aside = source.with_name(source.name + ".old")
-    os.rename(target, aside)
+    os.rename(target, f"{source}.old")
     try:
         os.rename(source, target)
-    except OSError:
-        os.rename(aside, target)
-        raise
+    finally:
+        undo_replace(source, target)
+
+
+def undo_replace(source: Path, target: Path) -> None:
+    """Put the old target back, if `replace` was stopped between its two renames."""
+    if source.exists() and os.path.exists(f"{source}.old") and not os.path.lexists(target):
+        os.rename(f"{source}.old", target)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meshdp.core.comm import Group
-from meshdp.core.files.commit import Stage, committing, exchanged, replace, sync
+from meshdp.core.files.commit import Stage, committing, exchanged, replace, sync, undo_replace
 from meshdp.core.files.outputs import OutputKind, check_target
 
 _FOLDER = OutputKind("folder", lambda path: path.is_dir())
@@ -66,6 +66,7 @@ class _Together(Stage):
         with suppress(FileNotFoundError, ValueError):
             names = json.loads((work / "targets").read_bytes())
         for nth, target in enumerate(Path(os.path.normpath(work / name)) for name in names):
+            undo_replace(work / "new" / str(nth), target)
             held = work / "now" / str(nth)
             is_link = target.is_symlink() and os.readlink(target) == _way(target, work, nth)
             is_held = held.exists() and not held.is_symlink()
