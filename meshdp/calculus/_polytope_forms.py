@@ -80,7 +80,7 @@ def _edge_uses(mesh: MeshBase) -> Uses:
 
 
 def _cells_of(mesh: MeshBase, sides: Tensor) -> Tensor:
-    return sides_of(mesh).cell_ids()[sides].long() - cell_layout(mesh).start
+    return sides_of(mesh).cells_of(sides)
 
 
 def _outwardness(mesh: MeshBase, sides: Tensor) -> Tensor:

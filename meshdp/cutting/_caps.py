@@ -37,7 +37,7 @@ def _facets_in_plane(mesh: MeshBase, is_on: Tensor) -> Tensor:
         corners = cells_of(mesh).own.corners
         rows = corners.rows()[look_up(is_on, layout, corners.values)].unique()
         sides = sides_of(cells_in(mesh, rows))
-        edges = sides.points_of(torch.arange(sides.layout.n_local, device=rows.device)).values
+        edges = sides.points_of().values
         edges, cells = edges.view(-1, 2), rows.repeat_interleave(sides.counts())
     else:
         ids = unwrap(mesh.cells)

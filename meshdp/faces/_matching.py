@@ -49,7 +49,7 @@ def face_keys(corners: Ragged, is_wound: bool = False) -> Tensor:
         is_start = torch.zeros_like(ids).index_fill_(0, corners.offsets[:-1].long(), 1)
         terms = _mixed(terms + following + is_start * (take_rows(corners.sizes, rows) == 2))
     terms = terms.masked_fill(ids == following, 0)  # a collapsed cell repeats points
-    return ids.new_zeros(len(corners)).index_add_(0, rows, terms)
+    return corners.sums(terms)
 
 
 def _turned_keys(corners: Ragged, dim: int) -> Tensor:
@@ -72,7 +72,7 @@ def _sides_with(
     ids = wrap_local(positions(counts > 0) + cell_layout(mesh).start, ranks_of(mesh))
     layer = bare(mesh, None, taken_cells(cells_of(mesh), ids, mesh.n_points))
     sides = sides_of(layer)
-    table = face_keys(sides.points_of(torch.arange(sides.layout.n_local, device=mesh.device)), True)
+    table = face_keys(sides.points_of(), True)
     keys = face_keys(corners, is_wound=True), _turned_keys(corners, mesh.n_manifold_dims)
     found = found_in(
         table[:, None], sides.layout, torch.cat(keys[:: 1 if is_outward else -1])[:, None]
@@ -100,7 +100,7 @@ def with_patches(mesh: B, surface: Any) -> B:
     is_outward = record.orientation != "into_fluid"
     layer, cell_ids, at = _sides_with(mesh, corners.take(usable), is_outward)
     sides, held = sides_of(layer), Layout.of_local(group, len(at))
-    every = sides.points_of(torch.arange(sides.layout.n_local, device=mesh.device))
+    every = sides.points_of()
     is_first = found_in(at[:, None], held, at[:, None]) == held.ids(mesh.device)
     usable, at = usable[(at >= 0) & is_first], at[(at >= 0) & is_first]
     # A surface through the fluid is no patch, unless it has both sides of its faces, as a baffle.

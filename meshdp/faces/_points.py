@@ -20,7 +20,7 @@ from meshdp.core.polytopes import corner_pairs, measures_of, sums_by_distance
 from meshdp.core.rows import Layout, by_row
 from meshdp.core.simplices import dot, length, safe_divide, unit
 from meshdp.core.tensor import for_each_row, select_rows, unwrap, wrap
-from meshdp.faces._conditions import Beside, boundary_values, turned
+from meshdp.faces._conditions import Beside, boundary_values, mirrors, turned
 from meshdp.faces._measures import face_shapes
 from meshdp.geometry import cell_centroids
 
@@ -112,10 +112,7 @@ def _constrained(corners: _Corners, beside: Beside, values: Tensor) -> Tensor:
     for patch in planes:
         normal = unit(aggregated(normals * (patches == patch)[:, None], places, held, how="sum"))
         if corners.rim.patch_types[corners.rim.patch_names[patch]] != "wedge":
-            own = (
-                own
-                + turned(own, for_each_row(eye, held) - 2 * normal[:, :, None] * normal[:, None])
-            ) / 2
+            own = (own + turned(own, mirrors(normal))) / 2
         rest = (free * normal[:, None]).sum(2)
         rest = unit(rest) * (dot(rest, rest) > _PARALLEL**2)
         free = free - rest[:, :, None] * rest[:, None]

@@ -152,7 +152,7 @@ def in_its_plane(mesh: MeshBase, points: Tensor) -> Tensor:
 
 def _of_sides(mesh: MeshBase, chosen: Tensor, others: Tensor) -> FaceSet:
     sides, layout = sides_of(mesh), Layout.of_local(ranks_of(mesh), len(chosen))
-    ids = take_rows(sides.cell_ids(), chosen).long(), others, torch.full_like(chosen, -1)
+    ids = sides.cells_of(chosen) + sides.cells.start, others, torch.full_like(chosen, -1)
     cells = part_cells(mesh, sides.points_of(chosen), mesh.n_manifold_dims - 1)
     return FaceSet(cells, *(wrap(x, layout) for x in ids))
 

@@ -2,10 +2,7 @@
 
 from meshdp.fields._aggregate import scatter_aggregate
 from meshdp.fields._components import component_sets as component_sets
-from meshdp.fields._convert import (
-    cell_data_to_point_data,
-    point_data_to_cell_data,
-)
+from meshdp.fields._convert import cell_data_to_point_data, point_data_to_cell_data
 from meshdp.fields._following import (
     ROW_GROUPS as ROW_GROUPS,
     as_cloud as as_cloud,

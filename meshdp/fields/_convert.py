@@ -15,17 +15,13 @@ from meshdp.core.cells import (
     rebuilt,
     record_of,
 )
-from meshdp.core.comm import SIGNED
 from meshdp.core.fields import (
     ID_KEYS,
     Key,
-    aggregated,
     expand_keys,
     find,
     mean_dtype,
     packed,
-    to_columns,
-    to_rows,
     weighted,
     with_fields,
 )
@@ -37,10 +33,11 @@ from meshdp.core.polytopes import (
 )
 from meshdp.core.rows import by_row
 from meshdp.core.simplices import unit
-from meshdp.core.tensor import row_ids, select_rows
+from meshdp.core.tensor import select_rows
 from meshdp.faces import at_points, condition_of
 from meshdp.fields._following import ROW_GROUPS, own_geometry
-from meshdp.fields._sources import first_pieces, piece_shares, whole_areas
+from meshdp.fields._labels import commonest, commonest_in_rows, voters
+from meshdp.fields._sources import piece_shares, whole_areas
 from meshdp.fields._times import over_times
 from meshdp.geometry import cell_areas
 
@@ -57,41 +54,6 @@ def _mean_at_points(
         # A point whose cells all lack area keeps the plain mean.
         means = torch.where(sizes == 0, means, sums / sizes.masked_fill(sizes == 0, 1))
     return packed(means, mean_dtype(values.dtype))
-
-
-def _as_sortable(labels: Tensor) -> Tensor:
-    return labels.long() if labels.dtype in (*SIGNED, torch.bool) else labels
-
-
-def _commonest(labels: Tensor, sources: Tensor, targets: Tensor, like: Tensor) -> Tensor:
-    """For each row of `like`, the commonest label of the `sources` that name it in `targets`."""
-    columns = []
-    for column in to_columns(labels, _as_sortable(labels[:0]).dtype):
-        values, codes = column.detach().unique(return_inverse=True)
-        n_values = max(len(values), 1)
-        pairs, votes = (targets * n_values + codes[sources]).unique(return_counts=True)
-        row, code = pairs // n_values, pairs % n_values
-        wins = votes == aggregated(votes, row, like, how="max")[row]
-        columns.append(aggregated(values[code[wins]], row[wins], like, how="min"))
-    return to_rows(torch.stack(columns), labels.shape[1:], labels.dtype)
-
-
-def _voters(mesh: MeshBase, shares: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Cells and their points, with one piece of each source cell at a point."""
-    if has_polytopes(mesh):
-        return corner_pairs(mesh)[::-1]
-    cells = row_ids(mesh.cells)[:, None]
-    if shares is None:
-        return cells, mesh.cells
-    is_first = first_pieces(mesh)
-    return cells.expand_as(mesh.cells)[is_first], mesh.cells[is_first]
-
-
-def commonest(candidates: Tensor) -> Tensor:
-    """The commonest value along dimension 1, and the lowest on a tie."""
-    ordered = _as_sortable(candidates).sort(1).values
-    votes = (ordered.unsqueeze(1) == ordered.unsqueeze(2)).sum(1)
-    return ordered.gather(1, votes.argmax(1, keepdim=True)).squeeze(1).to(candidates.dtype)
 
 
 def _converted(
@@ -164,7 +126,7 @@ def cell_data_to_point_data(
 
     def convert(x: Tensor, is_label: bool) -> Tensor:
         if is_label:
-            return _commonest(x, *_voters(mesh, shares), mesh.points)
+            return commonest(x, *voters(mesh, shares), mesh.points)
         if weighting == "inverse_distance" or (weighting is None and condition_of(mesh, x)):
             return _by_distance(mesh, x)
         return _mean_at_points(mesh, x, weighting or "unweighted", shares)
@@ -184,7 +146,7 @@ def point_data_to_cell_data(
         if not is_label:
             return means_at_cells(mesh, x)
         if has_polytopes(mesh):
-            return _commonest(x, *corner_pairs(mesh), cell_rows(mesh))
-        return commonest(select_rows(x, mesh.cells))
+            return commonest(x, *corner_pairs(mesh), cell_rows(mesh))
+        return commonest_in_rows(select_rows(x, mesh.cells))
 
     return _converted(mesh, "point_data", overwrite_keys, labels, convert)

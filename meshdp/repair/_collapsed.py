@@ -5,7 +5,7 @@ from torch import Tensor
 
 from meshdp.core.cells import B, Cells, MeshBase, cells_of, has_polytopes, ranks_of, rebuilt
 from meshdp.core.polytopes import cells_from_sides, corner_lists, plain_polygons
-from meshdp.core.rows import Ragged, leaders, offsets_of, positions, random_bits
+from meshdp.core.rows import Ragged, leaders, positions, random_bits
 from meshdp.fields import followed
 from meshdp.repair._editing import faces_of_solids, part_of, with_rows
 
@@ -35,7 +35,7 @@ def _solids(part: MeshBase) -> tuple[Cells, Tensor, Tensor]:
     """
     counts, faces = faces_of_solids(part)
     faces, cell = _tightened(faces), torch.repeat_interleave(counts)
-    hashes = offsets_of(random_bits(0, faces.values))[faces.offsets].diff()
+    hashes = faces.sums(random_bits(0, faces.values))
     copies = torch.bincount(leaders(torch.stack([cell, hashes], 1)), minlength=len(cell))
     is_face = (copies % 2 == 1) & (faces.sizes > 0)
     counts = torch.bincount(cell[is_face], minlength=len(counts))

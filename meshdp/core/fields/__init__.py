@@ -39,7 +39,6 @@ from meshdp.core.fields.segments import (
     aggregated,
     on_columns,
     packed,
-    segment_sums,
     to_columns,
     to_rows,
     weighted,

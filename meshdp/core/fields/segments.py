@@ -29,21 +29,13 @@ def to_rows(columns: Tensor, trailing: torch.Size, dtype: torch.dtype) -> Tensor
     return rows.view(len(rows), *trailing)
 
 
-def segment_sums(columns: Tensor, targets: list[Tensor], like: Tensor) -> Tensor:
-    """Add entry i of each column into entry `index[i]`, for each index among `targets`."""
-    sums = blank_like(first_column(like).expand(len(columns), -1), columns.dtype).zero_()
-    for index in targets:
-        sums.scatter_add_(1, index.expand(len(columns), -1), columns)
-    return sums
+def _zeros(columns: Tensor, like: Tensor) -> Tensor:
+    return blank_like(first_column(like).expand(len(columns), -1), columns.dtype).zero_()
 
 
-def segment_totals(targets: list[Tensor], like: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Each segment's total weight, as `(1, n)` float64."""
-    if weights is None:
-        weights = torch.ones_like(targets[0], dtype=torch.int32)
-    else:
-        weights = weights.double()
-    return packed(segment_sums(weights[None], targets, like), torch.float64)
+def _sums(columns: Tensor, index: Tensor, like: Tensor) -> Tensor:
+    """Add entry i of each column into entry `index[i]`."""
+    return _zeros(columns, like).scatter_add_(1, index.expand(len(columns), -1), columns)
 
 
 def aggregated(
@@ -53,19 +45,18 @@ def aggregated(
     trailing = src.shape[1:]
     if how in ("min", "max"):
         columns = to_columns(src, torch.int64 if src.dtype in SIGNED else src.dtype)
-        extremes = segment_sums(columns, [], like).scatter_reduce(
+        extremes = _zeros(columns, like).scatter_reduce(
             1, index.expand(len(columns), -1), columns, f"a{how}", include_self=False
         )
         return to_rows(extremes, trailing, src.dtype)
     if how == "sum" and weights is None and not is_float(src):
-        return to_rows(
-            segment_sums(to_columns(src, torch.int64), [index], like), trailing, torch.int64
-        )
+        return to_rows(_sums(to_columns(src, torch.int64), index, like), trailing, torch.int64)
     wide = wide_dtype(src.dtype)
     terms = src if weights is None else weighted(src, weights)
-    result = to_rows(segment_sums(to_columns(terms, wide), [index], like), trailing, wide)
+    result = to_rows(_sums(to_columns(terms, wide), index, like), trailing, wide)
     if how == "mean":
-        sizes = segment_totals([index], like, weights)[0]
+        each = torch.ones_like(index, dtype=torch.int32) if weights is None else weights.double()
+        sizes = packed(_sums(each[None], index, like), torch.float64)[0]
         result = result / by_row(sizes.masked_fill(sizes == 0, torch.inf), result)
     return result.to(mean_dtype(src.dtype))
 

@@ -61,7 +61,7 @@ def split_pattern(pattern: Location) -> tuple[Location, str]:
 
 
 def names_in(folder: Location, folders: bool) -> list[str]:
-    """The sorted names of its folders, or else of its files. None if it is no folder."""
+    """The sorted names of its folders, or else of its files. Empty if it is no folder."""
     try:
         if isinstance(folder, Url):
             return [name for name, x in folder.entries().items() if x.is_folder == folders]

@@ -1,4 +1,4 @@
-"""The dtypes and the plain values that a file can hold."""
+"""The dtypes that a file can hold."""
 
 import torch
 

@@ -110,9 +110,7 @@ def joins_of(mesh: MeshBase) -> Joins:
     hard = positions(take_rows(is_hard, lows) & (uses != 0))
     layout = Layout.of_local(ranks_of(mesh), len(hard))
     lowest = _leaders(mesh, lows[hard], hashes[hard], layout)
-    cells = (
-        torch.searchsorted(sides.table.starts, hard.int(), right=True) + (sides.cells.start - 1)
-    ).to(across.dtype)
+    cells = (sides.cells_of(hard) + sides.cells.start).to(across.dtype)
     later = positions(~is_leader(lowest, layout.start))
     firsts = Halo(lowest[later], layout)
     counts = firsts.put(torch.ones_like(later)).add_(1).clamp_(max=MOST_USES).char()
@@ -150,9 +148,7 @@ def outward_sides(mesh: MeshBase, chosen: Tensor) -> Ragged:
     points = sides.points_of(chosen)
     if mesh.codimension:
         return points
-    is_inverted = (
-        measures_of(mesh)[0].detach()[sides.cell_ids()[chosen] - sides.cells.start, -1] < 0
-    )
+    is_inverted = measures_of(mesh)[0].detach()[sides.cells_of(chosen), -1] < 0
     if sides.dim == 3:
         return points.reversed(is_inverted)
     edges = points.values.view(-1, 2)
@@ -207,5 +203,5 @@ def plain_polygons(mesh: MeshBase) -> Cells:
     if not has_polytopes(mesh) or not ranks_of(mesh).any(is_odd):
         return cells
     sides = sides_of(mesh)
-    edges = sides.points_of(torch.arange(sides.layout.n_local, device=mesh.device))
+    edges = sides.points_of()
     return Cells.of_polygons(Ragged(sides.counts().long(), edges.values[::2].contiguous()))

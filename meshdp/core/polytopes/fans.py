@@ -98,7 +98,7 @@ def fans_of(mesh: MeshBase, xyz: Tensor, is_hard: Tensor) -> tuple[Hubs | None, 
 
     near = positions(is_near)
     faces, layout = sides.points_of(near), Layout.of_local(group, len(near))
-    keys = torch.zeros_like(near).index_add_(0, faces.rows(), random_bits(0, faces.values))
+    keys = faces.sums(random_bits(0, faces.values))
     first = leaders(torch.stack([keys, faces.sizes], 1), layout)
     is_hub = Halo(first[is_chosen[near]], layout).marked()
     added = Layout.of_local(group, int(is_hub.sum()))
@@ -107,7 +107,7 @@ def fans_of(mesh: MeshBase, xyz: Tensor, is_hard: Tensor) -> tuple[Hubs | None, 
     ids = torch.where(is_hub, is_hub.cumsum(0) + (mesh.n_points + added.start - 1), -1)
     ids = look_up(ids, layout, first)
     fanned = near[ids >= 0]
-    cells = torch.searchsorted(table.starts, fanned.int(), right=True) - 1
+    cells = sides.cells_of(fanned)
     hubs = Hubs(cells, fanned - table.starts[cells], ids[ids >= 0])
     return hubs, [_centres(faces.take(positions(is_hub)), xyz[halo.own], mesh, added)]
 

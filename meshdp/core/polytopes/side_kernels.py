@@ -1,4 +1,4 @@
-"""The kernels of `measures.py` and `faces.py`. `sides.py` describes the table."""
+"""The kernels that walk the sides of each cell, in the table that `sides.py` describes."""
 
 from typing import Any
 

@@ -188,10 +188,15 @@ class Sides:
             first, last = self.table.starts[[start, stop]].tolist()
             yield slice(start, stop), slice(first, last), Block(self.table, self.dim, start, stop)
 
-    def points_of(self, sides: Tensor) -> Ragged:
-        """The global ids round each of these own sides."""
-        cells = torch.searchsorted(self.table.starts, sides.int(), right=True) - 1
-        rows = _points_of(self.table, cells, sides)
+    def cells_of(self, sides: Tensor) -> Tensor:
+        """The local row of the cell of each of these own sides."""
+        return torch.searchsorted(self.table.starts, sides.int(), right=True) - 1
+
+    def points_of(self, sides: Tensor | None = None) -> Ragged:
+        """The global ids round each of these own sides, by default all."""
+        if sides is None:
+            sides = torch.arange(self.layout.n_local, device=self.table.ids.device)
+        rows = _points_of(self.table, self.cells_of(sides), sides)
         return rows.with_values(self.halo.to_global(rows.values))
 
     @lazy

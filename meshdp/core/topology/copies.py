@@ -5,7 +5,7 @@ from torch import Tensor
 
 from meshdp.core.cells import MeshBase, cell_layout, cells_of, has_polytopes, point_layout
 from meshdp.core.kernels import Kernels, empty, launch
-from meshdp.core.rows import leaders, offsets_of, random_bits
+from meshdp.core.rows import leaders, random_bits
 from meshdp.core.tensor import unwrap
 
 
@@ -20,7 +20,7 @@ def cell_leaders(mesh: MeshBase) -> tuple[Tensor, Tensor]:
     if has_polytopes(mesh):
         corners = cells_of(mesh).own.corners
         corners = corners.with_values(corners.values.to(torch.int64, copy=True)).distinct()
-        hashes = offsets_of(random_bits(0, corners.values))[corners.offsets].diff()
+        hashes = corners.sums(random_bits(0, corners.values))
         keys = torch.stack([corners.values[corners.offsets[:-1]], hashes], 1)
     else:
         cells = unwrap(mesh.cells)

@@ -42,9 +42,9 @@ def sides_on(body: Body, ids: Tensor) -> Sides:
     places = body.points[:, :2].contiguous() if is_flat else body.points
     mesh = PolyMesh(wrap(places, points), Polytopes.of(cells, layout, body.dim, points.total))
     sides = sides_of(mesh)
-    loops = sides.points_of(torch.arange(sides.layout.n_local))
+    loops = sides.points_of()
     chosen = positions(loops.sums(look_up(is_marked, points, loops.values)) == loops.sizes)
-    owners = near[sides.cell_ids()[chosen] - layout.start] + body.cell_layout.start
+    owners = near[sides.cells_of(chosen)] + body.cell_layout.start
     return Sides(outward_sides(mesh, chosen), owners, body.dim == 3 or is_flat)
 
 

@@ -71,7 +71,7 @@ def is_flat_within(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d, size: wp.float64) -> b
 
 @wp.func
 def is_flat_triangle(a: wp.vec3d, b: wp.vec3d, c: wp.vec3d) -> bool:
-    """`simplex.is_flat`, as is the next function."""
+    """`formulas.is_flat`, as is the next function."""
     return is_flat_within(
         a, b, c, larger(larger(largest_square(a), largest_square(b)), largest_square(c))
     )
