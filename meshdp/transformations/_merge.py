@@ -79,22 +79,18 @@ def _with_ids(groups: list[TensorDict], rows: list[Tensor]) -> list[TensorDict]:
     return groups
 
 
-def _unite_patches(meshes: Sequence[MeshBase], cell_data: list[TensorDict]) -> list[str]:
-    """Renumber `patch_id` in `cell_data`, and return the united names."""
+def _unite_patches(meshes: Sequence[MeshBase], group: str, each: list[TensorDict]) -> list[str]:
+    """Renumber `patch_id` in each mesh's copy of a data group, and return the united names."""
     if not any(record_of(mesh).patch_names for mesh in meshes):
         return []
     united: dict[str, int] = {}
-    for mesh, data in zip(meshes, cell_data):
+    for mesh, data in zip(meshes, each):
         own = record_of(mesh).patch_names
-        is_named = bool(own) and "patch_id" in mesh.cell_data
+        is_named = bool(own) and "patch_id" in getattr(mesh, group)
         names = own if is_named or "patch_id" not in data else [UNNAMED_PATCH]
         table = [united.setdefault(name, len(united)) for name in names]
         if "patch_id" in data:
-            old = (
-                data["patch_id"].long()
-                if is_named
-                else torch.zeros_like(data["patch_id"], dtype=torch.int64)
-            )
+            old = data["patch_id"].long() * is_named
             check_ids(old, len(table), "patch_id")
             data["patch_id"] = torch.tensor(table, dtype=torch.int64, device=mesh.device)[old]
     return list(united)
@@ -196,7 +192,10 @@ def merge(meshes: Iterable[B], *, global_data_strategy: str = "stack") -> B:
     meshes = _with_weights(meshes)
     point_data = _with_ids([m.point_data for m in meshes], [m.points for m in meshes])
     cell_data = _with_ids([m.cell_data for m in meshes], [cell_rows(m) for m in meshes])
-    patch_names = _unite_patches(meshes, cell_data)
+    if "patch_id" in cell_data[0]:
+        patch_names = _unite_patches(meshes, "cell_data", cell_data)
+    else:  # a cloud or a graph has it on its points
+        patch_names = _unite_patches(meshes, "point_data", point_data)
     global_data: Any = meshes[0].global_data
     if global_data_strategy == "stack":
         global_data = _joined([m.global_data for m in meshes], "global_data", torch.stack)

@@ -130,3 +130,14 @@ def test_a_subsample_keeps_the_normals_of_its_points_and_makes_none(mode):
         mode.check(moved.point_data["normals"], expected)
     with pytest.raises(MeshError, match="point normals would be wrong on a subsample"):
         _ = part.point_normals
+
+
+def test_merged_clouds_keep_their_patches(mode):
+    body = mode.shard(primitives.ahmed_body(2))
+    names = body.patch_names
+    clouds = [
+        sampling.sample_surface(x, 50, 0) for x in (body, body.replace(patch_names=names[::-1]))
+    ]
+    merged, ids = Mesh.merge(clouds), mode.full(clouds[0].point_data["patch_id"]).long()
+    assert merged.patch_names == names
+    mode.check(merged.point_data["patch_id"], torch.cat([ids, len(names) - 1 - ids]))
