@@ -6,6 +6,7 @@ from meshdp.boundaries._boundary import (
     get_boundary_mesh,
     get_boundary_vertices,
     is_watertight,
+    outer_vertices as outer_vertices,
     walls_of as walls_of,
 )
 from meshdp.boundaries._features import feature_edges, feature_vertices

@@ -60,12 +60,13 @@ def get_boundary_vertices(mesh: MeshBase) -> Tensor:
     A patch of type "empty", as the front and back of a plane flow are, doesn't count.
     """
     if (faces := solid_faces(mesh)) is None:
-        return _boundary_vertices(mesh)
+        return outer_vertices(mesh)
     return wrap(Halo(own_ids(faces.cells), point_layout(mesh)).marked(), point_layout(mesh))
 
 
 @cached_topology
-def _boundary_vertices(mesh: MeshBase) -> Tensor:
+def outer_vertices(mesh: MeshBase) -> Tensor:
+    """Those on any boundary facet, whatever its patch."""
     if mesh.n_manifold_dims == 0:
         return no_rows(point_layout(mesh), mesh.device)
     if mesh.n_manifold_dims == 2 and not has_polytopes(mesh):

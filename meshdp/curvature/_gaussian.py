@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from meshdp.boundaries import get_boundary_vertices
+from meshdp.boundaries import outer_vertices
 from meshdp.calculus import require_neighbours
 from meshdp.core.cells import (
     MeshBase,
@@ -66,7 +66,7 @@ def _angle_sums_adjoint(points: Tensor, cells: Tensor, gradient: Tensor) -> Tens
 
 def _defects(mesh: MeshBase) -> Tensor:
     d = mesh.n_manifold_dims
-    whole = unwrap((2 - get_boundary_vertices(mesh).double()) * (math.pi * (d - 1)))
+    whole = unwrap((2 - outer_vertices(mesh).double()) * (math.pi * (d - 1)))
     if d == 2 and has_polytopes(mesh):
         return on_equal_shares(mesh, whole - polygon_angle_sums(mesh))
     pieces, kernel = simplices_of(mesh), if_fast(mesh, _angle_sums) if d == 2 else None

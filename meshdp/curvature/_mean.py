@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from meshdp.boundaries import get_boundary_vertices
+from meshdp.boundaries import outer_vertices
 from meshdp.calculus import require_neighbours
 from meshdp.core.cells import MeshBase, cached_geometry, has_polytopes, require_cells
 from meshdp.core.kernels import Fused, empty, launch
@@ -104,7 +104,7 @@ def _mean_curvatures(mesh: MeshBase) -> Tensor:
 
     sums = per_point(mesh, _corner_parts, if_fast(mesh, _sums_kernel), if_fast(mesh, _sums_adjoint))
     if mesh.codimension > 1:
-        return map_rows(unsigned, sums, get_boundary_vertices(mesh))
+        return map_rows(unsigned, sums, outer_vertices(mesh))
     return map_rows(
         Fused(
             signed, if_fast(mesh, partial(_signed_kernel, dtype)), if_fast(mesh, _signed_adjoint)

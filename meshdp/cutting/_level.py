@@ -26,6 +26,7 @@ from meshdp.core.kernels import Kernels, empty, launch, needs_grad
 from meshdp.core.rows import Halo, positions
 from meshdp.core.tensor import for_each_row, select_rows, unwrap
 from meshdp.errors import MeshValueError
+from meshdp.faces import at_points, condition_of
 from meshdp.fields import cell_data_to_point_data
 from meshdp.repair import part_of
 
@@ -109,12 +110,16 @@ def field_level(mesh: MeshBase, field: Field, value: Any, data_source: str | Non
     require_same_values(ranks_of(mesh), "the level", [value])
     if not value.isfinite():
         raise MeshValueError(f"value must be finite, got {value.item()}")
-    values = values.reshape(len(values), 1).to(mean_dtype(values.dtype))
+    dtype = mean_dtype(values.dtype)
     if source == "cells":
         require_whole(mesh, "a cut along a cell field")
-        fields = {key: mesh.cell_data[key] for key in ("source_cell",) if key in mesh.cell_data}
-        alone = mesh.with_data({}, fields | {"field": values})
-        values = cell_data_to_point_data(alone).point_data["field"]
+        if condition := condition_of(mesh, values):
+            values = at_points(mesh, values, condition)
+        else:
+            fields = {key: mesh.cell_data[key] for key in ("source_cell",) if key in mesh.cell_data}
+            alone = mesh.with_data({}, fields | {"field": values.to(dtype)})
+            values = cell_data_to_point_data(alone).point_data["field"]
+    values = values.reshape(len(values), 1).to(dtype)
     rounded = value.detach().to(values.dtype).double()  # so that 0.3 is a float32 field's 0.3
     value = rounded + (value - value.detach()) if rounded.isfinite() else value
     return Level(values, value, torch.ones_like(rounded), 0.0, "the field")

@@ -10,6 +10,7 @@ import meshdp
 from meshdp import MeshError, datapipes as dp, projections, smoothing, spatial
 from meshdp.boundaries import get_boundary_vertices
 from meshdp.calculus import interpolate_to_faces
+from meshdp.cutting import contour
 from tests.cli.commands import command
 from tests.faces.cases import NAMES, SOLVED, plane_flow, solved
 from tools.foam_cases import PATCHES, box, tiled, write_case
@@ -213,3 +214,19 @@ def test_a_plane_flow_as_a_plane_mesh(mode, tmp_path):
         mode.check(flat.get_boundary_mesh().enclosed_volume, 20.0)
     with pytest.raises(MeshError, match="one cell thick"):
         projections.project(mode.shard(solved("moving")), 2)
+
+
+def test_a_contour_takes_the_solvers_values_at_the_points(mode):
+    mesh = mode.shard(solved("planes"))
+    mesh = mesh.with_data({}, {"p": mesh.cell_data["p"]})
+    level = float(solved("planes").cell_data["p"].median())
+    expected = contour(mesh.cell_data_to_point_data(), "p", level)
+    assert expected.n_cells
+    mode.check(contour(mesh, "p", level).points, expected.points)
+
+
+def test_a_plane_flows_volume_is_flat(mode, tmp_path):
+    mesh = meshdp.read(plane_flow(mode, tmp_path), mode.dm)
+    x, y, _ = mode.full(mesh.points).unbind(1)
+    is_inside = (x > 0) & (x < 5) & (y > 0) & (y < 4)
+    mode.check(mode.full(mesh.gaussian_curvature_vertices)[is_inside], [0.0] * 24, scale=1)
