@@ -6,7 +6,15 @@ import torch
 from torch import Tensor
 
 from meshdp.boundaries import count_misoriented_facets, get_boundary_cells
-from meshdp.core.cells import MeshBase, bare, cached_topology, is_graph, point_layout, record_of
+from meshdp.core.cells import (
+    MeshBase,
+    bare,
+    cached_geometry,
+    cached_topology,
+    is_graph,
+    point_layout,
+    record_of,
+)
 from meshdp.core.comm import is_compiling
 from meshdp.core.fields import INTO_FLUID, MIXED, Field, aggregated, as_path, find
 from meshdp.core.rows import leaders
@@ -38,8 +46,12 @@ class _Sheets(NamedTuple):
     closed: Tensor  # for each cell, which closed surface it is part of, or else -1
 
 
-@cached_topology
 def _sheets(mesh: MeshBase) -> _Sheets:
+    return _welded_sheets(mesh.detach(), record_of(mesh).n_samples)
+
+
+@cached_geometry
+def _welded_sheets(mesh: MeshBase, _n_samples: int) -> _Sheets:
     shape = _welded(mesh)
     labels, rim = connected_components(shape), get_boundary_cells(shape)
     is_open = select_rows(aggregated(rim.int(), labels, labels, how="max"), labels) > 0
@@ -105,7 +117,7 @@ def normal_sign(mesh: MeshBase, vectors: Tensor, group: str, convention: str | N
 
 
 def _cosine(a: Tensor, b: Tensor) -> float:
-    """1 where either is zero, as no sign then matters."""
+    """1 where `a` is zero, as no sign then matters."""
     a, b = (x.detach().double().nan_to_num(0, 0, 0) for x in (a, b))
     size = (total((a * a).sum(1)) * total((b * b).sum(1))).sqrt()
     return float(total((a * b).sum(1)) / size) if total((a * a).sum(1)) > 0 else 1.0

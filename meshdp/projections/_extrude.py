@@ -21,7 +21,7 @@ from meshdp.core.cells import (
 from meshdp.core.fields import Transfer, opposite
 from meshdp.core.polytopes import on_piece_points
 from meshdp.core.simplices import edges_of, wedge
-from meshdp.core.tensor import for_each_row, is_sharded, place, row_ids, unwrap, wrap
+from meshdp.core.tensor import for_each_row, is_sharded, place, place_like, row_ids, unwrap, wrap
 from meshdp.errors import MeshValueError
 from meshdp.fields import remade
 from meshdp.projections._coordinates import embed
@@ -108,6 +108,7 @@ def extrude(mesh: B, vector: Any) -> B:
     vector = _sweep(mesh, vector)
     vector = on_piece_points(mesh, (), vector) if vector.ndim == 2 else vector
     mesh = embed(split(mesh), vector.shape[-1])
+    vector = place_like(vector, mesh.points) if vector.ndim == 2 else vector
     if is_cloud(mesh):
         mesh = rebuilt(mesh, cells=row_ids(mesh.points)[:, None], cell_data={})
     cells, layout, width = unwrap(mesh.cells), cell_layout(mesh), mesh.n_manifold_dims + 1

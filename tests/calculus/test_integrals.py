@@ -149,3 +149,12 @@ def test_bad_integrands_are_named(mode):
     }.items():
         with pytest.raises(MeshError, match=message):
             call()
+
+
+def test_the_winding_is_checked_again_when_points_come_together(mode):
+    corners = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 1, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]])
+    shift = torch.tensor([[0.0, 0, 0]] * 3 + [[5.0, 0, 0]] * 3)
+    apart = mode.shard(Mesh(corners + shift, [[0, 1, 2], [3, 4, 5]], cell_data={"p": [1.0, 1.0]}))
+    mode.check(surface_forces(apart, "p").force, [0.0, 0, 0], scale=1)
+    with pytest.raises(MeshError, match=r"wound|winding|orient"):
+        surface_forces(apart.replace(points=apart.points - mode.shard(shift)), "p")

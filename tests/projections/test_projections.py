@@ -93,3 +93,11 @@ def test_polygons_and_the_record(mode):
         assert tube.orientation == side
         assert ((tube.cell_normals * tube.cell_centroids).sum(1) * height > 0).all()
         check_geometry(mode, tube)
+
+
+def test_polygons_on_uneven_shards_are_swept_along_their_own_vectors(mode):
+    ball = primitives.polygon_sphere(1, dtype=torch.float64)
+    ball = ball.with_data({"v": 0.1 * ball.points})
+    shell = extrude(mode.shard(ball, [10, ball.n_points - 10, 0]), "v")
+    mode.check(shell.cells, extrude(ball, "v").cells)
+    mode.check(shell.cell_areas.sum(), (1.1**3 - 1) * ball.split().enclosed_volume, 1e-2)

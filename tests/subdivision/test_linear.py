@@ -127,3 +127,9 @@ def test_polytopes_give_simplices_with_fresh_geometry(mode):
     assert smooth.orientation == "into_fluid" and (smooth.points.norm(dim=1) - 1).abs().max() < 0.02
     graph = mode.shard(sphere).to_edge_graph().subdivide()
     mode.check(graph.point_data["areas"].sum(), sphere.point_areas.sum())
+
+
+def test_integer_amounts_blend_to_float64(mode):
+    line = primitives.line(1).with_data({"n": torch.tensor([0, 2**24 + 1])})
+    found = mode.shard(line.with_kinds({"n": "scalar"})).subdivide().point_data["n"]
+    mode.check(mode.full(found).sort().values, [0, 2**23 + 0.5, 2**24 + 1], 0)
