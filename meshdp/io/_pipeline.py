@@ -93,7 +93,7 @@ def start_built(path: Location, request: Request) -> Callable[[], Built]:
     """One file's own cells, with the fields that are wanted."""
     if stand_in := request.stand_in:
         plain = replace(request, stand_in=None)
-        return lambda: stand_in(path, plain) or start_built(path, plain)()
+        return lambda: stand_in(path, plain) or read_built(path, plain)
     with naming(path):
         member, kind = resolved(path, request)
         held = [_own_rows(member.path, kind, for_member(request, member))]
@@ -108,6 +108,13 @@ def start_built(path: Location, request: Request) -> Callable[[], Built]:
             return built._replace(mesh=timed(_fastest(built.mesh), request, member))
 
     return finish
+
+
+def read_built(path: Location, request: Request) -> Built:
+    """Both halves of `start_built`, in a collective. The first may fail on one rank alone."""
+    with request.group.agreed():
+        finish = start_built(path, request)
+    return finish()
 
 
 def _own_rows(path: Location, kind: Format, request: Request) -> Any:
@@ -161,7 +168,7 @@ def timed(mesh: A, request: Request, member: Member | None = None) -> A:
 
 def _completed(held: list[Built], request: Request) -> Any:
     """The rest of the request, for a mesh or a domain. Empties `held`, to free its memory."""
-    _require_fields(held[0].mesh, held[0].listing.fields, request)
+    require_fields(held[0].mesh, held[0].listing.fields, request)
     mesh = chosen_cells(held.pop(), request)
     mesh = split(mesh) if request.split else mesh
     return on_device(mesh if request.dtype is None else mesh.to(request.dtype), request.group)
@@ -206,7 +213,7 @@ def chosen_cells(built: Built, request: Request) -> Any:
     return map_parts(mesh, chosen) if isinstance(mesh, DomainBase) else chosen("", mesh)
 
 
-def _require_fields(mesh: MeshBase | DomainBase, listed: set, request: Request) -> None:
+def require_fields(mesh: MeshBase | DomainBase, listed: set, request: Request) -> None:
     for key in request.fields or ():
         groups = (getattr(x, group) for x in parts_of(mesh).values() for group in GROUPS)
         if any(path[: len(key)] == key for path in listed) or any(

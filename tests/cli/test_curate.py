@@ -87,3 +87,14 @@ def test_an_interrupted_job_resumes_and_leaves_others_files(tmp_path, monkeypatc
     meshdp.write(channel().boundaries["wall"], runs / "b.ply")
     for words, said in ((argv, "would both become b.mdp"), (argv[:2] + argv[1:2], "of their own")):
         assert main(words) == 1 and said in capsys.readouterr().err
+
+
+def test_a_damaged_file_that_one_rank_reads_is_skipped_by_all(mode, tmp_path):
+    def write():
+        (tmp_path / "runs").mkdir()
+        for name, face in (("a", "1 2 3"), ("b", "1 2 x"), ("c", "3 2 1")):
+            (tmp_path / "runs" / f"{name}.obj").write_text(f"v 0 0 0\nv 1 0 0\nv 0 1 0\nf {face}\n")
+
+    mode.once(write)
+    result = command(mode, "curate", tmp_path / "runs", tmp_path / "out")
+    assert counts(result) == [2, 0, 1] and "b.obj" in result["failed"]["b"]

@@ -32,7 +32,7 @@ from meshdp.io._encodings import decoded
 from meshdp.io._formats import Format, plain_suffix
 from meshdp.io._opening import readable_copy
 from meshdp.io._pieces import Built, Piece, Request, assemble, nested, patches_apart
-from meshdp.io._pipeline import for_member, resolved, start_built, timed
+from meshdp.io._pipeline import for_member, read_built, resolved, start_built, timed
 from meshdp.io._read import read
 from meshdp.io._times import TIME
 from meshdp.io._vtk import block_names, inside_names, pieces_by_part, restore
@@ -205,7 +205,7 @@ def _start_mesh(path: Location, kind: Format, request: Request) -> Finish:
         if not kind.has_markers:
             return [(None, mesh)]
         try:
-            rim = start_built(path, whole(request, manifold_dim=mesh.n_manifold_dims - 1))()
+            rim = read_built(path, whole(request, manifold_dim=mesh.n_manifold_dims - 1))
         except MeshValueError as error:
             if "no cells of dimension" not in str(error):
                 raise
@@ -296,7 +296,7 @@ def _start_index(
         if len(inside) > 1:
             found = [(name, mesh) for name, mesh in found if name is not None]
             blocks.clear()
-            found += [(None, parts.take(start_built(path, request)()))] if request.interior else []
+            found += [(None, parts.take(read_built(path, request)))] if request.interior else []
         return _with_their_patches(
             [(n, x.with_data(global_data=dict(x.global_data.items()) | shared)) for n, x in found]
         )
