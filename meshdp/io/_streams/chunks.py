@@ -10,7 +10,6 @@ from torch import Tensor
 
 from meshdp.core.cells import INTERIOR, Cells, DomainBase, cell_rows, parts_of
 from meshdp.core.comm import SOLO
-from meshdp.core.fields import key_name
 from meshdp.core.files import Location, agreed_on, naming
 from meshdp.core.rows import Layout, positions, take_rows
 from meshdp.core.tensor import row_ids
@@ -19,6 +18,7 @@ from meshdp.io import _deals
 from meshdp.io._domains import read_domain
 from meshdp.io._opening import existing_format, joined
 from meshdp.io._pieces import Request
+from meshdp.io._pipeline import require_fields
 from meshdp.io._ranges import (
     RowReader,
     StoredMesh,
@@ -105,14 +105,17 @@ class Chunks:
             self._sort(flat_of_store(stored, path))
         elif part is None and (found := large_file(path, request, shop)):
             with naming(path):
-                _require_fields(request, found[1].listing.fields)
+                require_fields(found[1].mesh, found[1].listing.fields, request)
                 self._sort(found[0])
         else:
             self._read_whole(path, request, part, keeps_source)
         if not self._flat.n_cells:
             raise MeshValueError(f"{path} has no cells to cut into chunks")
         self.count = -(-self._flat.n_cells // n_cells)
-        self._near = Neighbours(self._flat, shop, _PAGE) if rings else None
+
+    def index(self) -> None:
+        """Call this before `chunk`, once the workshop knows which files its steps rely on."""
+        self._near = Neighbours(self._flat, self._shop, _PAGE) if self._rings else None
 
     @staticmethod
     def _in_store(path: Location, request: Request, part: str | None) -> StoredMesh | None:
@@ -123,9 +126,10 @@ class Chunks:
         mesh = stored.parts[name := chosen_part(list(stored.parts), part)]
         if name in stored.spans or mesh.cells.shape[0] < _deals.DEALT_FROM or not mesh.is_recorded:
             return None
-        _require_fields(request, choose_fields(mesh, request))
+        listed = choose_fields(mesh, request)
         for array in mesh.arrays():
             array.check()
+        require_fields(flat_of_store(mesh, path).model, listed, request)
         return mesh
 
     def _use(self, stored: StoredMesh, place: Location) -> None:
@@ -201,10 +205,3 @@ class Chunks:
         faces = faces.with_ids(torch.searchsorted(points, faces.ids().long()))
         shape: Any = faces if rim.lists else faces.corners.values.view(-1, rim.cells.shape[1])
         return with_attached(mesh, {"boundary": (rim, Layout.dense(len(kept)), shape, data)})
-
-
-def _require_fields(request: Request, offered: set) -> None:
-    for key in request.fields or ():
-        if not any(path[: len(key)] == key for path in offered):
-            names = ", ".join(map(key_name, sorted(offered))) or "no fields"
-            raise MeshKeyError(f"no field {key_name(key)}: the file has {names}")

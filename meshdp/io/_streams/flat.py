@@ -80,7 +80,10 @@ class Flat:
             on_points={k: _cast(self.on_points[k], x.dtype) for k, x in points},
             on_cells={k: _cast(self.on_cells[k], x.dtype) for k, x in leaves(model.cell_data)},
         )
-        return flat if model.n_cells else replace(flat, n_cells=0, n_ids=0, is_table=True)
+        if model.n_cells:
+            return flat
+        none = Cells.of_simplices(torch.empty(0, 1, dtype=torch.int64))
+        return replace(flat, n_cells=0, n_ids=0, is_table=True, cells=lambda _: none)
 
     def naming(self, path: Location) -> Flat:
         """With the path in the errors of reading it."""

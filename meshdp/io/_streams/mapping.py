@@ -77,6 +77,7 @@ def read_chunks(
     def chunks() -> Iterator[Mesh]:
         with temporary_workshop(SOLO) as shop:
             cut = Chunks(place, request, shop, *sizes, part, keeps_source=False)
+            cut.index()
             for nth in range(cut.count):
                 yield cut.chunk(nth)[0].to(device=device, dtype=dtype)
 
@@ -173,6 +174,7 @@ def map_chunks(
     with workshop_for(target, group, identity, outlasts_errors=True) as shop:
         cut, inputs = watched(partial(Chunks, place, request, shop, *sizes, part, True), group)
         shop.rely_on(inputs)
+        cut.index()
 
         def batch(nth: int) -> Batch:
             chunk, rows = cut.chunk(nth)

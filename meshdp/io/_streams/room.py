@@ -69,7 +69,7 @@ def require_memory_to_read(info: FileInfo, limit: int, group: Group) -> None:
         raise MeshMemoryError(
             f"this mesh must be read whole, for which each process needs about {_gigabytes(need)} "
             f"and may use {_gigabytes(limit)}: use more ranks or machines. Only a .vtu or .vtp of "
-            "one piece, or a .mdp, is streamed, and only if it is not split"
+            "one piece, or a store, is streamed, and only if it is not split"
         )
 
 

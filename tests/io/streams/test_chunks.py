@@ -1,5 +1,7 @@
 """`read_chunks` and `map_chunks`."""
 
+from unittest import mock
+
 import pytest
 import torch
 
@@ -117,3 +119,34 @@ def test_bad_arguments_and_results_are_named(mode, tmp_path):
             io.map_chunks(dict, source, output, fields=["nu"], **options)
         with pytest.raises(MeshValueError, match=r"and no b\.stl"):
             io.map_chunks(dict, source, tmp_path / "b.stl", **options)
+
+
+@pytest.mark.parametrize("name", ["a.vtu", "a.mdp"])
+def test_a_global_value_may_be_among_the_fields(tmp_path, name):
+    with small_tiles():
+        meshdp.write(with_fields(primitives.hexahedral_box(6)), tmp_path / name)
+        chunks = list(io.read_chunks(tmp_path / name, 100, fields=["p", "Re"]))
+    assert [float(x.global_data["Re"]) for x in chunks] == [5.0] * 3
+
+
+def test_a_prediction_starts_again_if_a_second_file_of_its_source_has_changed(tmp_path):
+    def write(mesh):
+        meshdp.write(mesh, tmp_path / "a.vtu", overwrite=True)
+
+    def slopes(chunk):
+        return {"q": chunk.gradient("p")}
+
+    def failing(chunk):
+        raise MeshValueError("out of memory")
+
+    entry = '<DataSet timestep="0" file="a.vtu"/>'
+    source = tmp_path / "a.pvd"
+    source.write_text(f'<VTKFile type="Collection"><Collection>{entry}</Collection></VTKFile>')
+    old, new = (with_fields(primitives.hexahedral_box(n)).to(torch.float64) for n in (5, 6))
+    with small_tiles(), mock.patch("meshdp.io._streams.workshop.PATIENCE", 0):
+        write(old)
+        with pytest.raises(MeshValueError, match="out of memory"):
+            io.map_chunks(failing, source, tmp_path / "b.mdp", n_cells=50, rings=2)
+        write(new)
+        io.map_chunks(slopes, source, tmp_path / "b.mdp", n_cells=50, rings=2)
+    torch.testing.assert_close(meshdp.read(tmp_path / "b.mdp").cell_data["q"], new.gradient("p"))

@@ -96,6 +96,16 @@ def test_a_cloud_of_the_points_is_streamed_too(mode, tmp_path):
     assert ours.interior.point_data["wall_distance"].min() > 0
 
 
+def test_a_streamed_cloud_is_written_as_vtk(mode, tmp_path):
+    mesh, path = with_fields(primitives.hexahedral_box(6)), tmp_path / "a.vtu"
+    mode.once(lambda: write_inline(mesh, path))
+    options = {"manifold_dim": 0, "fields": ["T"]}
+    prep(path, tmp_path / "whole.vtp", mode.dm, **options)
+    with small_tiles():
+        prep(path, tmp_path / "streamed.vtp", mode.dm, **options)
+    mode.check_mesh(*(meshdp.read(tmp_path / f"{x}.vtp") for x in ("streamed", "whole")), 0)
+
+
 def test_a_small_mesh_is_read_whole_unless_the_limit_is_near(mode, tmp_path):
     mesh, path = with_fields(primitives.hexahedral_box(6)), tmp_path / "a.vtu"
     mode.once(lambda: write_inline(mesh, path))
