@@ -201,8 +201,8 @@ def format_of(path: Location, writing: bool = False) -> Format:
         )
     if is_packed and not known[suffix].one_file:
         raise MeshFileError(f"a {suffix} mesh is several files, so it can't be gzipped")
-    if name.endswith(".dat") and _SU2_RESULT.module.is_restart(path):
-        return _SU2_RESULT
+    if name.endswith((".dat", ".dat.gz")) and _SU2_RESULT.module.is_restart(path):
+        return _SU2_RESULT._replace(gzipped=is_packed)
     if known[suffix].is_store:
         return store_of(path, writing)
     return known[suffix]._replace(gzipped=is_packed)

@@ -10,6 +10,7 @@ import numpy as np
 from meshdp.core.files import Location, on_disk, read_range
 from meshdp.errors import MeshFileError
 from meshdp.io._encodings import decoded
+from meshdp.io._packed import gunzipped
 from meshdp.io._sections import Rows, binary_rows, text_rows
 from meshdp.io._text import read_chunks
 
@@ -30,8 +31,12 @@ def _byte_order(head: bytes) -> str | None:
 def is_restart(path: Location) -> bool:
     """Whether a `.dat` is SU2's, and not Tecplot's."""
     try:
-        head = read_range(path, 0, 32) if path.is_file() else b""
-    except OSError:  # whichever reader opens it says why
+        if path.name.lower().endswith(".gz"):
+            with gunzipped(path) as stream:
+                head = stream.read(32)
+        else:
+            head = read_range(path, 0, 32) if path.is_file() else b""
+    except (OSError, MeshFileError):  # whichever reader opens it says why
         return False
     return bool(_byte_order(head)) or _ID.encode() in head
 

@@ -1,5 +1,6 @@
 """SU2's restart and surface files on their mesh, in a synthetic run of two triangles."""
 
+import gzip
 import random
 import re
 
@@ -60,8 +61,9 @@ def write_run(folder, **changes):
 
 
 def test_each_file_gives_the_result_on_its_mesh(mode, tmp_path):
-    mode.once(lambda: write_run(tmp_path, solution__dat=binary(rows(), ">")))
-    for name in ("case.cfg", "restart.dat", "restart.csv", "solution.dat"):
+    packed = gzip.compress(binary(rows()))
+    mode.once(lambda: write_run(tmp_path, solution__dat=binary(rows(), ">"), old__dat__gz=packed))
+    for name in ("case.cfg", "restart.dat", "restart.csv", "solution.dat", "old.dat.gz"):
         volume = meshdp.read(tmp_path / name, mode.dm)
         mode.check(volume.integrate("Velocity"), [3, 4])
         mode.check(volume.point_data["Mach"], [5 / (1.4 * 135 / 2) ** 0.5] * 4)
