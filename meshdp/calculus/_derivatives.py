@@ -325,15 +325,14 @@ def q_criterion(
 def _of_gradient(path: KeyPath, traits: Traits) -> Traits:
     """The first index of a gradient turns, and the others turn as those of its field do."""
     kind = {"position": "vector", "normal": "vector", "measure": "scalar", "label": "scalar"}
-    units = traits.dimensions and (
-        traits.dimensions[0],
-        traits.dimensions[1] - 1,
-        traits.dimensions[2],
+    units, si_powers = (
+        x and (x[0], x[1] - 1, *x[2:]) for x in (traits.dimensions, traits.si_powers)
     )
     return Traits(
         kind.get(traits.kind or "", traits.kind),
         n_gradients=traits.n_gradients + 1,
         dimensions=units,
+        si_powers=si_powers,
         is_timed=traits.is_timed,
         named=f"grad({traits.named or path[-1]})",
     )

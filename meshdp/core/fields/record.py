@@ -41,6 +41,7 @@ class Traits(NamedTuple):
     dimensions: tuple[float, ...] | None = None  # the powers of mass, length and time
     is_normalized: bool = False  # so it is no longer a place, a normal or a size
     is_timed: bool = False  # its first index, after the rows, counts the mesh's times
+    si_powers: tuple[float, ...] | None = None  # of all seven base units, where three won't do
 
     @property
     def adds_up(self) -> bool:
@@ -120,6 +121,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     "source": ("points", "cells").__contains__,
     "named": lambda x: isinstance(x, str),
     "dimensions": lambda x: len(x) == 3 and all(type(n) in (int, float) for n in x),
+    "si_powers": lambda x: len(x) == 7 and all(type(n) in (int, float) for n in x),
     "patch_types": lambda x: all(isinstance(kind, str) for kind in x.values()),
     **dict.fromkeys(("key", "weight"), _is_path),
     **dict.fromkeys(

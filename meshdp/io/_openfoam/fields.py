@@ -44,6 +44,7 @@ class FieldKind(NamedTuple):
     width: int
     dimensions: tuple[float, ...] | None = None  # all zero where one is not of mass, length or time
     is_flux: bool = False  # its sign follows its face's direction
+    si_powers: tuple[float, ...] | None = None  # in that case, all seven
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,11 +61,13 @@ def in_vtk_order(rows: Any) -> Any:
     return rows[:, _AS_VTK] if rows.shape[1] == 6 else rows
 
 
-def _dimensions(head: bytes) -> tuple[float, ...] | None:
+def _dimensions(head: bytes) -> dict[str, Any]:
     if not (found := _DIMENSIONS.search(head)):
-        return None
-    powers = [float(word) for word in found[1].split()]
-    return (0.0,) * 3 if any(powers[3:]) else tuple(powers[:3])
+        return {}
+    powers = (*map(float, found[1].split()), 0.0, 0.0)[:7]
+    if any(powers[3:]):
+        return {"dimensions": (0.0,) * 3, "si_powers": powers}
+    return {"dimensions": powers[:3]}
 
 
 def _kind_of(source: Source) -> FieldKind | None:
@@ -84,7 +87,7 @@ def _kind_of(source: Source) -> FieldKind | None:
     said = re.search(rb"\boriented\s+(\w+)", head)  # only OpenFOAM.com's releases say so
     is_flux = said[1] == b"oriented" if said else bool(_FLUX.search(file.header.get("object", "")))
     width = WIDTHS[item_of(file.kind)]
-    return FieldKind(rows, width, _dimensions(head), is_flux and rows == "face")
+    return FieldKind(rows, width, is_flux=is_flux and rows == "face", **_dimensions(head))
 
 
 def listed_fields(

@@ -113,8 +113,9 @@ def conditions(
 
 
 def dimensions_of(powers: Sequence[float] | None) -> bytes:
-    """From those of mass, length and time."""
-    return "dimensions [{:g} {:g} {:g} 0 0 0 0];\n\n".format(*powers or (0, 0, 0)).encode()
+    """From those of mass, length and time, and of any further base units."""
+    seven = (*(powers or ()), *[0] * 7)[:7]
+    return f"dimensions [{' '.join(f'{n:g}' for n in seven)}];\n\n".encode()
 
 
 def field_body(dimensions: bytes, inside: Sections, boundary: Sections) -> Sections:

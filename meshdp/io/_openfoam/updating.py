@@ -124,7 +124,8 @@ class _Form:
                     f"{kind.width if kind else '1, 3, 6 or 9'} components"
                 )
             is_flux = rows == "face" and traits.kind == "flux"
-            new = FieldKind(rows, width, traits.dimensions or (_FLUX if is_flux else None), is_flux)
+            powers = traits.dimensions or (_FLUX if is_flux else None)
+            new = FieldKind(rows, width, powers, is_flux, traits.si_powers)
             found[name] = _Field(x, kind or new, model)
         return found
 
@@ -192,7 +193,8 @@ class _Form:
             key, first = template.key if template else "internalField", rows.outer[slot][0]
             values = text.entry(key, count, item, style, inside[slot])
             if not (field.model and template and kind.rows != "face"):
-                start = (template and template.dimensions) or text.dimensions_of(kind.dimensions)
+                powers = kind.si_powers or kind.dimensions
+                start = (template and template.dimensions) or text.dimensions_of(powers)
                 start += b"oriented oriented;\n\n" * kind.is_flux
                 sides = [_side(patch, kind) for patch in part.patches]
                 boundary = text.conditions(sides, outside[slot], first, item, style)

@@ -286,6 +286,7 @@ class Whole:
                 if kind.rows == "face" and kind.width == 1
                 else None,
                 dimensions=kind.dimensions,
+                si_powers=kind.si_powers,
             )
             for name, kind in self.kinds.items()
         }

@@ -260,7 +260,9 @@ class _PolyMesh:
         inside = text.entry("internalField", len(x), item, style, text.table_of(x))
         first = layout_of(outside).start
         boundary = text.conditions(sides, text.table_of(outside), first, item, style)
-        body = text.field_body(text.dimensions_of(traits.dimensions), inside, boundary)
+        body = text.field_body(
+            text.dimensions_of(traits.si_powers or traits.dimensions), inside, boundary
+        )
         return self._file(text.class_of(rows, item), path[0], body)[1]
 
 

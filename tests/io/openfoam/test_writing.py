@@ -38,6 +38,19 @@ def test_a_solvers_volume_keeps_its_patches_and_gradients(mode, tmp_path, name):
         meshdp.write(new, path)
 
 
+def test_a_temperature_keeps_its_dimensions(mode, tmp_path):
+    def write():
+        box = primitives.hexahedral_box(2, dtype=torch.float64)
+        meshdp.write(box.with_data(cell_data={"T": box.cell_areas}), tmp_path / "a/case.foam")
+        file = tmp_path / "a/0/T"
+        file.write_bytes(file.read_bytes().replace(b"[0 0 0 0 0 0 0]", b"[0 2 -2 -1 0]"))
+
+    mode.once(write)
+    meshdp.write(meshdp.read(tmp_path / "a", mode.dm), tmp_path / "a.mdp")
+    meshdp.write(meshdp.read(tmp_path / "a.mdp", mode.dm), tmp_path / "b/case.foam")
+    assert b"dimensions [0 2 -2 -1 0 0 0];" in (tmp_path / "b/0/T").read_bytes()
+
+
 def test_any_volume_becomes_a_case(mode, tmp_path):
     box = primitives.polyhedral_box(3, dtype=torch.float64).scale([-1.0, 1, 1])
     box = box.slice_cells(box.cell_centroids[:, 2] < 0.6)  # with points that no cell uses
