@@ -17,7 +17,7 @@ from meshdp.core.cells import (
 )
 from meshdp.core.kernels import Kernels, launch
 from meshdp.core.polytopes import pieces_of, simplices_of
-from meshdp.core.rows import Halo, Layout, Ragged, circulate, look_up, offsets_of
+from meshdp.core.rows import Halo, Layout, Ragged, circulate, enumerate_runs, look_up, offsets_of
 from meshdp.core.tensor import unwrap, wrap, wrap_local
 from meshdp.errors import MeshValueError
 from meshdp.spatial import encloses, signed_distance_field
@@ -46,8 +46,7 @@ def _in_pieces(firsts: Tensor, lasts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     sizes = (lasts - firsts).clamp_(min=0)
     step = sizes.sum() // max(len(sizes), 1) + _LEAST_PIECE
     counts = (sizes + step - 1) // step
-    run = torch.repeat_interleave(counts)
-    nth = torch.arange(len(run), device=run.device) - offsets_of(counts)[run]
+    run, nth = enumerate_runs(counts)
     starts = firsts[run] + nth * step
     return run, starts, torch.minimum(starts + step, lasts[run])
 

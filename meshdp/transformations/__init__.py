@@ -49,7 +49,6 @@ from meshdp.transformations._subsets import (
 from meshdp.transformations._turning import (
     Affine as Affine,
     Turning as Turning,
-    times_matrix as times_matrix,
 )
 from meshdp.transformations._welding import (
     collapse_points as collapse_points,

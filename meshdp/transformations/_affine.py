@@ -39,7 +39,7 @@ from meshdp.transformations._turning import Affine, Turning, turned_group
 
 
 def reversed_cells(cells: Any, n_points: int) -> Any:
-    """With the opposite winding."""
+    """With the opposite winding, but for curved solids whose type has no mirror image."""
     if isinstance(cells, Tensor):
         return torch.cat([cells[:, :-2], cells[:, -2:].flip(1)], 1)
     return Polytopes.of(cells.own.reversed(), cells.layout, cells.dim, n_points)

@@ -10,24 +10,19 @@ from meshdp.core.kernels.dialect import (
     ZERO,
     Doubles,
     Longs,
-    Longs2,
     Variants,
     array,
     block_size,
     kernel,
     larger,
     precision,
+    scratch,
     smaller,
 )
 
 VARIANTS = Variants(FLOATS, cpu_block=64)
 Reals2: Any = array(precision(__name__)[0], 2)
 BIT, BLOCK = wp.constant(wp.int64(1)), block_size(__name__)
-
-
-@wp.func
-def scratch(local: Longs2) -> Longs2:
-    return local
 
 
 @kernel

@@ -1,1 +1,1 @@
-"""The meshes of SU2, Gmsh and Fluent."""
+"""The files of SU2, Gmsh, Fluent, EnSight, Tecplot and XDMF."""

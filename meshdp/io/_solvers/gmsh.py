@@ -5,13 +5,13 @@ truncated files as whole ones.
 """
 
 import math
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from meshdp.core import warn
 from meshdp.core.cells import (
     CELL_TYPES,
     HEXAHEDRON,
@@ -106,11 +106,9 @@ def read(path: Path, request: Request) -> Piece:
             is_repeat |= section.name == "MeshFormat"
             if section.name == "ElementNodeData" and request.fields is None:
                 name = _field_header(section)[0]
-                warnings.warn(
-                    f"view {name!r} is on the cells' corners, so it is left out", stacklevel=2
-                )
+                warn(f"view {name!r} is on the cells' corners, so it is left out")
             if section.text().strip("0\0 \r\n") and section.name == "Periodic":
-                warnings.warn("its $Periodic pairs of nodes are left out", stacklevel=2)
+                warn("its $Periodic pairs of nodes are left out")
     if not nodes or blocks is None:
         raise MeshFileError(f"truncated: the file has no ${'Elements' if nodes else 'Nodes'}")
     node_tags, points = map(np.concatenate, zip(*nodes))

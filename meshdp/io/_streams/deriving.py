@@ -35,10 +35,10 @@ def in_columns(flat: Flat, shop: Workshop, part: str) -> Flat:
         left = {key: x for key, x in arrays.items() if not isinstance(x, Column)}
 
         def copied(nth: int, left: dict = left, n: int = n) -> Item:
-            return field_item("", ((key, x.read(tile(nth, n))) for key, x in left.items()))
+            return field_item(((key, x.read(tile(nth, n))) for key, x in left.items()))
 
         columns = shop.step(f"copying the {name}{part}", n_tiles(n), copied) if left else {}
-        groups.append(arrays | fields_in("", columns))
+        groups.append(arrays | fields_in(columns))
     return replace(flat, on_points=groups[0], on_cells=groups[1])
 
 
@@ -53,10 +53,10 @@ def with_cell_fields(flat: Flat, shop: Workshop, name: str, add: Adding) -> Flat
 
     def fields(nth: int) -> Item:
         data = add(flat.mesh(tile(nth, flat.n_cells), (), ())[0]).cell_data
-        return field_item("", ((path, data[path]) for path in new))
+        return field_item((path, data[path]) for path in new)
 
     columns = shop.step(name, n_tiles(flat.n_cells), fields) if new else {}
-    return replace(flat, model=model, on_cells=flat.on_cells | fields_in("", columns))
+    return replace(flat, model=model, on_cells=flat.on_cells | fields_in(columns))
 
 
 def with_point_fields(flat: Flat, shop: Workshop, part: str, add: Adding) -> Flat:
@@ -72,10 +72,10 @@ def with_point_fields(flat: Flat, shop: Workshop, part: str, add: Adding) -> Fla
         rows, cells = near.around(np.array([nth]), lambda ids: ids // size == nth)
         mesh, ids = flat.mesh(rows, (), used, cells=cells, more_points=own)
         data, first = add(mesh).point_data, int(torch.searchsorted(ids, nth * size))
-        return field_item("", ((path, data[path][first : first + len(own)]) for path in new))
+        return field_item((path, data[path][first : first + len(own)]) for path in new)
 
     columns = shop.step(f"converting fields to points{part}", n_tiles(flat.n_points), fields)
-    return replace(flat, model=model, on_points=flat.on_points | fields_in("", columns))
+    return replace(flat, model=model, on_points=flat.on_points | fields_in(columns))
 
 
 def places_of(mesh: Mesh) -> Tensor:

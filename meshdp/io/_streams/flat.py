@@ -158,10 +158,10 @@ class Flat:
         return trusted(Mesh, xyz, shape, data, record_of(self.model)), used
 
 
-def field_item(group: str, fields: Iterable[tuple[KeyPath, Tensor]]) -> dict[Any, Tensor]:
-    return {(group, *path): x for path, x in fields}
+def field_item(fields: Iterable[tuple[KeyPath, Tensor]]) -> dict[Any, Tensor]:
+    return {("", *path): x for path, x in fields}
 
 
-def fields_in(group: str, columns: Mapping[Any, Column]) -> dict[KeyPath, Column]:
+def fields_in(columns: Mapping[Any, Column]) -> dict[KeyPath, Column]:
     """The columns that `field_item` has given."""
-    return {k[1:]: x for k, x in columns.items() if isinstance(k, tuple) and k[0] == group}
+    return {k[1:]: x for k, x in columns.items() if isinstance(k, tuple) and k[0] == ""}

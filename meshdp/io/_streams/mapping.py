@@ -100,7 +100,7 @@ def _own_rows(result: Any, chunk: Mesh) -> dict[KeyPath, Tensor]:
 def _is_continued(earlier: dict, batch: Callable[[int], Batch]) -> bool:
     """Whether what an earlier job has left starts as this one's result does."""
     keys, arrays = batch(0)
-    now = fields_in("", arrays(stable_order(keys)))  # type: ignore[arg-type]
+    now = fields_in(arrays(stable_order(keys)))  # type: ignore[arg-type]
 
     def is_alike(x: Any, column: Any) -> bool:
         if (x.dtype, x.shape[1:]) != (column.dtype, column.shape[1:]):
@@ -179,12 +179,12 @@ def map_chunks(
         def batch(nth: int) -> Batch:
             chunk, rows = cut.chunk(nth)
             found = _own_rows(fn(chunk.replace()), chunk).items()
-            return rows, lambda order: field_item("", ((k, take_rows(x, order)) for k, x in found))
+            return rows, lambda order: field_item(((k, take_rows(x, order)) for k, x in found))
 
-        earlier = fields_in("", shop.done(_STEP))
+        earlier = fields_in(shop.done(_STEP))
         if earlier and not group.once(lambda: _is_continued(earlier, batch)):
             shop.forget(_STEP)
         found = Sorted(shop, "the results", cut.count, batch, _STEP)
         columns = shop.step("ordering the results", n_tiles(found.total), found.gathered)
-        flat = _with_results(cut.source, fields_in("", columns))
+        flat = _with_results(cut.source, fields_in(columns))
         write_flats(flat.model, {"": flat}, shop, target, overwrite)

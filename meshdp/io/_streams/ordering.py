@@ -35,12 +35,12 @@ def _sorted_points(flat: Flat, shop: Workshop, part: str) -> tuple[dict, Column]
         fields = {key: x.read(rows) for key, x in flat.on_points.items()}
         fields.setdefault(("source_point",), rows.ids())
         keys = hilbert_keys(torch.cat([fields[XYZ], corners]), SOLO)[:-2]
-        return keys, lambda at: field_item("", ((k, take_rows(x, at)) for k, x in fields.items()))
+        return keys, lambda at: field_item(((k, take_rows(x, at)) for k, x in fields.items()))
 
     found = Sorted(shop, f"the points{part}", n_tiles(n), batch)
     columns = shop.step(f"ordering the points{part}", n_tiles(n), found.gathered)
     found.discard(shop)
-    return fields_in("", columns), found.ranks
+    return fields_in(columns), found.ranks
 
 
 def _sorted_cells(flat: Flat, new_ids: Column, shop: Workshop, part: str) -> dict:
@@ -54,7 +54,7 @@ def _sorted_cells(flat: Flat, new_ids: Column, shop: Workshop, part: str) -> dic
         def arrays(order: Tensor) -> Item:
             fields = ((key, take_rows(x.read(rows), order)) for key, x in flat.on_cells.items())
             own = {_ROW: order + int(rows.starts[0]), **flat.cell_item(cells.take(order))}
-            return own | field_item("", fields)
+            return own | field_item(fields)
 
         return middle_points(table)[:, 0], arrays
 
@@ -82,6 +82,6 @@ def along_curve(flat: Flat, shop: Workshop, part: str = "") -> tuple[Flat, Colum
         none = Column(new_ids.file, torch.int64, (0,))
         return replace(flat, model=model, on_points=points, on_cells={("source_cell",): none}), None
     columns = _sorted_cells(flat, new_ids, shop, part)
-    fields = {("source_cell",): columns[_ROW]} | fields_in("", columns)
+    fields = {("source_cell",): columns[_ROW]} | fields_in(columns)
     ordered = replace(flat, model=model, on_points=points, on_cells=fields)
     return replace(ordered, cells=flat.cells_in(columns)), columns[_ROW]

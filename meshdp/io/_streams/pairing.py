@@ -63,17 +63,17 @@ def _matching(ours: Flat, truth: Flat, source: str, paths: list[KeyPath], shop: 
             places = places_of_rows(ours.mesh(rows, (), ())[0], source, dtype)[0]
         else:
             places = arrays[XYZ].read(rows).to(dtype).double()
-        return field_item("", [(XYZ, places), *((path, arrays[path].read(rows)) for path in paths)])
+        return field_item([(XYZ, places), *((path, arrays[path].read(rows)) for path in paths)])
 
     def batch(nth: int) -> Batch:
         rows, held = tile(nth, n), in_order.items()
         keys = arrays[key].read(rows).long().view(-1)
-        return keys, lambda at: field_item("", ((k, take_rows(x.read(rows), at)) for k, x in held))
+        return keys, lambda at: field_item(((k, take_rows(x.read(rows), at)) for k, x in held))
 
-    by_source = in_order = fields_in("", shop.step(f"listing the {source}", n_tiles(n), listed))
+    by_source = in_order = fields_in(shop.step(f"listing the {source}", n_tiles(n), listed))
     if key in arrays:
         found = Sorted(shop, f"the predicted {source}", n_tiles(n), batch)
-        by_source = fields_in("", shop.step(f"matching the {source}", n_tiles(n), found.gathered))
+        by_source = fields_in(shop.step(f"matching the {source}", n_tiles(n), found.gathered))
         found.discard(shop)
 
     def look_up(mesh: Mesh, rows: Tensor) -> dict[KeyPath, Tensor]:

@@ -152,7 +152,7 @@ def _with_patches(run: Any, patches: Any) -> Any:
 
 
 def read_run(path: Any, dm: DeviceMesh | None, fields: Keys, **reading: Any) -> Any:
-    """A domain if the file has parts, and otherwise a mesh. `fields` brings the rows' ids too."""
+    """A domain if the file has parts, and otherwise a mesh. A lone file's ids come too."""
 
     def look() -> tuple[bool, list[Key] | None]:
         if reading.get("layout") is not None:

@@ -38,7 +38,7 @@ def read(path: Location, request: Request) -> Piece:
     parser = _Parser()
     for text in read_chunks(path, comment=b"#", continued=True):
         parser.add(text)
-    piece = parser.piece(request)
+    piece = parser.piece()
     with path.open("rb") as file:
         piece.origin = origin_of(file.readline(HEAD_BYTES))
     return piece
@@ -84,7 +84,7 @@ class _Parser:
             text.require(ids > 0, tokens, "a negative index reaches before the first vertex")
         self.cells.append((ids - 1, _CELL_TYPES[dims], sizes))
 
-    def piece(self, request: Request) -> Piece:
+    def piece(self) -> Piece:
         if not self.n_points:
             raise MeshFileError("the file has no vertices")
         index, line = self.highest

@@ -1,10 +1,10 @@
 """STL. Binary files are read by range; in ASCII ones, named solids are patches."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
+from meshdp.core import warn
 from meshdp.core.cells import TRIANGLE, corner_halo, ranks_of
 from meshdp.core.files import Location
 from meshdp.core.tensor import unwrap
@@ -148,7 +148,7 @@ def write(mesh: Mesh, path: Location, *, binary: bool = True) -> None:
     mark = orientation_mark(mesh.orientation)
     if binary:
         if len(mesh.patch_names) > 1 and ranks_of(mesh).rank == 0:
-            warnings.warn("binary STL holds no patches; binary=False keeps them", stacklevel=3)
+            warn("binary STL holds no patches; binary=False keeps them")
         header = f"binary STL from {mark or 'meshdp'}".encode().ljust(80) + mesh.n_cells.to_bytes(
             4, "little"
         )

@@ -119,9 +119,9 @@ class Text:
         """
         return scan_words(self.data, self.starts[self.first if tokens is None else tokens], words)
 
-    def rest_of_line(self, row: int, skip: int = 1) -> str:
-        """What follows a line's first `skip` tokens, a comment included."""
-        start = self.ends[self.first[row] + skip - 1]
+    def rest_of_line(self, row: int) -> str:
+        """What follows a line's first token, a comment included."""
+        start = self.ends[self.first[row]]
         stop = self.raw.find(b"\n", start)
         return decoded(self.raw[start : stop if stop >= 0 else None]).strip()
 

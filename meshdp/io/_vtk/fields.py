@@ -1,4 +1,4 @@
-"""A mesh's fields as VTK's flat tables, and back. For legacy files and PyVista.
+"""A mesh's fields as VTK's flat tables, and back.
 
 What the tables can't express (nested keys, shapes, dtypes, points in 2D, the record) goes in one
 JSON string of field data, which is there only if it is needed.
@@ -6,12 +6,12 @@ JSON string of field data, which is there only if it is needed.
 
 import json
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 
+from meshdp.core import warn
 from meshdp.core.cells import MeshBase, record_of
 from meshdp.core.fields import GROUPS, entries, is_non_tensor, key_name
 from meshdp.core.files import NPY_TYPES, dtype_name
@@ -98,7 +98,7 @@ def restore(piece: Piece) -> None:
             note = notes.get(group, {}).get(name, {})
             key = tuple(note["key"]) if "key" in note else name
             if isinstance(x, list) and not is_global:
-                warnings.warn(f"{group}[{name!r}] is text, so it is left out", stacklevel=2)
+                warn(f"{group}[{name!r}] is text, so it is left out")
             elif isinstance(x, list):
                 data[key] = x[0] if len(x) == 1 and not note.get("list") else x
             else:

@@ -1,6 +1,5 @@
 """VTKHDF's unstructured grids and polydata, by range. VTK reads its other kinds, on one rank."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from os.path import basename
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from meshdp.core import warn
 from meshdp.core.cells import POLYHEDRON, as_tensor
 from meshdp.core.fields import as_path
 from meshdp.core.files import Location
@@ -198,7 +198,7 @@ class _Step:
                     piece.listing.fields.add(as_path(key))
                     continue
                 if data.dtype.kind not in "biuf":
-                    warnings.warn(f"{group}[{name!r}] is text, so it is left out", stacklevel=2)
+                    warn(f"{group}[{name!r}] is text, so it is left out")
                     continue
                 total = int((self.n_points if kind == "Point" else self.n_cells).sum())
                 at = self._field_start(f"{kind}DataOffsets/{name}", len(data), total, default)

@@ -1,6 +1,5 @@
 """VTK XML: .vtp, .vtu, .pvtp and .pvtu. Each rank reads only its own rows."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import accumulate
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from meshdp.core import warn
 from meshdp.core.cells import SIMPLEX_TYPES
 from meshdp.core.fields import KeyPath, key_name, short_key
 from meshdp.core.files import Location
@@ -153,7 +153,7 @@ def _fields(
         if schema[key].dtype:
             return field_in(spans, group, key, schema[key])
         if request.group.rank == 0:
-            warnings.warn(f"{group} can't hold text, so {key_name(key)} is left out", stacklevel=2)
+            warn(f"{group} can't hold text, so {key_name(key)} is left out")
         return None
 
     return {key: partial(field, key) for key in schema}
