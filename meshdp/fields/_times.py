@@ -40,7 +40,8 @@ TIME, DISPLACEMENT = ("TimeValue",), ("displacement",)
 
 def is_moving(mesh: MeshBase) -> bool:
     known = record_of(mesh).fields.get(DISPLACEMENT, Traits())
-    return known.is_geometry and not known.is_normalized and DISPLACEMENT[0] in mesh.point_data
+    is_own = known.is_geometry and not known.is_normalized and record_of(mesh).n_times > 0
+    return is_own and DISPLACEMENT[0] in mesh.point_data
 
 
 def _groups(mesh: MeshBase) -> tuple[str, ...]:

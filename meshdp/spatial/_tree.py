@@ -12,7 +12,7 @@ from torch import Tensor
 
 from meshdp.core.comm import Group
 from meshdp.core.kernels import Kernels, constant, empty, launch, longs
-from meshdp.core.rows import Ragged, enumerate_runs
+from meshdp.core.rows import Ragged
 from meshdp.core.simplices import in_3d
 
 # A link is (first item, count) for a leaf, (first of two children, INNER), or (_, REMOTE) for a
@@ -101,7 +101,8 @@ def _refine_keys(centres: Tensor, keys: Tensor, order: Tensor, runs: Tensor) -> 
     So resolution follows density, however graded the items are. Returns whether any run is a pile.
     """
     first, count = runs.long().unbind(1)
-    run, position = enumerate_runs(count)
+    run = torch.repeat_interleave(count)
+    position = torch.arange(len(run), device=run.device) - (count.cumsum(0) - count)[run]
     at = first[run] + position
     items = order[at]
     points = centres[items]

@@ -71,6 +71,8 @@ def test_a_mesh_that_moves_has_a_displacement(mode, tmp_path):
     mode.check(mesh.point_data["displacement"], first.points[:, None] * growth)
     mode.check(mesh.scale(0.5).integrate("p"), [12 * 112.5 * (t / 2) ** 3 for t in TIMES])
     mode.check(sample_data_at_points(mesh, [[2.5, 0.5, 0.5]])["p"], [[58.5, 57.5, 56.5]])
+    still = meshdp.sampling.transfer_fields(mesh, first.with_data({}, {}))
+    mode.check(sample_data_at_points(still, [[2.5, 0.5, 0.5]])["p"][:, 0], [58.5])
     for name in ("a.pvd", "a.mdp", "a.vtu"):
         meshdp.write(mesh, tmp_path / name)
         later = meshdp.read(tmp_path / name, mode.dm, time=[2, 3])
