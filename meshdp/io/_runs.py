@@ -11,13 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from meshdp.core.comm import Group, as_bytes
+from meshdp.core.comm import as_bytes
 from meshdp.core.files import Location, Url, read_ranges
 from meshdp.core.kernels import empty
-from meshdp.core.tensor import is_sharded, layout_of, unwrap
 
 PAGE_BYTES = 1 << 12
-_SLAB_BYTES = 1 << 23  # bounds the copies that a cast or a device transfer makes
 # Read at a time: what stays in the processor's cache, or what keeps many requests under way.
 _LOCAL_BATCH_BYTES, _REMOTE_BATCH_BYTES = 1 << 21, 1 << 26
 
@@ -70,36 +68,6 @@ class Runs(NamedTuple):
         firsts, counts = windows.ids().numpy() * step, windows.sizes
         starts, stops = self.starts.repeat(counts), self.stops.repeat(counts)
         return Runs(np.maximum(starts, firsts), np.minimum(stops, firsts + step))
-
-
-class Share(NamedTuple):
-    """The rows `start:stop` of an array that this rank writes, and what gives any range of them."""
-
-    start: int
-    stop: int
-    rows: Callable[[int, int], Tensor]
-
-    @staticmethod
-    def of(x: Tensor, group: Group) -> Share:
-        """The first rank writes a tensor that is not sharded."""
-        own = torch.atleast_1d(unwrap(x).detach())
-        start = layout_of(x).start if is_sharded(x) else 0
-        stop = start + len(own) * (is_sharded(x) or group.rank == 0)
-        return Share(start, stop, lambda low, high: own[low - start : high - start])
-
-    def slabs(self, row_bytes: int) -> Iterator[tuple[int, Tensor]]:
-        """Its rows in turn, each slab after its first row."""
-        step = max(_SLAB_BYTES // max(row_bytes, 1), 1)
-        for at in range(self.start, self.stop if row_bytes else 0, step):
-            yield at, self.rows(at, min(at + step, self.stop))
-
-
-class Deferred(NamedTuple):
-    """An array whose rows are made only when it is written. `share` may communicate."""
-
-    dtype: torch.dtype
-    shape: tuple[int, ...]
-    share: Callable[[], Share]
 
 
 def room_for(array: Any, runs: Runs | None) -> Tensor:

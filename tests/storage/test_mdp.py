@@ -22,7 +22,7 @@ from meshdp.errors import (
     MeshTypeError,
     MeshValueError,
 )
-from meshdp.io import _runs
+from meshdp.io import _shares
 from meshdp.io._stores import arrays as _arrays
 from tests.harness.shapes import random_normal, square, tetrahedron_surface
 
@@ -33,7 +33,7 @@ VERSION_1 = Path(__file__).with_name("version1.mdp")
 def small_blocks():
     with (
         mock.patch.object(_arrays, "BLOCK_BYTES", 100),
-        mock.patch.object(_runs, "_SLAB_BYTES", 250),
+        mock.patch.object(_shares, "_SLAB_BYTES", 250),
     ):
         yield
 

@@ -1,12 +1,10 @@
 """The sides, faces and measures of polygons and polyhedra, and their pieces as simplices."""
 
 from meshdp.core.polytopes.building import cells_from_faces, cells_from_sides, wound_alike
+from meshdp.core.polytopes.corners import cells_round_points, corner_lists, corner_pairs
 from meshdp.core.polytopes.elements import elements_of, side_edges, side_means
 from meshdp.core.polytopes.faces import (
     MOST_USES,
-    cells_round_points,
-    corner_lists,
-    corner_pairs,
     edge_uses,
     joins_of,
     n_outer_sides,

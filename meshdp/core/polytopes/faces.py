@@ -17,21 +17,19 @@ from meshdp.core.cells import (
     MeshBase,
     Polytopes,
     cached_topology,
-    cell_layout,
     cells_of,
     has_polytopes,
     own_cells,
     point_layout,
     ranks_of,
 )
-from meshdp.core.kernels import converted, empty, full, launch, launch_scatter
+from meshdp.core.kernels import empty, full, launch, launch_scatter
 from meshdp.core.polytopes.measures import measures_of
 from meshdp.core.polytopes.sides import SIDE_KERNELS, sides_of
 from meshdp.core.rows import (
     Halo,
     Layout,
     Ragged,
-    grouped,
     is_leader,
     leaders,
     positions,
@@ -39,7 +37,6 @@ from meshdp.core.rows import (
     take_rows,
 )
 from meshdp.core.tensor import wrap
-from meshdp.core.topology import cells_at_points, star_of
 
 MOST_USES = 127
 
@@ -136,12 +133,6 @@ def n_outer_sides(mesh: MeshBase) -> Tensor:
     return counts
 
 
-def corner_lists(mesh: MeshBase, dtype: torch.dtype | None = torch.int64) -> Ragged:
-    """The distinct points of each own cell, ascending. With no dtype, in that of the cells."""
-    corners = own_cells(cells_of(mesh)).corners
-    return corners.with_values(converted(corners.values, dtype or corners.values.dtype)).distinct()
-
-
 def outward_sides(mesh: MeshBase, chosen: Tensor) -> Ragged:
     """The points of these own sides, wound to face out of a cell that fills its space."""
     sides = sides_of(mesh)
@@ -166,22 +157,6 @@ def edge_uses(mesh: MeshBase) -> tuple[Tensor, Tensor]:
         found.append(ends[ends[:, 1] < ends[:, 2]])  # the cell walks each edge once each way
     table = torch.cat(found)
     return table[:, 0].contiguous(), table[:, 1:].contiguous()
-
-
-@cached_topology
-def corner_pairs(mesh: MeshBase) -> tuple[Tensor, Tensor]:
-    """The point and the cell of each distinct corner, as global tensors. They keep their halos."""
-    corners, cells = corner_lists(mesh), cell_layout(mesh)
-    layout = Layout.of_local(cells.group, len(corners.values))
-    return wrap(corners.values, layout), wrap(corners.rows().add_(cells.start), layout)
-
-
-def cells_round_points(mesh: MeshBase) -> Ragged:
-    """The global ids of each own point's cells, ascending."""
-    if not has_polytopes(mesh):
-        return cells_at_points(star_of(mesh))
-    corners = corner_lists(mesh)
-    return grouped(corners.values, corners.rows().add_(cell_layout(mesh).start), point_layout(mesh))
 
 
 def part_cells(mesh: MeshBase, points: Ragged, dim: int) -> Any:

@@ -31,7 +31,7 @@ from meshdp.core.kernels import (
     wide_dtype,
     zeros,
 )
-from meshdp.core.polytopes.faces import corner_lists, corner_pairs
+from meshdp.core.polytopes.corners import corner_lists, corner_pairs
 from meshdp.core.polytopes.measures import wide_points
 from meshdp.core.rows import Halo, Layout, Ragged, by_row, first_column, require_room
 from meshdp.core.simplices import in_3d

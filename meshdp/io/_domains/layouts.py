@@ -10,8 +10,9 @@ from meshdp.core import require_choice
 from meshdp.core.cells import INTERIOR
 from meshdp.core.files import Location, located, naming, split_pattern
 from meshdp.errors import MeshFileError, MeshFileNotFoundError, MeshTypeError, MeshValueError
+from meshdp.io._domains.json_tables import parsed_json
 from meshdp.io._domains.run_rows import names_of_run
-from meshdp.io._domains.tables import ROWS, lists_runs, parsed_json, read_tables, run_values
+from meshdp.io._domains.tables import ROWS, lists_runs, read_tables, run_values
 from meshdp.io._encodings import plain_bytes
 from meshdp.io._formats import FORMATS, is_bare_archive, suffix_of
 from meshdp.io._opening import files_matching, is_there

@@ -1,16 +1,11 @@
 """The parts of one source. Each `start_` function reads, and its result does what communicates."""
 
 import re
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import torch
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
 
 from meshdp.core.cells import (
     INTERIOR,
@@ -22,20 +17,19 @@ from meshdp.core.cells import (
     with_record,
 )
 from meshdp.core.comm import SOLO
-from meshdp.core.fields import KeyPath, NonTensorData, Record, leaves
+from meshdp.core.fields import KeyPath, Record, leaves
 from meshdp.core.files import Location, naming
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshValueError
 from meshdp.faces import with_patches
 from meshdp.io._domains.layouts import stem_of
-from meshdp.io._encodings import decoded
+from meshdp.io._domains.vtm_index import field_data_of, index_of
 from meshdp.io._formats import Format, plain_suffix
 from meshdp.io._opening import readable_copy
-from meshdp.io._pieces import Built, Piece, Request, assemble, nested, patches_apart
+from meshdp.io._pieces import Built, Request, assemble, patches_apart
 from meshdp.io._pipeline import for_member, read_built, resolved, start_built, timed
-from meshdp.io._read import read
 from meshdp.io._times import TIME
-from meshdp.io._vtk import block_names, inside_names, pieces_by_part, restore
+from meshdp.io._vtk import inside_names, pieces_by_part
 from meshdp.mesh import DomainMesh, Mesh
 from meshdp.transformations import matching_patches
 
@@ -88,7 +82,7 @@ def start_parts(path: Location, request: Request) -> Callable[[], Parts]:
         file, own = member.path, for_member(request, member)
         if hasattr(kind.module, "read_parts") and kind.ranged and not kind.gzipped:
             finish = _start_both(file, kind, whole(own, patches=own.patches))
-        elif file.suffix.lower() == ".vtm" and (index := _index_of(file)):
+        elif file.suffix.lower() == ".vtm" and (index := index_of(file)):
             finish = _start_index(file, whole(own, time=None), *index)
         elif lists_parts(kind, file) and not kind.has_markers:
             finish = _start_blocks(file, kind, whole(own))
@@ -238,55 +232,13 @@ def _start_blocks(path: Location, kind: Format, request: Request) -> Finish:
     return meshes
 
 
-def _leaves(parent: Any, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    for index, node in enumerate(parent):
-        name = () if parent.tag == "Piece" else (node.get("name") or f"block{index}",)
-        if source := node.get("file"):
-            yield names + name, source.replace("\\", "/")
-        else:
-            yield from _leaves(node, names + name)
-
-
-def _index_of(path: Location) -> tuple[dict[str, Location], Any] | None:
-    """A .vtm's blocks by name and its XML, if each is one file that can be read by range."""
-    try:
-        document = fromstring(decoded(path.read_bytes()).strip(), forbid_dtd=True)
-        leaves = [x for root in document if root.tag != "FieldData" for x in _leaves(root, ())]
-    except (ElementTree.ParseError, DefusedXmlException, RecursionError):
-        return None  # VTK's route has the messages for what is wrong
-    files = dict(zip(block_names([at for at, _ in leaves]), (path.parent / x for _, x in leaves)))
-    is_ranged = all(x.suffix.lower() in (".vtu", ".vtp", ".pvtu", ".pvtp") for x in files.values())
-    return (files, document) if is_ranged and len(files) == len(leaves) > 0 else None
-
-
-def _field_data(document: Any) -> dict[str, Any]:
-    """A .vtm's own, decoded as that of a file with no points."""
-    if not (fields := document.findall("FieldData") + document.findall("*/FieldData")):
-        return {}
-    bare = ElementTree.Element("VTKFile", document.attrib | {"type": "PolyData"})
-    ElementTree.SubElement(bare, "PolyData").extend(
-        [fields[0], ElementTree.Element("Piece", NumberOfPoints="0")]
-    )
-    with tempfile.TemporaryDirectory(prefix="meshdp-") as folder:
-        ElementTree.ElementTree(bare).write(file := Path(folder, "fields.vtp"))
-        found = read(file).global_data.to_dict()
-    arrays = {
-        k: [x] if isinstance(x, str) else x if isinstance(x, list) else x.numpy()
-        for k, x in found.items()
-    }
-    restore(piece := Piece(torch.empty(0, 3), global_data=arrays))
-    return nested(
-        {k: NonTensorData(x) if isinstance(x, list) else x for k, x in piece.global_data.items()}
-    )
-
-
 def _start_index(
     path: Location, request: Request, files: dict[str, Location], document: Any
 ) -> Finish:
     """Each rank reads its share of each block. Only a volume in several blocks needs VTK."""
     unwanted = [] if request.interior else inside_names(dict.fromkeys(files, 0), bool)
     held = {n: start_built(file, request) for n, file in files.items() if n not in unwanted}
-    shared = _field_data(document)
+    shared = field_data_of(document)
 
     def meshes(parts: Parts) -> Named:
         blocks = {name: parts.take(held.pop(name)()) for name in list(held)}

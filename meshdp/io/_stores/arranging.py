@@ -22,7 +22,8 @@ from meshdp.core.tensor import layout_of, select_rows, unwrap, wrap, wrap_local
 from meshdp.io import _deals
 from meshdp.io._deals import Deal, deal_of
 from meshdp.io._ranges import clump_points, stored_parts
-from meshdp.io._runs import Deferred, Runs, Share
+from meshdp.io._runs import Runs
+from meshdp.io._shares import Deferred, Share
 
 SOURCE_IDS = ("source_cell",), ("source_point",)
 _CLUMPS = 4, 8, 16, 32, 64, 128, 256  # the least that fits is taken

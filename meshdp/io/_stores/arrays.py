@@ -14,7 +14,8 @@ from meshdp.core.files import NPY_TYPES, Location, SharedFile, dtype_name
 from meshdp.core.kernels import in_dtype
 from meshdp.errors import MeshFileError
 from meshdp.io._deals import Deal
-from meshdp.io._runs import PAGE_BYTES, Runs, Share, read_rows, room_for
+from meshdp.io._runs import PAGE_BYTES, Runs, read_rows, room_for
+from meshdp.io._shares import Share
 
 BLOCK_BYTES = 1 << 18  # at most
 _MOST_BLOCKS = 1 << 16

@@ -40,7 +40,7 @@ from meshdp.core.files import Location, OutputKind, names_in
 from meshdp.io import _deals
 from meshdp.io._pieces import Request, bundled
 from meshdp.io._ranges import Copies, Span, Stored, StoredMesh, Timed, Value
-from meshdp.io._runs import Deferred, Share
+from meshdp.io._shares import Deferred, Share
 from meshdp.io._stores.arranging import Arrangement, arranged, as_it_is
 from meshdp.io._stores.arrays import Array, block_bytes_of, join_checksums, npy_header, write_array
 from meshdp.io._stores.manifest import ARRAY_FILE, NAME, SIGNATURE, encode, read_manifest

@@ -17,7 +17,8 @@ from meshdp.core.rows import Layout, narrowed, own_range
 from meshdp.io import _deals
 from meshdp.io._deals import Deal, deal_of
 from meshdp.io._ranges import clump_points
-from meshdp.io._runs import Deferred, Runs, Share
+from meshdp.io._runs import Runs
+from meshdp.io._shares import Deferred, Share
 from meshdp.io._stores import (
     MDP_OUTPUT,
     SOURCE_IDS,

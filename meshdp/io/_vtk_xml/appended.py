@@ -10,7 +10,7 @@ from meshdp.core.comm import Group, as_bytes
 from meshdp.core.files import SharedFile
 from meshdp.core.kernels import in_threads
 from meshdp.core.rows import Layout, moved
-from meshdp.io._runs import Share
+from meshdp.io._shares import Share
 
 _BLOCK = 1 << 16
 _LEVEL = 3

@@ -29,8 +29,8 @@ from meshdp.core.rows import Halo, Layout, Ragged
 from meshdp.core.tensor import unwrap
 from meshdp.errors import MeshError, MeshTypeError, MeshValueError
 from meshdp.io._pieces import GHOSTS
-from meshdp.io._runs import Share
 from meshdp.io._sections import stored_record
+from meshdp.io._shares import Share
 from meshdp.io._vtk_xml.appended import append_array
 from meshdp.io._vtk_xml.arrays import STORED_AS, TYPES
 from meshdp.io._vtk_xml.ghosts import ghost_cells_of
