@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from meshdp.core.fields import mean_dtype, on_columns
+from meshdp.core.fields import on_columns
 from meshdp.core.kernels import Kernels, empty, launch, launch_scatter, linear_map, longs, zeros
 from meshdp.core.rows import Halo, Route, offsets_of, reduce_rows_, runs
 from meshdp.subdivision._split import CREASE, SPLIT_KERNELS, Split
@@ -25,7 +25,7 @@ class Linear:
 
     def __call__(self, field: Tensor) -> Tensor:
         blend = partial(linear_map, apply=self._apply, adjoint=self._adjoint)
-        return on_columns(blend, field, self.halo.layout, self.layout, mean_dtype(field.dtype))
+        return on_columns(blend, field, self.halo.layout, self.layout, field.dtype)
 
     def _apply(self, own: Tensor) -> Tensor:
         x = self.halo.gather(own)
