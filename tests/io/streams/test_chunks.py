@@ -144,7 +144,8 @@ def test_a_prediction_starts_again_if_a_second_file_of_its_source_has_changed(tm
     source.write_text(f'<VTKFile type="Collection"><Collection>{entry}</Collection></VTKFile>')
     old, new = (with_fields(primitives.hexahedral_box(n)).to(torch.float64) for n in (5, 6))
     pages = mock.patch("meshdp.io._streams.chunks._PAGE", 8)
-    with small_tiles(), pages, mock.patch("meshdp.io._streams.workshop.PATIENCE", 0):
+    blocks = mock.patch("meshdp.io._streams.neighbours._BLOCK", 4)
+    with small_tiles(), pages, blocks, mock.patch("meshdp.io._streams.workshop.PATIENCE", 0):
         write(old)
         with pytest.raises(MeshValueError, match="out of memory"):
             io.map_chunks(failing, source, tmp_path / "b.mdp", n_cells=50, rings=2)
