@@ -79,12 +79,8 @@ def _edge_uses(mesh: MeshBase) -> Uses:
     return Uses(Halo(route.reply(rows + layout.start), layout), signs, of_side, kept, edges)
 
 
-def _cells_of(mesh: MeshBase, sides: Tensor) -> Tensor:
-    return sides_of(mesh).cells_of(sides)
-
-
 def _outwardness(mesh: MeshBase, sides: Tensor) -> Tensor:
-    return torch.where(measures_of(mesh)[0][_cells_of(mesh, sides), 0] < 0, -1, 1).char()
+    return torch.where(measures_of(mesh)[0][sides_of(mesh).cells_of(sides), 0] < 0, -1, 1).char()
 
 
 @cached_geometry
@@ -121,7 +117,7 @@ def incidence(mesh: MeshBase, degree: int) -> tuple[Halo, Tensor, Tensor]:
     """The edges or faces round each own row of the next degree, their signs, and that row."""
     uses = part_uses(mesh, degree)
     if degree + 1 == mesh.n_manifold_dims:
-        return uses.halo, uses.signs, _cells_of(mesh, uses.sides)
+        return uses.halo, uses.signs, sides_of(mesh).cells_of(uses.sides)
     firsts = _face_uses(mesh).firsts
     at = positions(torch.isin(uses.sides, firsts))
     edges = uses.halo.for_part(uses.halo.to_global(uses.halo.index[at]))
@@ -190,7 +186,9 @@ def _starred(cells: Tensor, n_cells: int, signs: Tensor, form: Tensor, *parts: T
 def star(mesh: MeshBase, degree: int, inverse: bool) -> Callable[[Tensor], Tensor]:
     """A map of this rank's rows `(n, C)` of a form on edges or faces."""
     uses, parts = part_uses(mesh, degree), _parts(mesh, degree)
-    formula = partial(_starred, _cells_of(mesh, uses.sides), cell_layout(mesh).n_local, uses.signs)
+    formula = partial(
+        _starred, sides_of(mesh).cells_of(uses.sides), cell_layout(mesh).n_local, uses.signs
+    )
     product = Fused(formula, reads=[uses.halo], writes=[uses.halo])
     if not inverse:
         return lambda form: product(form, *parts)

@@ -60,10 +60,9 @@ class Deal:
 
     def rows_between(self, start: int, stop: int) -> Tensor:
         """`rows` of a range of places."""
-        rows = np.arange(start, stop)
+        rows, tiles = np.arange(start, stop), np.split(self._to_rows, [self._n_whole])
         for low, high in zip(*Runs.of(start, stop).cut(self.tile)):
             first = low - low % self.tile
-            tiles = np.split(self._to_rows, [self._n_whole])
             shifts = tiles[int(first + self.tile > self.total)].repeat(self.clump)
             rows[low - start : high - start] += shifts[low - first : high - first]
         return torch.from_numpy(rows)
